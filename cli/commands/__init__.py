@@ -1,0 +1,1 @@
+"""One module a command. Each has a `command` function, and imports heavy code only inside it."""

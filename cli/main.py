@@ -1,0 +1,65 @@
+"""The entry point: finds the commands, and turns a user's mistake into one sentence."""
+
+import importlib
+import logging
+import pkgutil
+import sys
+
+import typer
+
+from ..store.errors import PenultError
+from . import commands
+
+
+def build_app(only: str | None = None) -> typer.Typer:
+    """The application, with every command or, to start faster, `only` the one that is asked for."""
+    app = typer.Typer(
+        add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
+    )
+    app.callback()(_options)
+    # A module named like a keyword ends in an underscore.
+    modules = {module.name.rstrip("_"): module.name for module in pkgutil.iter_modules(commands.__path__)}
+    for name in [only] if only in modules else modules:
+        app.command(name)(importlib.import_module(f"{commands.__name__}.{modules[name]}").command)
+    return app
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"penult {version('penult')}")
+        raise typer.Exit
+
+
+def _options(
+    version: bool = typer.Option(
+        False, "--version", callback=_show_version, help="Print the version and exit."
+    ),
+) -> None:
+    """Find when a network began to overfit, which checkpoint to keep, and how its representation changed."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    notes = logging.getLogger("penult")
+    handler = logging.StreamHandler(sys.stderr)
+    notes.addHandler(handler)
+    notes.setLevel(logging.INFO)
+    notes.propagate = False  # some frameworks add a handler to the root logger, which would repeat each note
+    try:
+        build_app(arguments[0] if arguments else None)(arguments, prog_name="penult")
+    except ModuleNotFoundError as error:
+        if error.name != "torch":
+            raise
+        _fail("This command needs PyTorch: install Penult with its torch extra, or run `pip install torch`.")
+    except (PenultError, OSError) as error:
+        _fail(str(error))
+    finally:
+        notes.removeHandler(handler)
+        notes.propagate = True
+
+
+def _fail(message: str) -> None:
+    print(f"Error: {message}", file=sys.stderr)
+    raise SystemExit(1)

@@ -1,0 +1,25 @@
+"""Arguments and options that several commands share."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+
+class Format(StrEnum):
+    table = "table"
+    csv = "csv"
+    json = "json"
+
+
+RunArgument = Annotated[
+    str, typer.Argument(metavar="RUN", help="A .zarr or .h5 run: a path, s3:// or https://.")
+]
+FormatOption = Annotated[Format, typer.Option("--format", help="How to print the result.")]
+ProbeOption = Annotated[str | None, typer.Option(help="The probe to read. Default: the training probe.")]
+LayerOption = Annotated[str | None, typer.Option(help="The layer to read. Default: the last hidden layer.")]
+
+
+def split_names(values: list[str] | None) -> list[str] | None:
+    """The items of an option that may be repeated, comma-separated, or both."""
+    return [name.strip() for value in values for name in value.split(",") if name.strip()] if values else None

@@ -1,0 +1,71 @@
+"""Printing: results to standard output, notes and progress to standard error."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from ..store.text import printable, to_csv
+from .options import Format
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def say(text: str) -> None:
+    print(printable(text))
+
+
+def note(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
+def print_json(value: Any) -> None:
+    """Strict JSON, at full precision: a missing or infinite number is null."""
+    print(json.dumps(_plain(value), indent=2, ensure_ascii=False, allow_nan=False))
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def print_table(table: pd.DataFrame, format: Format) -> None:
+    """Print a table, then the notes that came with it in `table.attrs["notes"]`."""
+    flat = table.reset_index() if any(table.index.names) else table
+    if format is Format.csv:
+        sys.stdout.write(to_csv(table))
+    elif format is Format.json:
+        print_json(flat.to_dict("records"))
+    else:
+        say(
+            flat.to_string(index=False, na_rep="-", float_format="{:.5g}".format)
+            if len(flat)
+            else "(no rows)"
+        )
+    for text in table.attrs.get("notes", ()):
+        note(text)
+
+
+@contextmanager
+def progress(description: str) -> Iterator[Callable[[int, int], None]]:
+    """A bar on standard error, if that is a terminal. Yields the `progress(done, total)` callback."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bars:
+        task = bars.add_task(escape(description), total=None)
+        yield lambda done, total: bars.update(task, completed=done, total=total)

@@ -1,0 +1,27 @@
+"""Keeps users' text harmless in terminals and spreadsheets."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_CONTROL_CHARACTERS = {code: f"\\x{code:02x}" for code in [*range(0x20), *range(0x7F, 0xA0)] if code != 0x0A}
+
+
+def printable(text: str) -> str:
+    """`text` with its control characters spelled out, so that a shared run cannot drive a terminal."""
+    return text.translate(_CONTROL_CHARACTERS)
+
+
+def _inert(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+
+def to_csv(table: pd.DataFrame) -> str:
+    """CSV with the index as its first columns, in which no text opens as a spreadsheet formula."""
+    flat = table.reset_index() if any(table.index.names) else table.copy()
+    for name in flat.select_dtypes(exclude=["number", "bool"]):
+        flat[name] = flat[name].map(_inert)
+    return flat.rename(columns=_inert).to_csv(index=False, lineterminator="\n")
