@@ -13,9 +13,7 @@ from . import commands
 
 def build_app(only: str | None = None) -> typer.Typer:
     """The application, with every command or, to start faster, `only` the one that is asked for."""
-    app = typer.Typer(
-        add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
-    )
+    app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
     app.callback()(_options)
     # A module named like a keyword ends in an underscore.
     modules = {module.name.rstrip("_"): module.name for module in pkgutil.iter_modules(commands.__path__)}
@@ -33,9 +31,7 @@ def _show_version(asked: bool) -> None:
 
 
 def _options(
-    version: bool = typer.Option(
-        False, "--version", callback=_show_version, help="Print the version and exit."
-    ),
+    version: bool = typer.Option(False, "--version", callback=_show_version, help="Print the version and exit."),
 ) -> None:
     """Find when a network began to overfit, which checkpoint to keep, and how its representation changed."""
 

@@ -12,9 +12,7 @@ class Format(StrEnum):
     json = "json"
 
 
-RunArgument = Annotated[
-    str, typer.Argument(metavar="RUN", help="A .zarr or .h5 run: a path, s3:// or https://.")
-]
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A .zarr or .h5 run: a path, s3:// or https://.")]
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print the result.")]
 ProbeOption = Annotated[str | None, typer.Option(help="The probe to read. Default: the training probe.")]
 LayerOption = Annotated[str | None, typer.Option(help="The layer to read. Default: the last hidden layer.")]

@@ -47,11 +47,7 @@ def print_table(table: pd.DataFrame, format: Format) -> None:
     elif format is Format.json:
         print_json(flat.to_dict("records"))
     else:
-        say(
-            flat.to_string(index=False, na_rep="-", float_format="{:.5g}".format)
-            if len(flat)
-            else "(no rows)"
-        )
+        say(flat.to_string(index=False, na_rep="-", float_format="{:.5g}".format) if len(flat) else "(no rows)")
     for text in table.attrs.get("notes", ()):
         note(text)
 

@@ -1,0 +1,98 @@
+"""A stored array that reads only the chunks that a slice touches."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .chunks import content_digest
+from .container import Container
+from .parallel import map_in_order
+from .schema import Array
+
+_LARGE_READ_BYTES = 2**26
+
+
+class LazyArray:
+    """Sliced like a NumPy array. Every read is checked, and damage raises DamagedRunError."""
+
+    def __init__(self, container: Container, array: Array, place: str) -> None:
+        self._container, self._array, self._place = container, array, place
+        self.shape = array.shape
+        self.ndim = len(array.shape)
+        self.dtype = np.dtype(array.dtype)
+        self.nbytes = array.shape[0] * array.row_bytes
+        self.chunk_rows = array.chunk_rows
+        self.chunk_count = len(array.checksums)
+
+    @property
+    def digest(self) -> str:
+        """Equal digests mean equal values, in any run and format."""
+        return content_digest(self._array)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return f"<LazyArray {self.shape} {self.dtype}: {self._place}>"
+
+    def chunk(self, index: int) -> np.ndarray:
+        """The rows from `index * chunk_rows` on, read-only. Safe to call from several threads."""
+        return self._container.read_chunk(self._array, index, self._place)
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        """All rows in order, a chunk at a time."""
+        return map(self.chunk, range(self.chunk_count))
+
+    def __iter__(self) -> Iterator[Any]:
+        return (row for block in self.blocks() for row in block)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)
+
+    def __getitem__(self, key: Any) -> Any:
+        first, *rest = (key or (slice(None),)) if isinstance(key, tuple) else (key,)
+        if first is Ellipsis:
+            first, rest = slice(None), [Ellipsis, *rest]
+            if len(rest) > self.ndim:
+                return self[tuple(rest[1:])]
+        if isinstance(first, slice):
+            return self._read_slice(range(len(self))[first], tuple(rest))
+        rows = np.asarray(first)
+        if rows.dtype == bool and rows.shape == self.shape[:1]:
+            rows = np.flatnonzero(rows)
+        if rows.size and (rows.dtype.kind not in "iu" or rows.min() < -len(self) or rows.max() >= len(self)):
+            raise IndexError(f"Rows must be whole numbers below {len(self)}, a slice, or a mask of that length.")
+        wanted, order = np.unique(rows.astype(np.int64) % len(self), return_inverse=True)
+        return self._read_rows(wanted)[(order.reshape(rows.shape), *rest)]
+
+    def _read_slice(self, rows: range, columns: tuple[Any, ...]) -> np.ndarray:
+        if rows.step < 0:
+            return self._read_slice(rows[::-1], columns)[::-1]
+        if len(rows) * self._array.row_bytes > _LARGE_READ_BYTES:
+            self.chunk(rows[-1] // self.chunk_rows)  # a run that only declares this size fails here, not in malloc
+        return self._read_rows(np.arange(rows.start, rows.stop, rows.step), columns)
+
+    def _read_rows(self, rows: np.ndarray, columns: tuple[Any, ...] = ()) -> np.ndarray:
+        """The given `columns` of `rows`, which must be in rising order."""
+        pick = (slice(None), *columns)
+        result = np.empty((len(rows), *np.empty((0, *self.shape[1:]))[pick].shape[1:]), self.dtype)
+        indices, starts = np.unique(rows // self.chunk_rows, return_index=True)
+        spans = list(zip(indices.tolist(), starts, [*starts[1:], len(rows)], strict=False))
+
+        def fill(span: tuple[int, int, int]) -> None:
+            index, start, stop = span
+            chunk = self.chunk(index)
+            if stop - start < len(chunk):
+                chunk = chunk[rows[start:stop] - index * self.chunk_rows]
+            result[start:stop] = chunk[pick]
+
+        list(map_in_order(fill, spans, threads=1 if len(spans) < 2 else None))
+        return result
+
+
+def sample_rows(rows: int, count: int | None, seed: int = 0) -> np.ndarray:
+    """A seeded choice of `count` out of `rows` row numbers, in order. A smaller choice is part of a larger one."""
+    if count is None or count >= rows:
+        return np.arange(rows)
+    return np.sort(np.random.default_rng(seed).permutation(rows)[:count])

@@ -1,0 +1,375 @@
+"""Gathers one step, and checks it against what the run already holds."""
+
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from msgspec.structs import asdict, replace
+
+from . import chunks
+from .array_writer import ActivationWriter, as_floats, blocks_of
+from .container import Container
+from .contents import Contents
+from .errors import ConflictError, InputError
+from .labels import Labels, Score, as_numpy, default_loss, prepare_labels
+from .privacy import relative_ids, without_location
+from .roles import assign_roles, checked_role
+from .schema import (
+    DEFAULT_LAYER,
+    DEFAULT_PROBE,
+    MAX_NAME_LENGTH,
+    MAX_STEP,
+    Activations,
+    AnyRecord,
+    Array,
+    Layer,
+    Origin,
+    Probe,
+    Role,
+    Scalar,
+    Scalars,
+    Step,
+    StepInfo,
+    StoredHead,
+)
+
+# Bounds the rows-by-outputs matrix that scoring builds at a time.
+_OUTPUTS_AT_A_TIME = 2**22
+
+
+def checked_step(step: Any) -> int:
+    try:
+        number = int(step) if isinstance(step, float) and step.is_integer() else operator.index(step)
+    except TypeError:
+        raise InputError(f"A step must be a whole number, not {step!r}.") from None
+    if abs(number) > MAX_STEP:
+        raise InputError(f"Step {number} is beyond the limit of 2**53.")
+    return number
+
+
+def checked_name(name: Any, kind: str) -> str:
+    if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME_LENGTH:
+        raise InputError(f"The name of a {kind} must be text of 1 to {MAX_NAME_LENGTH} characters, not {name!r:.80}.")
+    return name
+
+
+def checked_scalar(name: str, value: Any) -> Scalar:
+    checked_name(name, "series")
+    try:
+        number = float(value.item() if hasattr(value, "item") else value)
+    except (TypeError, ValueError, RuntimeError):
+        raise InputError(f"The value of {name!r} must be one number, not {value!r:.80}.") from None
+    return number if math.isfinite(number) else "nan" if math.isnan(number) else "inf" if number > 0 else "-inf"
+
+
+class StepWriter:
+    """Made by `RunWriter.step`. Nothing is visible until that block ends, and then all of it is."""
+
+    def __init__(
+        self,
+        container: Container,
+        contents: Contents,
+        stored_heads: Mapping[tuple[str, str], Array],
+        dtype: np.dtype | None,
+        step: int,
+        info: StepInfo,
+    ) -> None:
+        self._container, self._contents, self._stored_heads, self._dtype = (
+            container,
+            contents,
+            stored_heads,
+            dtype,
+        )
+        self.step, self._info = step, info
+        self._earlier = contents.steps.get(step)
+        if self._earlier and len({self._earlier.info.fingerprint, info.fingerprint} - {None}) > 1:
+            raise self._conflict(f"step {step} from other weights", "rewind it, or record to a new run")
+        # Superseded arrays stay where they are, so each history has names of its own.
+        self._name = f"{step}.{len(contents.superseded)}" if contents.superseded else str(step)
+        self._probes: dict[str, Probe] = {}
+        self._layers: dict[str, Layer] = {}
+        self._activations: dict[tuple[str, str], ActivationWriter] = {}
+        self._heads: dict[str, StoredHead] = {}
+        self._scalars: dict[Origin, dict[str, Scalar]] = {"computed": {}, "logged": {}}
+        self._roles: dict[str, Role] = {}
+        self.paths: set[str] = set()  # of the arrays that this step began to write
+
+    def _conflict(self, holds: str, remedy: str = "record to a new run") -> ConflictError:
+        return ConflictError(f"{self._container.address} already holds {holds}: {remedy}.")
+
+    def _claim_path(self, path: str) -> str:
+        if path in self._contents.arrays or path in self.paths:
+            raise self._conflict(f"an array at {path}", "use another name")
+        self.paths.add(path)
+        return path
+
+    def _store(self, array: Array, values: np.ndarray) -> Array:
+        self._claim_path(array.path)
+        self._container.folder.write_chunks(array, values)
+        return array
+
+    def activations(
+        self, probe: str = DEFAULT_PROBE, layer: str = DEFAULT_LAYER, rows: int | None = None
+    ) -> ActivationWriter:
+        """Where to `append` this probe's and layer's rows, block by block."""
+        key = checked_name(probe, "probe"), checked_name(layer, "layer")
+        if key in self._activations or (self._earlier and key in self._earlier.activations):
+            raise self._conflict(
+                f"step {self.step} of probe {probe!r} and layer {layer!r}",
+                "skip it, rewind, or record to a new run",
+            )
+        path = self._claim_path(f"activations/{chunks.slug(probe)}/{chunks.slug(layer)}/{self._name}")
+        rows = known.rows if (known := self._probe(probe)) else rows
+        what = f"The activations of step {self.step} (probe {probe!r}, layer {layer!r})"
+        self._activations[key] = ActivationWriter(self._container.folder, path, what, rows, self._dtype)
+        return self._activations[key]
+
+    def _probe(self, name: str) -> Probe | None:
+        return self._probes.get(name) or self._contents.probes.get(name)
+
+    def _layer(self, name: str) -> Layer | None:
+        return self._layers.get(name) or self._contents.layers.get(name)
+
+    def describe_probe(
+        self,
+        name: str,
+        rows: int,
+        *,
+        labels: Labels | None = None,
+        sample_ids: Any = None,
+        positions: Any = None,
+        role: str | None = None,
+        role_assumed: bool = False,
+        loss: str | None = None,
+        fingerprint: str | None = None,
+    ) -> Probe:
+        """State a probe. Later steps may repeat or complete the statement, but not contradict it."""
+        probe = self._probe(checked_name(name, "probe"))
+        if probe is None:
+            names = [*self._contents.probes, *self._probes, name]
+            found, assumed = assign_roles(names, {name: role} if role else {})[name]
+            probe = Probe(name, found, rows, role_assumed or assumed)
+        if probe.rows != rows:
+            raise self._conflict(f"probe {name!r} with {probe.rows:,} rows, not {rows:,}", "give the same samples")
+        stated: dict[str, Any] = {
+            "role": role and checked_role(role),
+            "loss": loss,
+            "fingerprint": fingerprint,
+        }
+        columns = {"sample_ids": _id_array(sample_ids), "positions": _integers(positions, "Positions")}
+        if labels:
+            stated |= {"task": labels.task, "class_names": labels.class_names}
+            columns["labels"] = labels.values
+        for kind, values in columns.items():
+            if values is None:
+                continue
+            if len(values) != rows:
+                raise InputError(f"Probe {name!r} has {rows:,} rows but {len(values):,} {kind.replace('_', ' ')}.")
+            dims = ("row", "target" if kind == "labels" else "byte")[: values.ndim]
+            stated[kind] = array = chunks.describe(f"probes/{chunks.slug(name)}/{kind}", values, dims)
+            if getattr(probe, kind) is None:
+                self._store(array, values)
+        stated = {field: value for field, value in stated.items() if value is not None}
+        for field, value in stated.items():
+            if getattr(probe, field) not in (None, value):
+                words = "inputs" if field == "fingerprint" else field.replace("_", " ")
+                raise self._conflict(f"probe {name!r} with different {words}", "give the same ones, or use a new run")
+        self._probes[name] = replace(probe, **stated)
+        return self._probes[name]
+
+    def describe_layer(self, layer: Layer) -> None:
+        known = self._layer(checked_name(layer.name, "layer")) or layer
+        for field, value in asdict(layer).items():
+            if getattr(known, field) != value:
+                raise self._conflict(f"layer {layer.name!r} with {field} {getattr(known, field)!r}, not {value!r}")
+        self._layers[layer.name] = layer
+
+    def head(self, layer: str, weight: Any, bias: Any = None) -> None:
+        """Store the linear layer that reads `layer`. Values that an earlier step stored are not stored again."""
+        values = {"weight": as_floats(weight, "The head's weights")}
+        if values["weight"].ndim != 2 or not values["weight"].size:
+            raise InputError(f"The head's weight must be outputs by units, not shape {values['weight'].shape}.")
+        outputs = len(values["weight"])
+        if bias is not None:
+            values["bias"] = as_floats(bias, "The head's biases")
+            if values["bias"].shape != (outputs,):
+                raise InputError(
+                    f"The head's bias has shape {values['bias'].shape} for {outputs} outputs: the weight must be "
+                    "outputs by units, so transpose a Keras or Flax kernel."
+                )
+        earlier = self._heads.get(layer) or (self._earlier and self._earlier.heads.get(layer))
+        arrays = {}
+        for kind, value in values.items():
+            group = f"heads/{chunks.slug(layer)}/{kind}"
+            array = chunks.describe(f"{group}/{self._name}", value, ("output", "unit")[: value.ndim])
+            if earlier and earlier.weight:
+                arrays[kind] = getattr(earlier, kind)
+                if not arrays[kind] or chunks.content_digest(arrays[kind]) != chunks.content_digest(array):
+                    raise self._conflict(f"another head for layer {layer!r} at step {self.step}")
+            else:
+                first = self._stored_heads.get((group, ""))
+                if first and first.shape[0] != outputs:
+                    raise self._conflict(f"a head with {first.shape[0]} outputs for layer {layer!r}, not {outputs}")
+                stored = self._stored_heads.get((group, chunks.content_digest(array)))
+                arrays[kind] = stored or self._store(array, value)
+        self._heads[layer] = earlier if earlier and earlier.weight else StoredHead(layer, **arrays)
+
+    def no_head(self, layer: str, reason: str) -> None:
+        """Say why `layer` has no head at this step. Metrics that need one are absent, with this reason."""
+        self._heads[layer] = StoredHead(layer, absent_because=reason)
+
+    def score(self, name: str, value: Any, role: str) -> None:
+        """A value that was computed at this step, such as `test_loss`."""
+        self._scalars["computed"][name] = checked_scalar(name, value)
+        self._roles[name] = checked_role(role)
+
+    def log(self, scalars: Mapping[str, Any]) -> None:
+        """Values that the training itself reported. None stands for no value."""
+        self._scalars["logged"] |= {
+            name: checked_scalar(name, value) for name, value in scalars.items() if value is not None
+        }
+
+    def add(
+        self,
+        activations: Any,
+        *,
+        labels: Any = None,
+        weight: Any = None,
+        bias: Any = None,
+        probe: str = DEFAULT_PROBE,
+        layer: str = DEFAULT_LAYER,
+        last: bool | None = None,
+        sample_ids: Any = None,
+        positions: Any = None,
+        class_names: Sequence[str] | None = None,
+        role: str | None = None,
+        task: str | None = None,
+    ) -> None:
+        """Store one probe's activations at one layer: an array of any library, or an iterable of row blocks.
+
+        `weight` (outputs by units) and `bias` are the linear layer that reads them. If that gives the model's
+        output (`last`, the default for the layer "penultimate") and the probe has labels, the probe's loss and
+        accuracy are computed. Labels, ids and class names need be given only once a run.
+        """
+        if weight is not None:
+            self.head(layer, weight, bias)
+        elif bias is not None:
+            raise InputError("A head's bias was given without its weight.")
+        known_layer, known_probe = self._layer(layer), self._probe(probe)
+        if last is None:
+            last = known_layer.last if known_layer else layer == DEFAULT_LAYER
+        head = self._heads.get(layer) or (self._earlier and self._earlier.heads.get(layer))
+        scoring_head = head if last and head and head.weight else None
+        outputs = scoring_head.weight.shape[0] if scoring_head and scoring_head.weight else None
+        if known_probe and known_probe.labels:
+            task = task or known_probe.task
+            class_names = known_probe.class_names if class_names is None else class_names
+            if labels is None and outputs:
+                labels = self._read(known_probe.labels)
+        prepared = None if labels is None else prepare_labels(labels, outputs, task, class_names)
+
+        rows = activations.shape[0] if getattr(activations, "shape", None) else None
+        writer = self.activations(probe, layer, rows or (len(prepared.values) if prepared else None))
+        scorer = None
+        if prepared and scoring_head and scoring_head.weight:
+            offsets = self._read(scoring_head.bias) if scoring_head.bias else 0.0
+            scorer = _HeadScorer(self._read(scoring_head.weight), offsets, prepared)
+        for block in blocks_of(activations):
+            start = writer.rows
+            writer.append(block)
+            if scorer:
+                scorer.add(as_numpy(block), start)
+        if not writer.rows or not writer.units:
+            raise InputError(f"{writer.what} have no rows.")
+
+        self.describe_layer(replace(known_layer or Layer(layer, 1), units=writer.units, last=last))
+        loss = default_loss(prepared.task, outputs) if prepared and outputs else None
+        described = self.describe_probe(
+            probe,
+            writer.rows,
+            labels=prepared,
+            sample_ids=sample_ids,
+            positions=positions,
+            role=role,
+            loss=loss,
+        )
+        for name, value in scorer.score.result().items() if scorer else ():
+            self.score(f"{probe}_{name}", value, described.role)
+
+    def _read(self, array: Array) -> np.ndarray:
+        place = self._contents.places.get(array.path, f"step {self.step}")
+        return np.concatenate([self._container.read_chunk(array, i, place) for i in range(len(array.checksums))])
+
+    def finish(self) -> list[AnyRecord]:
+        """Write what is still in memory, and return the records that commit the step."""
+        entries = []
+        for (probe, layer), writer in self._activations.items():
+            if not writer.rows or not writer.units:
+                raise InputError(f"{writer.what} have no rows.")
+            self.describe_probe(probe, writer.rows)
+            self.describe_layer(
+                replace(self._layer(layer) or Layer(layer, 1, layer == DEFAULT_LAYER), units=writer.units)
+            )
+            entries.append(Activations(probe, layer, writer.finish(), writer.finite))
+        for name, head in self._heads.items():
+            known = self._layer(name)
+            if known is None:
+                raise InputError(f"Step {self.step} has a head for layer {name!r}, which has no activations.")
+            if head.weight and head.weight.shape[1] != known.units:
+                raise InputError(
+                    f"The head's weight has shape {head.weight.shape}, but layer {name!r} has {known.units} units: "
+                    "it must be outputs by units, so transpose a Keras or Flax kernel."
+                )
+        info = self._info
+        if info.checkpoint:
+            info = replace(info, checkpoint=without_location(info.checkpoint))
+        records: list[AnyRecord] = [
+            *(probe for name, probe in self._probes.items() if probe != self._contents.probes.get(name)),
+            *(layer for name, layer in self._layers.items() if name not in self._contents.layers),
+            Step(self.step, info, tuple(entries), tuple(self._heads.values())),
+        ]
+        roles = {name: role for name, role in self._roles.items() if self._contents.series_roles.get(name) != role}
+        for origin, values in self._scalars.items():
+            if values:
+                pairs = {name: [(self.step, value)] for name, value in values.items()}
+                records.append(Scalars(origin, pairs, roles if origin == "computed" else {}))
+        return records
+
+
+class _HeadScorer:
+    """Scores activations through a head. Shapes that disagree are left for the step's own checks to name."""
+
+    def __init__(self, weight: np.ndarray, bias: np.ndarray | float, labels: Labels) -> None:
+        self._weight, self._bias, self._labels = weight, bias, labels.values
+        self.score = Score(labels.task)
+
+    @np.errstate(all="ignore")
+    def add(self, block: np.ndarray, start: int) -> None:
+        if block.shape[1] != self._weight.shape[1] or start + len(block) > len(self._labels):
+            return
+        for part in chunks.split(block, max(1, _OUTPUTS_AT_A_TIME // len(self._weight))):
+            wide = part.astype(np.float64 if part.itemsize == 8 else np.float32, copy=False)
+            self.score.add(wide @ self._weight.T + self._bias, self._labels[start : start + len(part)])
+            start += len(part)
+
+
+def _integers(values: Any, what: str) -> np.ndarray | None:
+    if values is None:
+        return None
+    array = as_numpy(values)
+    if array.ndim != 1 or array.dtype.kind not in "iu":
+        raise InputError(f"{what} must be one whole number for each row, not {array.dtype} of shape {array.shape}.")
+    return np.ascontiguousarray(array, np.int64)
+
+
+def _id_array(ids: Any) -> np.ndarray | None:
+    """Integers as they are. Text as rows of UTF-8 bytes, since Zarr v3 has no standard string type."""
+    if ids is None:
+        return None
+    array = as_numpy(ids)
+    if array.ndim != 1 or array.dtype.kind in "iu":
+        return _integers(array, "Sample ids")
+    texts = relative_ids([item.decode() if isinstance(item, bytes) else str(item) for item in array.tolist()])
+    return np.array([text.encode(errors="backslashreplace") for text in texts]).view(np.uint8).reshape(len(texts), -1)

@@ -1,0 +1,91 @@
+"""The Zarr v3 layout of a run. An HDF5 run's parts have the same layout until they are sealed.
+
+Penult writes this metadata for other readers, and never trusts it: its own reads follow the manifest.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from . import chunks
+from .files import Files
+from .schema import FORMAT_VERSION, Array
+
+
+def chunk_key(path: str, index: int, axes: int) -> str:
+    return f"{path}/c.{index}" + ".0" * (axes - 1)
+
+
+def groups_above(paths: Iterable[str]) -> set[str]:
+    return {"/".join(parts[:depth]) for parts in (path.split("/") for path in paths) for depth in range(len(parts))}
+
+
+def group_metadata(path: str) -> dict[str, Any]:
+    attributes = {} if path else {"penult_format": FORMAT_VERSION}
+    return {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+
+
+def _array_node(
+    shape: tuple[int, ...], chunk_shape: tuple[int, ...], dtype: str, dims: tuple[str, ...], compressed: bool
+) -> dict[str, Any]:
+    compression = [{"name": "zstd", "configuration": {"level": 3, "checksum": False}}] if compressed else []
+    return {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": list(shape),
+        "data_type": dtype,
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": list(chunk_shape)}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+        # Zarr fills in a missing chunk silently, and zeros would look like dead units.
+        "fill_value": "NaN" if dtype.startswith("float") else 0,
+        "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}, *compression],
+        "dimension_names": list(dims),
+        "attributes": {},
+    }
+
+
+# Declared as an empty array, the manifest's folder is one that Zarr readers do not look into.
+MANIFEST_METADATA = _array_node((0,), (1,), "uint8", ("manifest_byte",), compressed=False)
+
+
+def metadata_key(path: str) -> str:
+    return f"{path}/zarr.json" if path else "zarr.json"
+
+
+class ZarrFolder:
+    def __init__(self, files: Files, compressed: bool) -> None:
+        self.files = files
+        self.codec: chunks.Codec = "zstd" if compressed else None
+        self._groups_written: set[str] = set()
+
+    def read_chunk(self, array: Array, index: int) -> np.ndarray:
+        data = self.files.read(chunk_key(array.path, index, len(array.shape)), chunks.stored_size_limit(array))
+        return chunks.decode(data, array, index, self.codec)
+
+    def write_chunk(self, path: str, index: int, chunk: np.ndarray, chunk_rows: int) -> None:
+        self.files.write(chunk_key(path, index, chunk.ndim), chunks.encode(chunk, chunk_rows, self.codec))
+
+    def write_chunks(self, array: Array, values: np.ndarray) -> None:
+        for index, chunk in enumerate(chunks.split(values, array.chunk_rows)):
+            self.write_chunk(array.path, index, chunk, array.chunk_rows)
+
+    def array_metadata(self, array: Array, name: str | None = None) -> dict[str, Any]:
+        node = _array_node(array.shape, array.chunk_shape, array.dtype, array.dims, self.codec is not None)
+        return node | {"attributes": {"long_name": name}} if name else node
+
+    def write_root(self) -> None:
+        self._write_node("manifest", MANIFEST_METADATA)
+        self._write_node("", group_metadata(""))
+        self._groups_written.add("")
+
+    def write_metadata(self, array: Array, name: str | None = None) -> None:
+        """Show an array, whose chunks are written, to plain Zarr readers."""
+        for group in sorted(groups_above([array.path]) - self._groups_written):
+            self._write_node(group, group_metadata(group))
+            self._groups_written.add(group)
+        self._write_node(array.path, self.array_metadata(array, name))
+
+    def _write_node(self, path: str, metadata: dict[str, Any]) -> None:
+        self.files.write(metadata_key(path), msgspec.json.encode(metadata), atomic=True)
