@@ -1,0 +1,72 @@
+"""Reads a `torch.distributed.checkpoint` folder. PyTorch's own reader would unpickle its index, and so run it."""
+
+import io
+import math
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ...store.errors import InputError
+from .pickles import InertUnpickler, fields
+from .tensors import DeferredTensor
+from .wrappers import COUNT_KEYS
+
+_Place = tuple[Path, int, int]  # file, offset and length
+
+
+def read_distributed(folder: Path) -> dict[str, Any]:
+    """The saved state dict, nested as it was. Of what is not a tensor, only the epoch and step are kept."""
+    with open(folder / ".metadata", "rb") as file:
+        index = fields(InertUnpickler(file).load())
+    pieces: dict[str, dict[tuple[int, ...], _Place]] = {}
+    lengths: dict[Path, int] = {}
+    for key, where in index["storage_data"].items():
+        key, where = fields(key), fields(where)
+        if where.get("transform_descriptors"):
+            raise InputError(
+                "it is a compressed distributed checkpoint: convert it with "
+                "`python -m torch.distributed.checkpoint.format_utils dcp_to_torch`"
+            )
+        path = folder / Path(where["relative_path"]).name
+        lengths[path] = max(lengths.get(path, 0), where["offset"] + where["length"])
+        pieces.setdefault(key["fqn"], {})[_size(key.get("offset"))] = path, where["offset"], where["length"]
+    for path, length in lengths.items():
+        if not path.is_file() or path.stat().st_size < length:
+            raise ValueError(f"{path.name} is missing or cut short")
+
+    contents: dict[str, Any] = {}
+    for name, entry in index["state_dict_metadata"].items():
+        *parents, last = map(str, fields(index.get("planner_data")).get(name, (name,)))
+        level = contents
+        for parent in parents:
+            level = level.setdefault(parent, {})
+        if "size" in fields(entry):
+            shape = _size(fields(entry)["size"])
+            level[last] = DeferredTensor(shape, partial(_assemble, shape, pieces[name]))
+        elif last in COUNT_KEYS and len(parents) < 2:
+            level[last] = _read_piece(*pieces[name][()])
+    return contents
+
+
+def _size(value: Any) -> tuple[int, ...]:
+    return () if value is None else tuple(value.arguments[0])
+
+
+def _read_piece(path: Path, offset: int, length: int) -> Any:
+    with open(path, "rb") as file:
+        file.seek(offset)
+        return torch.load(io.BytesIO(file.read(length)), map_location="cpu", weights_only=True)
+
+
+def _assemble(shape: tuple[int, ...], pieces: dict[tuple[int, ...], _Place]) -> torch.Tensor:
+    whole, filled = None, 0
+    for corner, place in pieces.items():
+        piece = _read_piece(*place)
+        whole = piece.new_empty(shape) if whole is None else whole
+        whole[tuple(slice(start, start + size) for start, size in zip(corner, piece.shape, strict=True))] = piece
+        filled += piece.numel()
+    if whole is None or filled != math.prod(shape):
+        raise ValueError("its shards do not cover a tensor")
+    return whole

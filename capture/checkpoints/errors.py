@@ -1,0 +1,35 @@
+"""The error for one checkpoint that cannot be used, among others that may be sound."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ...store.errors import InputError
+
+
+class CheckpointError(InputError):
+    """A checkpoint is damaged, unfinished, in a refused layout, or does not fit the model."""
+
+    path: Path | None = None
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Name `path` in whatever goes wrong. Inside, an InputError's text is a clause: "it is ...: do ..."."""
+    try:
+        yield
+    except CheckpointError:
+        raise
+    except Exception as cause:  # parsers meet damage with errors of every kind
+        error = CheckpointError(_describe(path, cause))
+        error.path = path
+        raise error from cause
+
+
+def _describe(path: Path, cause: Exception) -> str:
+    if isinstance(cause, InputError):
+        return f"Cannot use {path}, as {str(cause).rstrip('.')}."
+    detail = " ".join(str(cause).split())[:200] or type(cause).__name__
+    if isinstance(cause, OSError | MemoryError):
+        return f"Cannot read {path} ({detail})."
+    return f"{path} is damaged or only partly written ({detail}): restore it, or let its writer finish."
