@@ -1,0 +1,132 @@
+"""Works out, from one traced batch, how a model is fed, which layers are tapped and what the rows are."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import nn
+
+from ..store.errors import InputError, PenultError
+from ..store.labels import CLASS_TASKS
+from .feeding import Feeder
+from .heads import Output, find_head, outputs_of
+from .isolation import device_of
+from .layers import Tap, TapFinder, modules_named_in, requested_layers
+from .options import DEFAULT_MAX_SAMPLES, DEFAULT_MAX_TOKENS, CaptureOptions
+from .pooling import EACH_POSITION
+from .probes import HeldProbe
+from .rows import ProbeRows, RowRule, limit_positions, list_rows
+from .sources import Chunk
+from .tracing import Trace
+
+# A batch's largest tensor should stay in a CPU's cache, and should keep an accelerator busy.
+_CPU_BATCH_BYTES = 2**23
+_ACCELERATOR_BATCH_BYTES = 2**27
+_LARGEST_BATCH = 1024
+
+logger = logging.getLogger("penult")
+
+
+@dataclass(frozen=True)
+class PlannedProbe:
+    held: HeldProbe
+    feeder: Feeder
+    rows: ProbeRows
+
+
+class Plan:
+    """Holds names and no modules, so it serves every model of the same architecture."""
+
+    def __init__(self, model: nn.Module, probes: Mapping[str, HeldProbe], options: CaptureOptions) -> None:
+        firsts = {name: next(probe.batches(_LARGEST_BATCH)) for name, probe in probes.items()}
+        feeders = {name: Feeder(model, first.batch, options.get("forward")) for name, first in firsts.items()}
+        traced = max(probes, key=lambda name: feeders[name].labels(firsts[name].batch) is not None)
+        feeder, chunk = feeders[traced], _few_samples(feeders[traced], firsts[traced])
+        requests = requested_layers(options.get("layers"))
+        try:
+            batch = feeder.placed(model, chunk.batch)
+            trace = Trace(model, lambda: feeder.call(model, batch), chunk.samples, modules_named_in(requests))
+        except (PenultError, torch.OutOfMemoryError):
+            raise
+        except Exception as error:
+            raise feeder.explain(chunk.batch, error) from error
+
+        needed = _outputs_needed(feeder.labels(firsts[traced].batch))
+        head = find_head(trace, feeder.real_positions(chunk.batch), needed)
+        self.output = head.output if head else _plain_output(trace, needed, options)
+        self.rule = RowRule.find(
+            model, feeder, firsts[traced].batch, self.output, head is not None, options.get("task")
+        )
+        self.pooling = EACH_POSITION if self.rule.by_position else options.get("pooling", "mean")
+        finder = TapFinder(trace, head, self.pooling, self.rule.of(feeder, chunk).real)
+        self.taps: list[Tap] = finder.taps(requests)
+        self.head_tap = next((tap for tap in self.taps if tap.last), finder.head_tap)
+        self.can_score = self.output is not None and (self.rule.by_position or self.output.positions == 1)
+
+        budget = _CPU_BATCH_BYTES if device_of(model).type == "cpu" else _ACCELERATOR_BATCH_BYTES
+        fitting = int(np.clip(budget * chunk.samples // trace.largest_bytes, 1, _LARGEST_BATCH))
+        self.batch_size = options.get("batch_size") or fitting
+        self.probes: dict[str, PlannedProbe] = {}
+        for name in sorted(probes, key=lambda name: name != traced):
+            self.probes[name] = self._plan_probe(model, probes[name], feeders[name], options)
+        self.probes = {name: self.probes[name] for name in probes}
+
+    def _plan_probe(self, model: nn.Module, probe: HeldProbe, feeder: Feeder, options: CaptureOptions) -> PlannedProbe:
+        limited = options.get("max_samples", DEFAULT_MAX_SAMPLES) is not None
+        if self.rule.by_position and (most := options.get("max_tokens", DEFAULT_MAX_TOKENS if limited else None)):
+            limit_positions(probe, feeder, self.rule, most, options.get("seed", 0))
+        outputs = self.output.width if self.output and self.can_score else None
+        names = options.get("class_names") or _class_names(model, probe, outputs)
+        rows = list_rows(probe, feeder, self.rule, outputs, names)
+        if rows.labels:
+            # One model has one task, whatever a small probe's labels happen to look like.
+            self.rule = replace(self.rule, task=rows.labels.task)
+            if rows.labels.task not in CLASS_TASKS and not options.get("class_names") and outputs == 1:
+                rows = replace(rows, labels=replace(rows.labels, class_names=None))
+        if not rows.labels or not self.can_score:
+            reason = "it has no labels for its rows" if not rows.labels else "the model's output is no prediction"
+            logger.info("Probe %r gets no loss or accuracy: %s.", probe.name, reason)
+        return PlannedProbe(probe, feeder, rows)
+
+
+def _few_samples(feeder: Feeder, chunk: Chunk) -> Chunk:
+    """Five is seldom the length of any other axis. The trace keeps copies, so long sequences get two."""
+    main = feeder.main_input(chunk.batch)
+    is_long = main is not None and main[0].numel() > (2**18 if main.is_floating_point() else 32)
+    if not chunk.divisible:
+        return chunk
+    real = feeder.real_positions(chunk.batch)
+    # The most padded sample shows how the model pools.
+    order = np.arange(chunk.samples) if real is None else np.roll(np.argsort(-real.sum(1).numpy(), kind="stable"), 1)
+    return chunk.take(np.resize(order, 2 if is_long else 5))
+
+
+def _outputs_needed(labels: torch.Tensor | np.ndarray | None) -> int | None:
+    if not isinstance(labels, torch.Tensor):
+        return None
+    if labels.is_floating_point():
+        return labels.shape[-1] if labels.ndim > 1 else 1
+    return classes if (classes := int(labels.long().max()) + 1) > 2 else 1
+
+
+def _plain_output(trace: Trace, needed: int | None, options: CaptureOptions) -> Output | None:
+    """Without a head, the output may be an embedding. It counts as a prediction only where something says so."""
+    output, _ = next(outputs_of(trace), (None, None))
+    told = options.get("task") or options.get("loss_fn")
+    if output and (told or output.path[-1:] == ("logits",) or output.width in (needed, 2 if needed == 1 else None)):
+        return output
+    return None
+
+
+def _class_names(model: nn.Module, probe: HeldProbe, outputs: int | None) -> Sequence[str] | None:
+    by_number = getattr(getattr(model, "config", None), "id2label", None) or {}
+    from_model = None if by_number.get(0, "LABEL_0") == "LABEL_0" else [by_number[key] for key in sorted(by_number)]
+    fitting = (names for names in (probe.class_names, from_model) if names)
+    return next((names for names in fitting if outputs is None or len(names) == max(outputs, 2)), None)
+
+
+def require_initialised(model: nn.Module) -> None:
+    if any(map(nn.parameter.is_lazy, model.parameters())):
+        raise InputError("The model has lazy layers without weights yet: run it once before the first capture.")

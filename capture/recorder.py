@@ -1,0 +1,158 @@
+"""Records a live PyTorch training."""
+
+import os
+import weakref
+from collections.abc import Mapping
+from typing import Any, Self, Unpack
+
+import torch
+from torch import nn
+
+from ..store.container import Address, Container
+from ..store.errors import InputError
+from ..store.privacy import clean_provenance
+from ..store.step_writer import checked_scalar, checked_step
+from ..store.writer import RunWriter, create_run
+from .engine import Engine, check_options
+from .history import History
+from .options import CaptureOptions
+from .weights import describe_model, parameters_fingerprint, require_recordable, unwrap, weights_fingerprint
+
+
+class Recorder:
+    """Stores a model's last hidden layer, its head and its scores on fixed probes, whenever `capture` is called.
+
+        with Recorder(model, "run.zarr", probes={"train": train_set, "test": test_set}) as recorder:
+            for epoch in range(1, 101):
+                train_one_epoch(model)
+                recorder.capture(epoch, lr=lr)
+
+    `probes` is a Dataset, a DataLoader or arrays (x, y), or a dict of these by name. `settings` are the training's
+    hyperparameters. An existing run is continued if this training comes from it, and refused if not; `resume_from`
+    vouches that it comes from that step. In distributed training only the process of this `rank` records.
+    docs/recording.md explains the other options.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        address: Address,
+        probes: Any,
+        *,
+        step_unit: str | None = None,
+        settings: Any = None,
+        dtype: Any = None,
+        overwrite: bool = False,
+        resume_from: int | None = None,
+        rank: int = 0,
+        **options: Unpack[CaptureOptions],
+    ) -> None:
+        self._model = unwrap(model)
+        require_recordable(self._model)
+        check_options(options)
+        self.address = Container(address).address
+        self._writer: RunWriter | None = None
+        self._closed = False
+        if _own_rank() != rank:
+            return
+        resume_from = None if resume_from is None else checked_step(resume_from)
+        self._engine = Engine(probes, **options)
+        provenance = clean_provenance(
+            describe_model(self._model)
+            | {
+                "source": "recorder",
+                "initial_fingerprint": parameters_fingerprint(self._model),
+                "settings": _as_mapping(settings),
+            }
+        )
+        dtype = str(dtype).removeprefix("torch.") if isinstance(dtype, torch.dtype) else dtype
+        self._writer = create_run(address, step_unit=step_unit, dtype=dtype, provenance=provenance, overwrite=overwrite)
+        self._history = History(self._model, self._writer, self._engine, provenance.settings, resume_from)
+        # Without `with`, the run is closed when the Recorder is dropped or the program ends.
+        self._finish = weakref.finalize(self, _finish, self._writer, self._history.hook, os.getpid())
+        try:
+            self._engine.check_probes(self._writer)
+        except BaseException:
+            self.close()
+            raise
+
+    def capture(
+        self,
+        step: int,
+        *,
+        epoch: float | None = None,
+        updates: int | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        **scalars: Any,
+    ) -> dict[str, float]:
+        """Record the model as it is now, and return the scores, such as `test_loss`. Other keywords are logged.
+
+        `checkpoint` names the file that holds these weights, for `penult best` to point to.
+        """
+        if not (writer := self._open_writer()):
+            return {}
+        step = checked_step(step)
+        scalars = {name: checked_scalar(name, value) for name, value in scalars.items() if value is not None}
+        unit = writer.contents.header.step_unit
+        fingerprint = weights_fingerprint(self._model)
+        self._history.make_way_for(step, fingerprint)
+        scores = self._engine.record(
+            self._model,
+            writer,
+            step,
+            fingerprint=fingerprint,
+            scalars=scalars,
+            epoch=step if epoch is None and unit == "epoch" else epoch,
+            updates=step if updates is None and unit == "update" else updates,
+            checkpoint=checkpoint,
+        )
+        self._history.recorded(step)
+        return scores
+
+    def log(self, step: int, **scalars: Any) -> None:
+        """Store values at any step, without running the model."""
+        if writer := self._open_writer():
+            writer.log(step, **scalars)
+
+    def _open_writer(self) -> RunWriter | None:
+        if self._closed:
+            raise InputError(f"The Recorder of {self.address} is closed: make a new one to continue the run.")
+        return self._writer
+
+    def close(self) -> None:
+        """Finish the run, and let other writers in."""
+        self._closed = True
+        if self._writer:
+            self._finish()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        if kind and self._writer and not self._closed:
+            if len(self._writer.contents.records) == 1:
+                self._writer.discard()  # an empty run would only stand in the way of the corrected script
+            self._writer.__exit__(kind, *details)
+        self.close()
+
+
+def _finish(writer: RunWriter, hook: Any, process: int) -> None:
+    hook.remove()
+    if os.getpid() == process:  # a loader's forked workers hold a copy of the Recorder
+        writer.close()
+
+
+def _own_rank() -> int:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank()
+    # Under torchrun, before the process group is made.
+    return int(os.environ.get("RANK", 0)) if "WORLD_SIZE" in os.environ else 0
+
+
+def _as_mapping(settings: Any) -> Mapping[str, Any]:
+    """A mapping, an argparse namespace or a dataclass."""
+    if settings is None or isinstance(settings, Mapping):
+        return settings or {}
+    if not hasattr(settings, "__dict__"):
+        raise InputError(f"settings must be a dict of hyperparameters, not {type(settings).__name__}.")
+    return vars(settings)
