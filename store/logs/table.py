@@ -1,0 +1,75 @@
+"""What every reader makes of a log file: rows in the order written, with sparse columns."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import InputError
+
+MAX_SERIES = 10_000
+BLANKS = ("", "-", "--", "NA", "N/A", "n/a", "na", "#N/A", "None", "none", "null", "NULL", "<NA>")
+
+_EPOCH_NAMES = ("epoch", "epochs", "ep", "epochnum", "epochnumber", "epochno", "epochidx", "epochindex", "currentepoch")
+# "step" comes last but for its plural: it is also the usual name for a number that restarts in each epoch.
+_COUNTER_NAMES = (
+    *("trainerglobalstep", "globalstep", "update", "updates", "numupdates", "iteration", "iterations", "iter"),
+    *("step", "steps"),
+)
+
+
+class Column(NamedTuple):
+    rows: np.ndarray  # rising; a row that is not here is blank
+    values: np.ndarray
+
+
+@dataclass
+class Table:
+    path: Path
+    rows: int
+    numbers: dict[str, Column]
+    texts: dict[str, Column] = field(default_factory=dict)
+    names: list[str] = field(default_factory=list)  # of the columns, as the file orders them
+    notes: list[str] = field(default_factory=list)
+    from_events: bool = False
+
+    def __post_init__(self) -> None:
+        check_series_count(self.path, len(self.numbers))
+
+    def dense(self, name: str) -> np.ndarray:
+        """A column with NaN for its blanks."""
+        values = np.full(self.rows, np.nan)
+        values[self.numbers[name].rows] = self.numbers[name].values
+        return values
+
+
+def check_series_count(path: Path, count: int) -> None:
+    if count > MAX_SERIES:
+        raise InputError(f"{path} holds more than the limit of {MAX_SERIES:,} series: keep only those that you need.")
+
+
+def plain(name: str) -> str:
+    """`Epoch #`, `_step` and `Global Step` without their case and punctuation."""
+    return re.sub(r"[\W_]+", "", name.lower())
+
+
+def _first_named(names: Iterable[str], wanted: Sequence[str]) -> str | None:
+    found = {plain(name): name for name in reversed(list(names))}
+    return next((found[name] for name in wanted if name in found), None)
+
+
+def epoch_column(names: Iterable[str]) -> str | None:
+    return _first_named(names, _EPOCH_NAMES)
+
+
+def counter_column(names: Iterable[str]) -> str | None:
+    """The column that counts updates or, if it is called `step`, that may count anything."""
+    return _first_named(names, _COUNTER_NAMES)
+
+
+def is_position(name: str, step_column: str | None = None) -> bool:
+    """Whether a column says where a row belongs, and so is no series."""
+    return name == step_column or plain(name) in _EPOCH_NAMES + _COUNTER_NAMES
