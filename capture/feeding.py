@@ -11,6 +11,7 @@ from torch import nn
 from ..store.errors import InputError
 from .isolation import device_of
 from .nested import Path, leaves, map_leaves
+from .weights import unwrap
 
 Forward = Callable[[Any, Any], Any]
 
@@ -32,7 +33,7 @@ class Feeder:
 
     def __init__(self, model: nn.Module, batch: Any, forward: Forward | None) -> None:
         self._forward = forward
-        parameters = inspect.signature(model.forward).parameters.values()
+        parameters = inspect.signature((model if forward else _callable_part(model)).forward).parameters.values()
         named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
         self._names = [each.name for each in named]
         self._required = sum(each.default is each.empty for each in named)
@@ -138,7 +139,7 @@ class Feeder:
         keywords = {name: _at(batch, path) for name, path in self._keywords.items()}
         if "use_cache" in self._names:
             keywords["use_cache"] = False
-        return model(*(_at(batch, path) for path in self._positional), **keywords)
+        return _callable_part(model)(*(_at(batch, path) for path in self._positional), **keywords)
 
     def with_main_input(self, batch: Any, replacement: torch.Tensor) -> Any:
         main = self.main_input(batch)
@@ -150,6 +151,19 @@ class Feeder:
             f"The model failed on a batch of {shapes} ({type(error).__name__}: {error}): give the data as the "
             "training feeds it, or say how to call the model, as in forward=lambda model, batch: model(batch[0])."
         )
+
+
+def _callable_part(model: nn.Module) -> nn.Module:
+    """A LightningModule need have no `forward`. Its steps then call the one network that it holds."""
+    if getattr(model.forward, "__qualname__", "") not in ("_forward_unimplemented", "LightningModule.forward"):
+        return model
+    networks = [child for child in model.children() if next(child.parameters(), None) is not None]
+    if len(networks) != 1:
+        raise InputError(
+            f"{type(model).__name__} has no forward method: add one, or say how to call it, as in "
+            "forward=lambda model, batch: model.head(model.encoder(batch[0]))."
+        )
+    return unwrap(networks[0])
 
 
 def _at(batch: Any, path: Path) -> Any:
@@ -179,9 +193,9 @@ def _find_padding(
         if "mask" in name and name not in _NOTE_KEYS and tensor.ndim == 2 and path != main_path:
             # Padding is at one end, so the first or the last position of every sample is real.
             marks_real = _MASKS.get(name, bool(tensor[:, 0].all() or tensor[:, -1].all()) and "pad" not in name)
-            return lambda batch: _at(batch, path).bool() == marks_real  # noqa: B023 (the loop ends here)
+            return lambda batch: _at(batch, path).bool() == marks_real
         if name in ("lengths", "lens", "seq_lens", "seq_lengths") and tensor.ndim == 1:
-            return lambda batch: torch.arange(_at(batch, main_path).shape[1]) < _at(batch, path)[:, None]  # noqa: B023
+            return lambda batch: torch.arange(_at(batch, main_path).shape[1]) < _at(batch, path)[:, None]
     embedding = next((module for module in model.modules() if isinstance(module, nn.Embedding)), None)
     if main.is_floating_point() or embedding is None:
         return None

@@ -2,25 +2,17 @@
 
 import logging
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 from torch import nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from ..store.arrays import LazyArray
 from ..store.errors import ConflictError
-from ..store.schema import Array
 from ..store.writer import RunWriter
 from .engine import Engine
+from .likeness import resembles_run
 from .weights import parameters_fingerprint
-
-_COMPARED_ROWS = 256
-# A continuation may move this many times as far as the run itself did over as many steps.
-_PACE_MARGIN = 3.0
-# Units of networks from different seeds are not aligned, and correlate near zero.
-_LEAST_CORRELATION = 0.3
 
 logger = logging.getLogger("penult")
 
@@ -104,7 +96,7 @@ class History:
             self._rewind(step)
             return
         earlier = max((n for n in self._writer.steps if n < step), default=None)
-        if not self._resembles_run(step, earlier):
+        if not resembles_run(self._engine, self._model, self._writer, step):
             raise ConflictError(
                 f"{self._writer.address} holds another training: step {step} of this one does not follow from its "
                 "steps. Record to a new run or pass overwrite=True; or, if it is the same training, pass "
@@ -131,47 +123,3 @@ class History:
                 "its start" if to is None else f"step {to}",
                 *(later[0], later[-1], self._writer.address),
             )
-
-    def _resembles_run(self, step: int, earlier: int | None) -> bool:
-        activations, heads = self._engine.preview(self._model, _COMPARED_ROWS)
-        steps = self._writer.contents.steps
-        tracks: list[tuple[np.ndarray, dict[int, Array]]] = []
-        for key, values in activations.items():
-            tracks.append((values, {n: s.activations[key].array for n, s in steps.items() if key in s.activations}))
-        for layer, values in heads.items():
-            stored = {n: s.heads[layer].weight for n, s in steps.items() if layer in s.heads}
-            tracks.append((values[:_COMPARED_ROWS], {n: array for n, array in stored.items() if array}))
-        nearest = min(steps) if earlier is None else earlier
-        verdicts = [
-            _follows(values, step, nearest, sorted(arrays), lambda n, arrays=arrays: self._first_rows(arrays[n]))  # type: ignore[misc]
-            for values, arrays in tracks
-            if nearest in arrays
-        ]
-        return bool(verdicts) and all(verdicts)
-
-    def _first_rows(self, array: Array) -> np.ndarray:
-        return LazyArray(self._writer.container, array, self._writer.contents.places[array.path])[:_COMPARED_ROWS]
-
-
-@np.errstate(all="ignore")
-def _follows(new: np.ndarray, step: int, nearest: int, stored: list[int], read: Callable[[int], np.ndarray]) -> bool:
-    """Whether `new` is about as near to the step `nearest` as the run's own steps are, over as long a stretch."""
-    base = read(nearest).astype(np.float64)
-    if base.shape != new.shape:
-        return False
-    gap = abs(step - nearest)
-    before = max((n for n in stored if n <= nearest - gap), default=stored[0])
-    after = min((n for n in stored if n >= step), default=stored[-1])
-    others = {n: values for n in {before, after} - {nearest} if np.isfinite(values := read(n)).all()}
-    moves = [np.linalg.norm(values - base) * max(1, gap / abs(n - nearest)) for n, values in others.items()]
-    if moves and not np.linalg.norm(new - base) <= _PACE_MARGIN * max(moves) + 1e-2 * np.linalg.norm(base):
-        return False
-    usual = min((_correlation(values, base) for values in others.values()), default=0.0)
-    return _correlation(new, base) >= max(_LEAST_CORRELATION, usual / 2)
-
-
-def _correlation(first: np.ndarray, second: np.ndarray) -> float:
-    """1 where either is constant, such as a head that starts at zero: that is no evidence against."""
-    first, second = (each - each.mean(axis=0 if len(each) > 1 else None, dtype=np.float64) for each in (first, second))
-    norms = np.linalg.norm(first) * np.linalg.norm(second)
-    return 1.0 if norms == 0 else float((first * second).sum() / norms)

@@ -153,7 +153,7 @@ def real_for(tap: Tap, real: torch.Tensor | None) -> torch.Tensor | None:
 
 
 class Watcher(ExitStack):
-    """Hooks for one forward pass. They copy each tap's rows at once, before a later operation can overwrite them in place."""
+    """Hooks for one forward pass. They copy each tap's rows before a later operation can overwrite them in place."""
 
     def __init__(self, modules: Mapping[str, nn.Module], taps: list[Tap], samples: int, real: Any) -> None:
         super().__init__()

@@ -15,8 +15,9 @@ from .heads import Output, find_head, outputs_of
 from .isolation import device_of
 from .layers import Tap, TapFinder, modules_named_in, requested_layers
 from .options import DEFAULT_MAX_SAMPLES, DEFAULT_MAX_TOKENS, CaptureOptions
+from .perturbed import perturbed_copies
 from .pooling import EACH_POSITION
-from .probes import HeldProbe
+from .probes import HeldProbe, Samples
 from .rows import ProbeRows, RowRule, limit_positions, list_rows
 from .sources import Chunk
 from .tracing import Trace
@@ -31,7 +32,7 @@ logger = logging.getLogger("penult")
 
 @dataclass(frozen=True)
 class PlannedProbe:
-    held: HeldProbe
+    held: Samples
     feeder: Feeder
     rows: ProbeRows
 
@@ -39,7 +40,13 @@ class PlannedProbe:
 class Plan:
     """Holds names and no modules, so it serves every model of the same architecture."""
 
-    def __init__(self, model: nn.Module, probes: Mapping[str, HeldProbe], options: CaptureOptions) -> None:
+    def __init__(
+        self,
+        model: nn.Module,
+        probes: Mapping[str, HeldProbe],
+        roles: Mapping[str, tuple[str, bool]],
+        options: CaptureOptions,
+    ) -> None:
         firsts = {name: next(probe.batches(_LARGEST_BATCH)) for name, probe in probes.items()}
         feeders = {name: Feeder(model, first.batch, options.get("forward")) for name, first in firsts.items()}
         traced = max(probes, key=lambda name: feeders[name].labels(firsts[name].batch) is not None)
@@ -72,6 +79,26 @@ class Plan:
         for name in sorted(probes, key=lambda name: name != traced):
             self.probes[name] = self._plan_probe(model, probes[name], feeders[name], options)
         self.probes = {name: self.probes[name] for name in probes}
+        training = [self.probes[name] for name in sorted(probes, key="train".__ne__) if roles[name][0] == "train"]
+        self.perturbed = self._plan_perturbed(next((each for each in training if each.rows.labels), None), options)
+
+    def _plan_perturbed(self, probe: PlannedProbe | None, options: CaptureOptions) -> dict[str, PlannedProbe]:
+        perturb = options.get("perturb", True)
+        if not probe or not probe.rows.labels or not self.output or not self.can_score:
+            if not isinstance(perturb, bool):
+                raise InputError("perturb needs a training probe with labels, and a model that predicts them.")
+            return {}
+        # A shift keeps an image's class, but would move a box, a mask or any other target.
+        if perturb is True and (self.rule.by_position or self.rule.task == "regression"):
+            return {}
+        copies = perturbed_copies(probe.held, probe.feeder, perturb, options.get("image_shape"), options.get("seed", 0))
+        if taken := {copy.name for copy in copies} & self.probes.keys():
+            raise InputError(f"Both a probe and a perturbation are named {min(taken)!r}: rename one of them.")
+        width, names = self.output.width, probe.rows.labels.class_names
+        return {
+            copy.name: PlannedProbe(copy, probe.feeder, list_rows(copy, probe.feeder, self.rule, width, names))
+            for copy in copies
+        }
 
     def _plan_probe(self, model: nn.Module, probe: HeldProbe, feeder: Feeder, options: CaptureOptions) -> PlannedProbe:
         limited = options.get("max_samples", DEFAULT_MAX_SAMPLES) is not None

@@ -40,7 +40,7 @@ class Axes(NamedTuple):
 
 
 def pool(values: torch.Tensor, rule: str | None, real: torch.Tensor | None) -> torch.Tensor:
-    """A new float tensor of rows from samples by positions by units. `real` is false for positions that do not count."""
+    """New rows of floats from samples by positions by units. `real` is false for positions that do not count."""
     samples, positions, _ = values.shape
     if positions == 1 and rule != EACH_POSITION:
         return widened(values[:, 0]).clone()

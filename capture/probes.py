@@ -1,6 +1,7 @@
 """A probe's samples, decoded once and held, so that every step sees the same inputs in the same rows."""
 
 import tempfile
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
@@ -20,7 +21,24 @@ MEMORY_BYTES = 2**29
 _JOINED_BYTES = 2**26
 
 
-class HeldProbe:
+class Samples(ABC):
+    name: str
+    sample_ids: np.ndarray
+
+    @abstractmethod
+    def chunks(self) -> Iterable[Chunk]: ...
+
+    def batches(self, size: int) -> Iterator[Chunk]:
+        """Views of the held samples, at most `size` at a time."""
+        for chunk in self.chunks():
+            if chunk.samples <= size or not chunk.divisible:
+                yield chunk
+            else:
+                even = -(-chunk.samples // -(-chunk.samples // size))
+                yield from (chunk.take(slice(start, start + even)) for start in range(0, chunk.samples, even))
+
+
+class HeldProbe(Samples):
     def __init__(self, name: str, data: Any, max_samples: int | None, seed: int) -> None:
         self.name = name
         self._digests: dict[Path, Any] = {}
@@ -28,7 +46,7 @@ class HeldProbe:
         try:
             with seeded(seed, owners=[data]), torch.inference_mode(False), tempfile.TemporaryFile() as file:
                 source = open_source(data, max_samples, seed)
-                self._chunks = [self._hold(chunk, file) for chunk in _joined(source.chunks)]
+                self._chunks = [self._hold(chunk, file) for chunk in joined(source.chunks)]
         except InputError as error:
             if str(error).endswith("."):  # a whole sentence, from the data set itself
                 raise
@@ -45,7 +63,7 @@ class HeldProbe:
             if isinstance(leaf, torch.Tensor | np.ndarray):
                 content = tensor_bytes(leaf) if torch.is_tensor(leaf) else "".join(map(ascii, leaf.tolist())).encode()
                 self._digests.setdefault(path, xxhash.xxh3_64()).update(content)
-        self._held_bytes += _size(chunk)
+        self._held_bytes += chunk_bytes(chunk)
         if self._held_bytes <= MEMORY_BYTES:
             return chunk
         return Chunk(map_leaves(lambda leaf: self._spill(leaf, file), chunk.batch), chunk.samples)
@@ -79,26 +97,20 @@ class HeldProbe:
         self._chunks, self.sample_ids = kept, self.sample_ids[np.concatenate(masks)]
         self.samples = len(self.sample_ids)
 
-    def batches(self, size: int) -> Iterator[Chunk]:
-        """Views of the held samples, at most `size` at a time."""
-        for chunk in self._chunks:
-            if chunk.samples <= size or not chunk.divisible:
-                yield chunk
-            else:
-                even = -(-chunk.samples // -(-chunk.samples // size))
-                yield from (chunk.take(slice(start, start + even)) for start in range(0, chunk.samples, even))
+    def chunks(self) -> Iterable[Chunk]:
+        return self._chunks
 
 
-def _size(chunk: Chunk) -> int:
+def chunk_bytes(chunk: Chunk) -> int:
     return sum(getattr(leaf, "nbytes", 0) for _, leaf in leaves(chunk.batch))
 
 
-def _joined(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+def joined(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
     group: list[Chunk] = []
     group_layout = None
     for chunk in chunks:
         layout = chunk.divisible and [(path, leaf.shape[1:], leaf.dtype) for path, leaf in leaves(chunk.batch)]
-        if group and (not layout or layout != group_layout or (len(group) + 1) * _size(group[0]) > _JOINED_BYTES):
+        if group and (not layout or layout != group_layout or (len(group) + 1) * chunk_bytes(group[0]) > _JOINED_BYTES):
             yield _concatenated(group)
             group = []
         group.append(chunk)

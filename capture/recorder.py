@@ -13,9 +13,9 @@ from ..store.errors import InputError
 from ..store.privacy import clean_provenance
 from ..store.step_writer import checked_scalar, checked_step
 from ..store.writer import RunWriter, create_run
-from .engine import Engine, check_options
+from .engine import Engine
 from .history import History
-from .options import CaptureOptions
+from .options import CaptureOptions, check_options
 from .weights import describe_model, parameters_fingerprint, require_recordable, unwrap, weights_fingerprint
 
 
@@ -62,7 +62,7 @@ class Recorder:
             | {
                 "source": "recorder",
                 "initial_fingerprint": parameters_fingerprint(self._model),
-                "settings": _as_mapping(settings),
+                "settings": settings_of(settings),
             }
         )
         dtype = str(dtype).removeprefix("torch.") if isinstance(dtype, torch.dtype) else dtype
@@ -114,6 +114,11 @@ class Recorder:
         if writer := self._open_writer():
             writer.log(step, **scalars)
 
+    def log_series(self, series: Mapping[str, Mapping[int, Any]]) -> None:
+        """Store values by name and step, all in one write."""
+        if writer := self._open_writer():
+            writer.log_series(series)
+
     def _open_writer(self) -> RunWriter | None:
         if self._closed:
             raise InputError(f"The Recorder of {self.address} is closed: make a new one to continue the run.")
@@ -149,7 +154,7 @@ def _own_rank() -> int:
     return int(os.environ.get("RANK", 0)) if "WORLD_SIZE" in os.environ else 0
 
 
-def _as_mapping(settings: Any) -> Mapping[str, Any]:
+def settings_of(settings: Any) -> Mapping[str, Any]:
     """A mapping, an argparse namespace or a dataclass."""
     if settings is None or isinstance(settings, Mapping):
         return settings or {}

@@ -13,7 +13,7 @@ from ..store.labels import Labels, as_numpy, prepare_labels
 from ..store.schema import IGNORED_LABEL
 from .feeding import Feeder
 from .heads import Output
-from .probes import HeldProbe
+from .probes import HeldProbe, Samples
 from .sources import Chunk
 
 _SAMPLES_AT_A_TIME = 1024
@@ -99,7 +99,7 @@ def limit_positions(probe: HeldProbe, feeder: Feeder, rule: RowRule, most: int, 
 
 
 def list_rows(
-    probe: HeldProbe, feeder: Feeder, rule: RowRule, outputs: int | None, class_names: Sequence[str] | None
+    probe: Samples, feeder: Feeder, rule: RowRule, outputs: int | None, class_names: Sequence[str] | None
 ) -> ProbeRows:
     parts = [rule.of(feeder, chunk) for chunk in probe.batches(_SAMPLES_AT_A_TIME)]
     sample_ids, positions = probe.sample_ids, None

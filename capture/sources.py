@@ -40,6 +40,13 @@ class Source(NamedTuple):
     class_names: Sequence[str] | None = None
 
 
+class Prepared(NamedTuple):
+    """Data whose batches pass through a function of the training's before the model sees them."""
+
+    source: Any
+    prepare: Callable[[Any], Any]
+
+
 def named_probes(probes: Any) -> tuple[dict[str, Any], bool]:
     """The data by probe name, and whether it came alone, without a name."""
     if isinstance(probes, Mapping) and not _COLUMN_NAMES.intersection(probes):
@@ -50,6 +57,9 @@ def named_probes(probes: Any) -> tuple[dict[str, Any], bool]:
 
 
 def open_source(source: Any, max_samples: int | None, seed: int) -> Source:
+    if isinstance(source, Prepared):
+        opened = open_source(source.source, max_samples, seed)
+        return opened._replace(chunks=(_chunk(source.prepare(batch), samples) for batch, samples in opened.chunks))
     if _is_columns(source):
         rows = sample_rows(_column_length(source), max_samples, seed)
         return Source(_sliced(source, rows), rows)
