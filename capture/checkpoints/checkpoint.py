@@ -20,7 +20,8 @@ class Checkpoint:
     weights: Mapping[str, Weights]  # by what `--weights` calls them
     framework: str = "pytorch"
     evaluated: str = RAW  # the weights that the framework's own log describes
-    epoch: float | None = None  # as the framework counts
+    epoch: float | None = None  # as it was written, which may count from 0 or from 1
+    epochs_completed: float | None = None  # only where the framework is known
     updates: int | None = None
     unit: str | None = None  # what the framework's steps count. Without one, the whole series decides
     step: int | None = None  # in that unit; None for a checkpoint that lies between steps

@@ -172,7 +172,13 @@ def lightning(source: Source) -> Checkpoint | None:
         weights = {RAW: checkpoint.weights["current_model_state"], AVERAGED: checkpoint.weights["state_dict"]}
         checkpoint = replace(checkpoint, weights=weights, evaluated=AVERAGED)
     arguments = plain_settings(contents.get("hyper_parameters"))
-    return replace(checkpoint, framework="lightning", unit="update", step=step, updates=updates, arguments=arguments)
+    checkpoint = replace(
+        checkpoint, framework="lightning", unit="update", step=step, updates=updates, arguments=arguments
+    )
+    if not fields(loop.get("epoch_loop.batch_progress")).get("is_last_batch"):
+        return checkpoint
+    # `epoch` is the one under way, or the next one once the training has ended.
+    return replace(checkpoint, epochs_completed=loop["epoch_progress"]["current"]["ready"])
 
 
 @layout(files=_TORCH_FILES)
@@ -187,6 +193,7 @@ def timm_archive(source: Source) -> Checkpoint | None:
         framework="timm",
         evaluated=AVERAGED if AVERAGED in checkpoint.weights else RAW,
         unit="epoch",
+        epochs_completed=int(contents["epoch"]) + 1,
         step=None if source.path.name.startswith("recovery-") else int(contents["epoch"]),
         build=partial(timm_archives.build, str(contents["arch"]), arguments, checkpoint.weights[RAW]),
         preprocessing=partial(timm_archives.preprocessing, arguments),
@@ -251,7 +258,15 @@ def _trainer_checkpoint(source: Source, checkpoint: Checkpoint) -> Checkpoint:
     else:
         return _counted(checkpoint, {})
     epoch = find_count(state, ("epoch",))
-    return replace(checkpoint, framework="transformers", unit="update", step=step, updates=step, epoch=epoch)
+    return replace(
+        checkpoint,
+        framework="transformers",
+        unit="update",
+        step=step,
+        updates=step,
+        epoch=epoch,
+        epochs_completed=epoch,
+    )
 
 
 def is_checkpoint_file(path: Path) -> bool:

@@ -14,7 +14,7 @@ _STEP_FOLDER = re.compile(
 _OTHER_NUMBERS = re.compile(
     r"\d+(\.\d+)?e-\d+|\d+\.\d+|"
     r"(?<![a-z])(v|version|seed|fold|run|trial|rank|lr|bs|width|depth|acc|acc1|accuracy|loss|f1|auc|top)"
-    r"[-_= ]?\d+(\.\d+)?",
+    r"[-_= ]?\d+(\.\d+)?(e-\d+)?",
     re.I,
 )
 

@@ -22,6 +22,7 @@ class Entry(NamedTuple):
     unit: str | None
     step: int | None
     epoch: float | None
+    epochs_completed: float | None
     updates: int | None
 
 
@@ -43,7 +44,7 @@ def number_checkpoints(paths: Sequence[Path], unit: str | None = None) -> Series
             failed[path] = str(error)
             continue
         if found.weights:  # otherwise an optimiser's state, or the like
-            entries.append(Entry(path, found.framework, found.unit, found.step, found.epoch, found.updates))
+            entries.append(Entry(path, *(getattr(found, name) for name in Entry._fields[1:])))
     unit, numbers = _choose_steps(entries, unit)
     series = Series(unit, failed=failed)
     if len(entries) == 1 and not numbers and not failed:

@@ -1,0 +1,59 @@
+"""Which output of the model each named class is. It is told or read from a configuration, never guessed."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from torch import nn
+
+from ..store.errors import InputError
+
+SORTED = "sorted"
+MAX_FILE_BYTES = 2**24
+
+Classes = str | os.PathLike[str] | Sequence[str]
+
+
+def stated_classes(classes: Classes, found: list[str]) -> list[str]:
+    """`classes` is "sorted", a file with a name on each line, names separated by commas, or a list of them."""
+    if classes == SORTED:
+        return sorted(found)
+    if not isinstance(classes, str | os.PathLike):
+        return list(map(str, classes))
+    if os.path.isfile(classes):
+        return _read_names(Path(classes))
+    if "," not in str(classes):
+        raise InputError(f"--classes takes `{SORTED}`, names separated by commas, or a file; {classes} is no file.")
+    return [name.strip() for name in str(classes).split(",")]
+
+
+def _read_names(path: Path) -> list[str]:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise InputError(f"{path} is over 16 MiB, too large for a list of classes.")
+    try:
+        text = path.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8, with one class on each line.") from None
+    return [name for line in text.splitlines() if (name := line.strip())]
+
+
+def check_classes(order: list[str], found: list[str], model: nn.Module) -> None:
+    """A class too many or too few shifts the labels of those after it."""
+    if unknown := sorted(set(found) - set(order)):
+        raise InputError(
+            f"The data has a class {unknown[0]!r}, which is not among the model's ({', '.join(order[:5])}"
+            f"{', ...' if len(order) > 5 else ''}): give the names as the data has them, in order, with --classes."
+        )
+    if repeated := [name for name, count in Counter(order).items() if count > 1 and name in found]:
+        raise InputError(f"The class {repeated[0]!r} is listed twice: give each name once with --classes.")
+    layers = [module for module in model.modules() if any(p.ndim > 1 for p in module.parameters(recurse=False))]
+    if not layers or not isinstance(layers[-1], nn.Linear):
+        return
+    # The head need not be the layer that was defined last.
+    widths = {layer.out_features for layer in layers if isinstance(layer, nn.Linear)}
+    if len(order) not in widths and not (len(order) == 2 and 1 in widths):
+        raise InputError(
+            f"There are {len(order)} classes, but the model's last linear layer has {layers[-1].out_features} "
+            "outputs: list every class that it was trained on, in order, with --classes."
+        )
