@@ -95,7 +95,10 @@ def _stated(selections: list[Selection], kind: Kind) -> list[Entry]:
 def _narrowed(selection: Selection, kind: Kind) -> Selection:
     """From files of several arrays, those whose keys say that they are of this kind."""
     arrays = selection.arrays
-    if len({array.path for array in arrays}) == len(arrays):
+    kinds = {kind_of(array.key.split("/")) for array in arrays}
+    # A column of class names may be headed "label" or "class".
+    fitting = {None, kind, "labels"} if kind == "class_names" else {None, kind, "activations"}
+    if len({array.path for array in arrays}) == len(arrays) and kinds <= fitting:
         return selection
     if named := [array for array in arrays if kind_of(array.key.split("/")) == kind]:
         return selection._replace(arrays=named)

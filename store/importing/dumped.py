@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -37,6 +37,15 @@ class Dumped:
 def in_memory(path: Path, key: str, values: Any) -> Dumped:
     """An array that is already at hand, or that reads itself."""
     return Dumped(path, key, tuple(values.shape), np.dtype(values.dtype), lambda: nullcontext(values))
+
+
+def refusal(message: str) -> Callable[[], NoReturn]:
+    """Opens an array that cannot be used. Until then it is no error, since nobody may ask for it."""
+
+    def refuse() -> NoReturn:
+        raise InputError(message)
+
+    return refuse
 
 
 @contextmanager

@@ -1,8 +1,11 @@
 """What the name of a dumped array says about it: what it holds, of which probe, and at which step."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
+
+import numpy as np
 
 from ..roles import role_from_name
 
@@ -68,6 +71,14 @@ def is_heading(cell: str) -> bool:
     """Whether the first line of a list is its header. A class may well be called "file" or "x"."""
     words = "label|target|class|category|y|y ?true|(sample |image )?id|(label|class) ?(id|name)|file ?name"
     return bool(re.fullmatch(f"({words})(s|es)?", " ".join(_tokens(cell))))
+
+
+def spelled_alike(labels: np.ndarray) -> list[str]:
+    """Text labels that differ only in case, punctuation or encoding, which may be slips or may be meant."""
+    spellings: dict[str, list[str]] = {}
+    for label in dict.fromkeys(labels.tolist() if labels.dtype.kind in "OUT" else ()):
+        spellings.setdefault(unicodedata.normalize("NFKC", str(label)).casefold().strip(" ."), []).append(str(label))
+    return [label for group in spellings.values() if len(group) > 1 for label in group]
 
 
 def probe_of(parts: Sequence[str]) -> str | None:

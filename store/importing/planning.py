@@ -12,7 +12,7 @@ from ..step_writer import checked_step
 from ..wording import listed
 from .catalogue import Entry
 from .dumped import Dumped
-from .names import Kind, StepNumbers, step_numbers, unit_of
+from .names import Kind, StepNumbers, spelled_alike, step_numbers, unit_of
 
 MAX_STEPS = 100_000
 
@@ -198,6 +198,8 @@ class Planner:
                         f"The {what} in {entry.array} differ from those in {origin}: every step must hold the same "
                         "samples in the same order, so dump them with no shuffling."
                     )
+        if kind == "labels" and entries and (alike := spelled_alike(plan.columns[kind].reshape(-1))):
+            self.notes.append(f"The labels {listed(alike)} are spelled alike, and were kept as separate classes.")
 
     def _add_head(self, plan: ProbePlan, weights: list[Entry], biases: list[Entry]) -> None:
         if biases and not weights:

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..container import HDF5_SUFFIXES, Container
-from ..errors import InputError, RunNotFoundError
+from ..errors import InputError
+from ..manifest import HEAD_KEY
 from ..wording import listed
 from . import flat_files, text_lists
 from .dumped import MAX_ARRAYS, Dumped, in_memory, reading
@@ -118,11 +119,11 @@ def _matches(pattern: str) -> list[Path]:
 
 
 def _is_run(path: Path) -> bool:
-    if not path.is_dir() and path.suffix.lower() not in HDF5_SUFFIXES:
-        return False
+    if path.is_dir() or path.suffix.lower() not in HDF5_SUFFIXES:
+        return (path / HEAD_KEY).is_file()
     try:
         Container(path).load()
-    except RunNotFoundError:
+    except InputError:  # some other program's HDF5
         return False
     return True
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..text_files import parse_json, read_text
-from .dumped import Dumped, check_held, reading
+from .dumped import Dumped, check_held, reading, refusal
 
 # Metadata may name any installed codec, and some, such as pickle, run code.
 _SAFE_CODECS = {
@@ -42,21 +42,17 @@ def list_zarr(root: Path, fill_missing: bool, parts: tuple[str, ...] = ()) -> li
         return [array for child in children for array in list_zarr(root, fill_missing, (*parts, child.name))]
 
     if unknown := set(_codecs(metadata)) - _SAFE_CODECS:
-        refusal = InputError(
+        refuse = refusal(
             f"{folder} needs the codec {min(unknown)!r:.40}, which is not run on files from elsewhere: "
             "save a plain array with Zarr's default codecs."
         )
-        return [Dumped(root, key, tuple(metadata["shape"]), np.dtype(object), partial(_refuse, refusal))]
+        return [Dumped(root, key, tuple(metadata["shape"]), np.dtype(object), refuse)]
     import zarr
 
     with reading(folder):
         array = zarr.open_array(zarr.storage.LocalStore(folder, read_only=True), mode="r", zarr_format=version)  # type: ignore[arg-type]
     opener = partial(_open, folder, array, metadata, fill_missing)
     return [Dumped(root, key, array.shape, array.dtype, opener, array.chunks)]
-
-
-def _refuse(error: InputError) -> Any:
-    raise error
 
 
 def _codecs(metadata: dict[str, Any]) -> Iterator[str]:

@@ -40,6 +40,9 @@ class Scales:
             for unit, values in stated.items()
             if 2 * values.count(None) <= len(values) > 0
         }
+        # A count that only repeats the step numbers is no surer than they are.
+        if self.own.unit in self.stated and self.is_numbered_by(self.stated[self.own.unit]):
+            del self.stated[self.own.unit]
 
     def of(self, unit: str | None) -> Scale | None:
         return self.stated.get(unit or "") or (self.own if self.own.unit == unit else None)
@@ -60,7 +63,9 @@ def choose(log: Log, rows: np.ndarray | slice, scales: Scales, told: bool) -> tu
         pairs = [(axis, scale) for axis in axes if (scale := scales.of(axis.unit))]
     else:
         # A plain log and the run's step numbers most likely came from one variable of one script.
-        alike = [axis for axis in axes if own.unit in (axis.unit, axis.column.lower())]
+        alike = [axis for axis in axes if axis.unit == own.unit]
+        if own.unit == "step":
+            alike = [a for a in axes if a.unit is None and np.isin(own.positions, a.positions[rows]).any()]
         if not log.axis_by_series and own.unit == "update":
             alike += [axis for axis in axes if axis.unit is None]
         pairs = [(axis, own) for axis in alike]
@@ -89,7 +94,9 @@ def check_origin(log: Log, axis: Axis, scale: Scale, rows: Sequence[np.ndarray])
     if framework and (not scale.own or scale.unit == "update"):
         return
     logged = np.concatenate([axis.positions[part] for part in rows])
-    logged, stored = np.unique(logged[logged % 1 == 0]), scale.positions[~np.isnan(scale.positions)]
+    # A framework's 0 is surely the untrained model, so it says nothing about how the run counts.
+    logged = np.unique(logged[(logged == np.floor(logged)) & (logged >= framework)])
+    stored = scale.positions[~np.isnan(scale.positions)]
     if not logged.size or not stored.size:
         return
     first, last, has_zero = logged[0], logged[-1], bool((stored == 0).any())
@@ -97,8 +104,10 @@ def check_origin(log: Log, axis: Axis, scale: Scale, rows: Sequence[np.ndarray])
     if len(logged) > 1 and logged[1] == first + 1:
         if first == 0 and not framework and last != stored.max():
             shift = int(last + 1 == stored.max() or (not has_zero and scale.unit != "update"))
-        elif first == 1 and has_zero and scale.own and scale.unit != "update":
-            shift = -int(last > stored.max())
+        elif first == 1 and scale.own and scale.unit != "update":
+            # Counting from 0 leaves steps such as 0, 1, 2 or, when saving every fifth epoch, 4, 9, 14.
+            every_few = len(stored) > 1 and np.gcd.reduce(stored.astype(int) + 1) > np.gcd.reduce(stored.astype(int))
+            shift = -int(last > stored.max() and (has_zero or every_few))
     else:
         hits = {move: np.isin(logged + move, stored).sum() for move in (0, 1, -1)}
         best = max(hits, key=hits.__getitem__)
@@ -108,10 +117,10 @@ def check_origin(log: Log, axis: Axis, scale: Scale, rows: Sequence[np.ndarray])
     if framework:
         # Its own numbers are the ones that an offset applies to.
         written = 0 if log.framework == "transformers" else 1
-        remedy = f"--offset {written + shift} if it follows the first epoch, or --offset {written} if it precedes it"
         raise InputError(
-            f"The run has a step {stored.min():g}, and does not say how many epochs were complete there. "
-            f"To join {log.path}, give {remedy}."
+            f"The run does not say how many epochs were complete at its steps, which may count from 0. To join "
+            f"{log.path}, give --offset {written + shift} if the first epoch ends at step {1 + shift}, or "
+            f"--offset {written} if it ends at step 1."
         )
     raise InputError(
         f"{axis.column!r} runs from {first:.15g} to {last:.15g} in {log.path}, but {scale} from {stored.min():.15g} to "

@@ -65,7 +65,7 @@ def _find_header(path: Path, text: str, step_column: str | None) -> tuple[str, s
     found = []
     for line in islice(re.finditer(r"(?m)^.+", text), _LINES_BEFORE_HEADER):
         for delimiter in DELIMITERS:
-            names = split_cells(line[0][:_BLOCK_BYTES], delimiter)
+            names = _names(line[0][:_BLOCK_BYTES], delimiter)
             positions = [name for name in names if (name == step_column if step_column else is_position(name))]
             filled = [name for name in names if name]
             # A line of settings above the header, such as "epochs,100", has nothing but numbers beside the name.
@@ -81,11 +81,16 @@ def _find_header(path: Path, text: str, step_column: str | None) -> tuple[str, s
     )
 
 
+def _names(line: str, delimiter: str) -> list[str]:
+    """NumPy writes a header as a remark, and a header that was appended may bring its byte-order mark."""
+    return split_cells(line.rstrip("\n").lstrip("#\ufeff"), delimiter)
+
+
 def _sections(path: Path, text: str, start: int, delimiter: str, position_name: str) -> Iterator[_Section]:
     headers = []
     while (at := text.find(position_name, start)) >= 0:
         begin, start = text.rfind("\n", 0, at) + 1, text.find("\n", at) + 1 or len(text)
-        names = split_cells(text[begin:start].rstrip("\n").lstrip("#\ufeff"), delimiter)
+        names = _names(text[begin:start], delimiter)
         if position_name in names:
             headers.append((names, begin, start))
     for (names, _, start), stop in zip(headers, [*(begin for _, begin, _ in headers[1:]), len(text)], strict=True):

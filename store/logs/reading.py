@@ -56,7 +56,7 @@ def read_log(path: Path, framework: str | None = None, step_column: str | None =
         table.notes.append("What was logged after the training ended belongs to no step, and was left out.")
     counted_by = "plain" if raw or step_column not in (None, "epoch", "step") else framework
     if counted_by == "plain":
-        axes = _plain_axes(table, step_column)
+        axes = _plain_axes(table, step_column, framework)
     else:
         epochs, updates = frameworks.progress(framework, table, after)
         both = (("step", "update", updates), ("epoch", "epoch", epochs))
@@ -79,7 +79,7 @@ def read_log(path: Path, framework: str | None = None, step_column: str | None =
         table.notes.append(f"{unplaced:,} values are in rows with no {axes[0].column!r}, and were left out.")
     if not series:
         raise InputError(f"{table.path} holds no series of numbers, only {listed(table.names)}.")
-    return Log(table.path, counted_by, axes, series, table.notes, table.from_events and counted_by == "plain")
+    return Log(table.path, counted_by, axes, series, table.notes, table.from_events and framework == "plain")
 
 
 def _read_table(path: Path, step_column: str | None) -> Table:
@@ -93,20 +93,23 @@ def _read_table(path: Path, step_column: str | None) -> Table:
     if path.is_dir() or is_event_file(path):
         return read_events(path)
     text = read_text(path)
+    if not text or text.isspace():
+        raise InputError(f"{path} is empty.")
     is_json = re.match(r"\s*(\{|\[\s*[{\]])", text) or path.suffix.lower() in (".json", ".jsonl", ".ndjson")
     if is_json and not re.match(r"\s*[{\[]", text):
         raise InputError(f"{path} does not start with a JSON record: remove what stands before the first one.")
     return (read_json if is_json else read_csv)(path, text, step_column)
 
 
-def _plain_axes(table: Table, step_column: str | None) -> list[Axis]:
+def _plain_axes(table: Table, step_column: str | None, framework: str) -> list[Axis]:
     def positions(name: str) -> np.ndarray:
         return frameworks.spread_by_step(table, name) if table.from_events and name != STEP else table.dense(name)
 
     if step_column:
         return [Axis(step_column, None, positions(step_column))] if step_column in table.numbers else []
     if table.from_events:
-        return [Axis(STEP, None, positions(STEP))]
+        tags = [] if framework == "plain" else [tag for tag in ("epoch", "train/epoch") if tag in table.numbers]
+        return [*(Axis(tag, "epoch", positions(tag)) for tag in tags), Axis(STEP, None, positions(STEP))]
     epoch, counter = epoch_column(table.numbers), counter_column(table.numbers)
     axes = [Axis(epoch, "epoch", positions(epoch))] if epoch else []
     if counter and not (axes and _restarts_each_epoch(positions(counter), axes[0].positions)):
