@@ -17,7 +17,7 @@ from .forward_pass import ForwardPass, Rows
 from .isolation import evaluating
 from .layers import Tap
 from .options import DEFAULT_MAX_SAMPLES, CaptureOptions, check_options
-from .plan import Plan, PlannedProbe, require_initialised
+from .plan import Plan, PlannedProbe
 from .probes import HeldProbe
 from .scoring import loss_name
 from .sources import named_probes
@@ -40,7 +40,7 @@ class Engine:
         for name, (role, assumed) in self._roles.items():
             self._roles[name] = role, assumed or (unnamed and not told)
             if self._roles[name][1]:
-                logger.info("Probe %r is taken to be %s data: say otherwise with roles=.", name, role)
+                logger.info("Probe %r is taken to be %s data: if it is not, name it train, val or test.", name, role)
         max_samples = options.get("max_samples", DEFAULT_MAX_SAMPLES)
         self._probes = {name: HeldProbe(name, data, max_samples, self._seed) for name, data in sources.items()}
         self._plan: Plan | None = None
@@ -58,20 +58,20 @@ class Engine:
                 )
 
     def _planned(self, model: nn.Module) -> Plan:
-        self._plan = self._plan or Plan(model, self._probes, self._roles, self._options)
-        return self._plan
-
-    def _evaluating(self, model: nn.Module) -> Any:
         if self._plan is None:
             require_recordable(model)
-            require_initialised(model)
-        return evaluating(model, self._seed)
+            if any(map(nn.parameter.is_lazy, model.parameters())):
+                raise InputError("The model has lazy layers without weights yet: run it once before the first capture.")
+            with evaluating(model, self._seed):
+                self._plan = Plan(model, self._probes, self._roles, self._options)
+        return self._plan
 
     def preview(self, model: nn.Module, rows: int) -> tuple[dict[tuple[str, str], np.ndarray], dict[str, np.ndarray]]:
         """The first rows of each probe and layer, and the head's weight by layer. Nothing is written."""
         model = unwrap(model)
-        with self._evaluating(model):
-            run = ForwardPass(model, plan := self._planned(model), None)
+        plan = self._planned(model)
+        with evaluating(model, self._seed):
+            run = ForwardPass(model, plan, None)
             activations = {}
             for name, probe in plan.probes.items():
                 blocks: list[Rows] = []
@@ -100,8 +100,8 @@ class Engine:
         """
         model, step = unwrap(model), checked_step(step)
         stored = writer.contents.steps.get(step)
-        with self._evaluating(model):
-            plan = self._planned(model)
+        plan = self._planned(model)
+        with evaluating(model, self._seed):
             run = ForwardPass(model, plan, self._options.get("loss_fn"))
             with writer.step(step, fingerprint=fingerprint or weights_fingerprint(model), **info) as step_writer:
                 step_writer.log(scalars or {})

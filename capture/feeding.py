@@ -149,7 +149,7 @@ class Feeder:
         shapes = ", ".join(f"{leaf.dtype} {tuple(leaf.shape)}" for _, leaf in leaves(batch) if torch.is_tensor(leaf))
         return InputError(
             f"The model failed on a batch of {shapes} ({type(error).__name__}: {error}): give the data as the "
-            "training feeds it, or say how to call the model, as in forward=lambda model, batch: model(batch[0])."
+            "training feeds it, or say how to call the model, with forward= (--forward), a function of model and batch."
         )
 
 
@@ -160,8 +160,8 @@ def _callable_part(model: nn.Module) -> nn.Module:
     networks = [child for child in model.children() if next(child.parameters(), None) is not None]
     if len(networks) != 1:
         raise InputError(
-            f"{type(model).__name__} has no forward method: add one, or say how to call it, as in "
-            "forward=lambda model, batch: model.head(model.encoder(batch[0]))."
+            f"{type(model).__name__} has no forward method: add one, or say how to call it "
+            "with forward= (--forward), a function of model and batch."
         )
     return unwrap(networks[0])
 

@@ -76,7 +76,6 @@ class History:
         if self._resume_from is not None:
             self._rewind(min(self._resume_from, step - 1))
         elif from_scratch:
-            self._require_same_settings()
             self._rewind(max((n for n in starts if n < step), default=None))
         elif starts and starts[0] < step:
             self._rewind(max(n for n in starts if n < step))
@@ -88,14 +87,15 @@ class History:
         else:
             self._join_by_likeness(step, fingerprint, rewind=trained or step in contents.steps)
         if self._changed_settings:
-            logger.warning("The run keeps the settings that it began with, though %s changed.", self._changed_settings)
+            logger.warning(
+                "The run keeps the settings that it began with, though %s changed.", ", ".join(self._changed_settings)
+            )
 
     def _join_by_likeness(self, step: int, fingerprint: str, rewind: bool = True) -> None:
         """For a checkpoint that was saved between captures, whose weights the run never saw."""
         if self._is_stored(step, fingerprint):
             self._rewind(step)
             return
-        earlier = max((n for n in self._writer.steps if n < step), default=None)
         if not resembles_run(self._engine, self._model, self._writer, step):
             raise ConflictError(
                 f"{self._writer.address} holds another training: step {step} of this one does not follow from its "
@@ -103,12 +103,14 @@ class History:
                 "resume_from= with the step of the checkpoint that was loaded."
             )
         if rewind:
-            if earlier is None:
-                self._require_same_settings()
             self._rewind(step - 1)
 
-    def _require_same_settings(self) -> None:
-        if self._changed_settings:
+    def _require_same_settings_from_start(self, first_superseded: int) -> None:
+        """Other hyperparameters from the same seed make another experiment, while a resumed one may change some."""
+        contents = self._writer.contents
+        initial = contents.header.provenance.initial_fingerprint or ""
+        kept = (stored.info.fingerprint or "" for n, stored in contents.steps.items() if n < first_superseded)
+        if self._changed_settings and self._resume_from is None and all(each.startswith(initial) for each in kept):
             raise ConflictError(
                 f"{self._writer.address} holds a training with another {self._changed_settings[0]}, and this one "
                 "starts afresh: record to a new run, or pass overwrite=True."
@@ -117,6 +119,7 @@ class History:
     def _rewind(self, to: int | None) -> None:
         """Values that were logged past `to` stay unless steps go too, since logs run ahead of captures."""
         if later := [step for step in self._writer.steps if to is None or step > to]:
+            self._require_same_settings_from_start(later[0])
             self._writer.rewind(to)
             logger.warning(
                 "Training went back to %s, which supersedes steps %d to %d of %s. Nothing is deleted.",

@@ -152,8 +152,3 @@ def _class_names(model: nn.Module, probe: HeldProbe, outputs: int | None) -> Seq
     from_model = None if by_number.get(0, "LABEL_0") == "LABEL_0" else [by_number[key] for key in sorted(by_number)]
     fitting = (names for names in (probe.class_names, from_model) if names)
     return next((names for names in fitting if outputs is None or len(names) == max(outputs, 2)), None)
-
-
-def require_initialised(model: nn.Module) -> None:
-    if any(map(nn.parameter.is_lazy, model.parameters())):
-        raise InputError("The model has lazy layers without weights yet: run it once before the first capture.")

@@ -47,8 +47,8 @@ class RowRule:
             if has_head:
                 raise InputError(
                     f"The model gives {output.positions} positions a sample, but the labels have shape "
-                    f"{tuple(labels.shape[1:])} a sample: say which output they belong to, as in "
-                    "forward=lambda model, batch: model(batch[0])[:, -1]."
+                    f"{tuple(labels.shape[1:])} a sample: say which output they belong to with forward= (--forward), "
+                    "a function of model and batch that returns, say, model(batch[0])[:, -1]."
                 )
             return cls(task=task)
         if is_text and ids is not None and labels.shape == ids.shape and task in (None, "next-token"):

@@ -110,7 +110,10 @@ def _map_columns(function: Callable[[Any], Any], columns: Any) -> Any:
 
 
 def _column_length(columns: Any) -> int:
-    lengths = {length for _, length in leaves(_map_columns(len, columns))}
+    try:
+        lengths = {length for _, length in leaves(_map_columns(len, columns))}
+    except TypeError:
+        raise InputError("the parts of a tuple or of a dict of columns must be arrays, as in (x, y)") from None
     if len(lengths) != 1:
         raise InputError(f"its arrays have {sorted(lengths)} rows, and each must have one for every sample")
     return lengths.pop()

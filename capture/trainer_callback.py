@@ -57,7 +57,7 @@ class TrainerRecorder(RecordingCallback, TrainerCallback):
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Mapping[str, Any], **parts: Any) -> None:
         # The closing summary's `train_loss` is the mean over the whole training.
-        if "total_flos" not in logs:
+        if "train_runtime" not in logs:
             self._log(state.global_step, {k: v for k, v in logs.items() if k != "epoch" and not k.endswith(_TIMINGS)})
 
     def on_train_end(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
