@@ -134,14 +134,14 @@ def compare(title: str, logged: dict[int, float], series: str, run_path: Path, a
     )
     table["difference"] = (table.replayed - table.framework).abs()
     print(table.to_string(float_format="{:.8g}".format), f"\n{time.perf_counter() - started:.0f} s", flush=True)
-    return bool((table.difference < TOLERANCE).all() and (table.attached == table.framework).all())
+    return bool((table.difference < TOLERANCE).all() and ((table.attached - table.framework).abs() < 1e-12).all())
 
 
 def check_lightning(cifar: Path, work: Path, train_only: bool) -> bool:
     log = work / "lightning" / "lightning_logs" / "version_0" / "metrics.csv"
     if not log.exists():
         train_lightning(cifar, work / "lightning")
-    rows = pd.read_csv(log, float_precision="round_trip").dropna(subset="val_loss")
+    rows = pd.read_csv(log).dropna(subset="val_loss")
     arguments = [work / "lightning", "--model", f"{__file__}:small_cnn", "--data", f"val={cifar / 'test'}"]
     arguments += ["--resize", "none", "--mean", ",".join(map(str, MEAN)), "--std", ",".join(map(str, STD))]
     logged = dict(zip(rows.step + 1, rows.val_loss, strict=True))

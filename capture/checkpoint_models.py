@@ -4,7 +4,8 @@ import copy
 import inspect
 import json
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,9 @@ import torch
 from torch import nn
 
 from ..store.errors import InputError
+from ..store.wording import listed
 from .checkpoints import hugging_face
-from .checkpoints.checkpoint import Checkpoint
+from .checkpoints.checkpoint import NOT_PLAIN, Checkpoint
 from .checkpoints.errors import reading
 from .checkpoints.matching import Mismatch, available_weights, choose_weights, load_strictly
 from .checkpoints.tensors import Weights, read_values, same_bits
@@ -63,7 +65,7 @@ class CheckpointModel:
                 weights = dict(self._convert(values))
         with reading(checkpoint.path):
             _fill(self._model, weights, checkpoint.is_adapter)
-        return _runnable(self._model)
+        return self._model
 
     def _placed(self, model: nn.Module) -> nn.Module:
         if self._device is not None:
@@ -90,7 +92,7 @@ class CheckpointModel:
                     f"{checkpoint.path} does not say what model it is for: give --model file.py:build, where "
                     "build() returns the model."
                 )
-            with reading(checkpoint.path):
+            with reading(checkpoint.path), _building():
                 return checkpoint.build()
         model = self._call_source(checkpoint)
         if not checkpoint.is_adapter:
@@ -121,6 +123,16 @@ class CheckpointModel:
         return model
 
 
+@contextmanager
+def _building() -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (TypeError, ValueError, KeyError, AssertionError, ImportError) as error:
+        raise InputError(f"the model that it describes cannot be made ({error!s:.200}): give --model") from error
+
+
 def _checked_device(device: str | torch.device | None) -> torch.device | None:
     try:
         return None if device is None else torch.empty(0, device=device).device
@@ -133,7 +145,13 @@ def _accepted(model_class: type, arguments: Mapping[str, Any]) -> dict[str, Any]
     """The saved hyperparameters that the class takes. Those that start with "_" are Lightning's own."""
     parameters = inspect.signature(model_class).parameters
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    return {name: value for name, value in arguments.items() if name in parameters or (takes_any and name[0] != "_")}
+    taken = {name: value for name, value in arguments.items() if name in parameters or (takes_any and name[0] != "_")}
+    if lost := [name for name, value in taken.items() if value is NOT_PLAIN]:
+        raise InputError(
+            f"{model_class.__name__} was made with objects that a checkpoint cannot give safely ({listed(lost)}): "
+            "let --model name a function that makes it."
+        )
+    return taken
 
 
 def _unpickle(path: Path, entry: str) -> nn.Module:
@@ -156,12 +174,5 @@ def _fill(model: nn.Module, weights: Weights, is_adapter: bool) -> None:
             raise
         try:
             load_strictly(model, hugging_face.renamed_weights(model, weights))
-        except Mismatch:
+        except (Mismatch, TypeError):  # a subclass may need more arguments than its configuration
             raise mismatch from None
-
-
-def _runnable(model: nn.Module) -> nn.Module:
-    """A training module may have no `forward` of its own, and only hold the network."""
-    networks = [child for child in model.children() if next(child.parameters(), None) is not None]
-    has_none = getattr(model.forward, "__qualname__", "") in ("_forward_unimplemented", "LightningModule.forward")
-    return networks[0] if has_none and len(networks) == 1 else model

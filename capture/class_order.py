@@ -8,6 +8,7 @@ from pathlib import Path
 from torch import nn
 
 from ..store.errors import InputError
+from ..store.wording import listed
 
 SORTED = "sorted"
 MAX_FILE_BYTES = 2**24
@@ -42,8 +43,8 @@ def check_classes(order: list[str], found: list[str], model: nn.Module) -> None:
     """A class too many or too few shifts the labels of those after it."""
     if unknown := sorted(set(found) - set(order)):
         raise InputError(
-            f"The data has a class {unknown[0]!r}, which is not among the model's ({', '.join(order[:5])}"
-            f"{', ...' if len(order) > 5 else ''}): give the names as the data has them, in order, with --classes."
+            f"The data has a class {unknown[0]!r}, which is not among the model's ({listed(order, 5)}): "
+            "give the names as the data has them, in order, with --classes."
         )
     if repeated := [name for name, count in Counter(order).items() if count > 1 and name in found]:
         raise InputError(f"The class {repeated[0]!r} is listed twice: give each name once with --classes.")

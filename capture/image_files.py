@@ -64,7 +64,7 @@ class Images(Dataset):
     def __init__(
         self,
         open_image: Callable[[int], Image.Image],
-        sample_ids: Sequence[Any],
+        sample_ids: Sequence[str] | np.ndarray,
         labels: np.ndarray | None,
         classes: list[str] | None,
         preprocessing: Preprocessing,

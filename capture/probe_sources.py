@@ -96,6 +96,7 @@ class ProbeSource:
 
     def _gather(self, data: Any) -> dict[str | None, Any]:
         """By probe. The name None leaves the naming to the engine."""
+        parts: list[tuple[str | None, dict[str | None, Any]]]
         if isinstance(data, Mapping) and all(isinstance(source, str | os.PathLike) for source in data.values()):
             parts = [(str(name), self._open(source)) for name, source in data.items()]
         elif isinstance(data, list | tuple) and data and all(isinstance(item, str | os.PathLike) for item in data):

@@ -19,12 +19,15 @@ from ..store.privacy import clean_provenance
 from ..store.run import Run, open_run
 from ..store.schema import Provenance
 from ..store.text import printable
+from ..store.wording import listed
 from ..store.writer import RunWriter, create_run
 from . import resuming
+from .channels_last import try_channels_last
 from .checkpoint_models import CheckpointModel, Converter, ModelSource
 from .checkpoints.discovery import checkpoints_in
 from .checkpoints.errors import CheckpointError
 from .checkpoints.layouts import read_checkpoint
+from .checkpoints.names import epoch_in, updates_in
 from .checkpoints.numbering import Entry, Series, number_checkpoints
 from .class_order import Classes
 from .engine import Engine
@@ -32,6 +35,7 @@ from .options import DEFAULT_MAX_SAMPLES, CaptureOptions, check_options
 from .preprocessing import Size
 from .probe_sources import ImageOptions, ProbeSource
 from .sources import named_probes
+from .user_code import running
 from .weights import describe_model
 
 _notes = logging.getLogger("penult")
@@ -100,9 +104,10 @@ def replay(
         raise InputError(f"every must be a whole number from 1 up, not {every!r}.")
     earlier = None if overwrite else _existing_run(output)
     paths = _checkpoint_paths(checkpoints, [exclude] if isinstance(exclude, str) else exclude)
-    series = number_checkpoints(paths, step_unit or (earlier and earlier.step_unit))
+    series = number_checkpoints(paths, step_unit or (earlier.step_unit if earlier else None))
     _require_steps(series)
-    models = CheckpointModel(model, weights or (earlier and earlier.provenance.weights), convert, allow_pickle, device)
+    weights = weights or (earlier.provenance.weights if earlier else None)
+    models = CheckpointModel(model, weights, convert, allow_pickle, device)
     job = _Job(series, models, every)
     # A recorded checkpoint comes first, since it shows whether the model is the same.
     step, network = job.load_first([n for n in reversed(series.steps) if earlier and n in earlier.contents.steps])
@@ -111,8 +116,10 @@ def replay(
     source = ProbeSource(data, network, read_checkpoint(series.steps[step].path), images, classes)
     if source.class_names and not options.get("class_names"):
         options["class_names"] = source.class_names
-    engine, probes = Engine(source.probes, **options), list(named_probes(source.probes)[0])
+    with running("Reading the data"):
+        engine, probes = Engine(source.probes, **options), list(named_probes(source.probes)[0])
     engine.preview(network, 1)  # what is wrong with the data or the layers shows before a run is overwritten
+    try_channels_last(network, engine)
     provenance = _provenance(network, series.steps[step].framework, models.choice, source.settings, options)
     del source
 
@@ -139,7 +146,7 @@ class _Job:
         self._loaded: tuple[int, nn.Module] | None = None
         # Taken before any weights are read, so that a checkpoint that changes later cannot pass for the same.
         self._stamps = {step: resuming.file_stamp(entry.path) for step, entry in series.steps.items()}
-        self._root = os.path.commonpath([os.path.abspath(entry.path.parent) for entry in series.steps.values()])
+        self._root = os.path.commonpath([os.path.abspath(entry.home) for entry in series.steps.values()])
 
     def _load(self, step: int) -> nn.Module | None:
         """None for a checkpoint that cannot be used."""
@@ -216,9 +223,12 @@ def _checkpoint_paths(checkpoints: Location | Sequence[Location], exclude: Seque
 
 
 def _require_steps(series: Series) -> None:
-    names = ", ".join(path.name for path in series.unplaced[:5]) + (", ..." if len(series.unplaced) > 5 else "")
+    names = listed((path.name for path in series.unplaced), 5)
     remedy = "put it in the name, as in epoch_3.pt or step_500.pt, or save it under the key 'epoch' or 'step'"
     if series.steps:
+        if renamed := next((item for item in series.steps.items() if _named_otherwise(*item, series.unit)), None):
+            said = f"{renamed[1].path.name} is {series.unit} {renamed[0]}"
+            _notes.info(printable(f"Steps are those that the checkpoints hold, not those in their names: {said}."))
         if series.unplaced:
             _notes.warning(printable(f"Left out {names}, with no step to be placed at: {remedy}."))
     elif series.failed:
@@ -227,6 +237,10 @@ def _require_steps(series: Series) -> None:
         raise InputError(f"Nothing says which step each checkpoint is ({names}): {remedy}.")
     else:
         raise InputError("None of these files holds a model's weights: save model.state_dict(), alone or in a dict.")
+
+
+def _named_otherwise(step: int, entry: Entry, unit: str) -> bool:
+    return (epoch_in if unit == "epoch" else updates_in)(entry.path.name) not in (None, step)
 
 
 def _provenance(
@@ -259,7 +273,7 @@ def _writing(output: Address, unit: str, provenance: Provenance, overwrite: bool
 
 def _attach_logs(writer: RunWriter, series: Series) -> None:
     """In the order of training, since a resumed one may have gone on in another folder."""
-    folders = dict.fromkeys(entry.path.parent for entry in series.steps.values())
+    folders = dict.fromkeys(entry.home for entry in series.steps.values())
     logs = [found for found in dict.fromkeys(map(find_log, folders)) if found]
     framework = next(iter(series.steps.values())).framework
     if logs:

@@ -11,6 +11,8 @@ from ..preprocessing import Preprocessing
 from .tensors import Weights
 from .wrappers import RAW
 
+NOT_PLAIN = object()  # in place of an argument that only unpickling could restore
+
 
 @dataclass(frozen=True)
 class Checkpoint:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ...store.errors import InputError
+from ...store.wording import listed
 from .errors import CheckpointError
 from .layouts import Source, is_checkpoint_file, own_files, read_checkpoint, refusal
 from .names import bare_numbers, epoch_in, is_step_folder_name, natural_order, updates_in
@@ -56,7 +57,7 @@ def _loose_files(source: Source) -> list[Path]:
 
 def _is_one_step(folder: Path) -> bool:
     """Whether a folder is one numbered checkpoint, finished or not."""
-    if not is_step_folder_name(folder.name) and folder.suffix != ".ckpt":
+    if not is_step_folder_name(folder.name):
         return False
     source = Source(folder)
     files = _loose_files(source)
@@ -94,7 +95,7 @@ def checkpoints_in(path: Path) -> list[Path]:
     if len(folders) == 1:
         return _entries(folders[0])
     if folders:
-        shown = ", ".join(str(folder) for folder in folders[:4]) + (", ..." if len(folders) > 4 else "")
+        shown = listed(map(str, folders), 4)
         raise InputError(f"{path} holds the checkpoints of {len(folders)} trainings ({shown}): replay one at a time.")
     if entries:
         return entries

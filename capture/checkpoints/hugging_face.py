@@ -77,10 +77,15 @@ def build(settings: Mapping[str, Any], weights: Weights) -> nn.Module:
     return _from_weights(_model_class((settings.get("architectures") or [None])[0]), _config(settings), weights)
 
 
-def _from_weights(model_class: Any, config: Any, weights: Weights) -> nn.Module:
+def _from_weights(model_class: Any, config: Any, weights: Weights, **options: Any) -> nn.Module:
     with _quietly():
         model, report = model_class.from_pretrained(
-            None, config=config, state_dict=read_values(weights), output_loading_info=True, ignore_mismatched_sizes=True
+            None,
+            config=config,
+            state_dict=read_values(weights),
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,
+            **options,
         )
     missing = sorted({*report["missing_keys"], *(mismatch[0] for mismatch in report["mismatched_keys"])})
     if missing or report["unexpected_keys"]:
@@ -89,12 +94,12 @@ def _from_weights(model_class: Any, config: Any, weights: Weights) -> nn.Module:
 
 
 def is_transformers_model(model: nn.Module) -> bool:
-    return type(model).__module__.startswith("transformers.") and hasattr(model, "from_pretrained")
+    return any(base.__name__ == "PreTrainedModel" for base in type(model).__mro__)
 
 
 def renamed_weights(model: Any, weights: Weights) -> Weights:
     """Weights under the names that the model has in memory, which Transformers changes on saving and loading."""
-    return _from_weights(type(model), copy.deepcopy(model.config), weights).state_dict()
+    return _from_weights(type(model), copy.deepcopy(model.config), weights, dtype=model.dtype).state_dict()
 
 
 def build_adapted(folder: Path, settings: Mapping[str, Any], weights: Weights) -> nn.Module:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from ...store.errors import InputError
 from . import hugging_face, timm_archives
-from .checkpoint import Checkpoint
+from .checkpoint import NOT_PLAIN, Checkpoint
 from .distributed import read_distributed
 from .errors import reading
 from .names import epoch_in, updates_in
@@ -36,9 +36,10 @@ from .wrappers import (
 )
 
 _TORCH_FILES = ("*.pt", "*.pth", "*.ckpt", "*.pth.tar", "*.pt.tar", "*.ckpt.tar")
+# What frameworks keep beside checkpoints. Any other file without weights is told by its contents.
 _SIDE_FILES = re.compile(
-    r"^\.|optim|scheduler|scaler|^(rng|random)_state|^training_args|^sampler|^custom_checkpoint|^dl_state|^meta\.pt$"
-    r"|^(recovery_)?tmp\.pth\.tar$|\.(tmp|part|partial|lock|bak)$"
+    r"^(optimizer|scheduler|scaler|rng_state|random_states|training_args|sampler|custom_checkpoint|meta)(_\d+)?\.\w+$"
+    r"|^\.|^(tmp|recovery_tmp|recovery-\d+-\d+)\.pth\.tar$|\.(tmp|part|partial|lock|bak)$"
 )
 _TO_STATE_DICT = "load it into the PyTorch model and save that with torch.save(model.state_dict(), path)"
 _TO_ACTIVATIONS = "save its activations as arrays and use `penult import`"
@@ -171,7 +172,8 @@ def lightning(source: Source) -> Checkpoint | None:
     if "current_model_state" in contents:  # the WeightAveraging callback, which also validates the average
         weights = {RAW: checkpoint.weights["current_model_state"], AVERAGED: checkpoint.weights["state_dict"]}
         checkpoint = replace(checkpoint, weights=weights, evaluated=AVERAGED)
-    arguments = plain_settings(contents.get("hyper_parameters"))
+    saved = contents.get("hyper_parameters")
+    arguments = dict.fromkeys(fields(saved), NOT_PLAIN) | plain_settings(saved)
     checkpoint = replace(
         checkpoint, framework="lightning", unit="update", step=step, updates=updates, arguments=arguments
     )

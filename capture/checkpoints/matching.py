@@ -1,13 +1,15 @@
 """Puts a checkpoint's weights into a model: all of them, each in its place, or none."""
 
 import re
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
 import torch
 from torch import nn
 
 from ...store.errors import InputError
+from ...store.wording import listed
 from .checkpoint import Checkpoint
 from .tensors import Weights, read_values, same_bits
 from .wrappers import AVERAGED, RAW, names_an_average
@@ -72,7 +74,10 @@ def load_strictly(model: nn.Module, weights: Weights) -> None:
             raise Mismatch(f"the model ties {' to '.join(saved[:2])}, which differ in it: build the model untied")
         # safetensors keeps one name of a shared tensor.
         values |= {name: values[saved[0]] if saved else own[name] for name in names if name not in values}
-    model.load_state_dict(values, strict=True)
+    # The keys are those of this version of each module, and some modules refuse a state dict that does not say so.
+    versioned: Any = OrderedDict(values)
+    versioned._metadata = getattr(own, "_metadata", None)
+    model.load_state_dict(versioned, strict=True)
 
 
 def _match(own: Collection[str], tied: Iterable[list[str]], weights: Weights) -> dict[str, str]:
@@ -126,11 +131,8 @@ def _shared_starts(keys: Iterable[str]) -> list[str]:
 
 
 def describe_mismatch(missing: Collection[str], unexpected: Collection[str]) -> str:
-    def some(keys: Collection[str]) -> str:
-        return ", ".join(list(keys)[:3]) + (f" and {len(keys) - 3:,} more" if len(keys) > 3 else "")
-
-    lacks = [f"lacks the model's {some(missing)}"] if missing else []
-    has = [f"has {some(unexpected)}, which the model lacks"] if unexpected else []
+    lacks = [f"lacks the model's {listed(missing, 3)}"] if missing else []
+    has = [f"has {listed(unexpected, 3)}, which the model lacks"] if unexpected else []
     return f"it {' and '.join(lacks + has)}: build the model as it was trained"
 
 

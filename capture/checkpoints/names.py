@@ -41,7 +41,7 @@ def updates_in(name: str) -> int | None:
 
 
 def is_step_folder_name(name: str) -> bool:
-    return bool(_STEP_FOLDER.fullmatch(name))
+    return name.endswith(".ckpt") or bool(_STEP_FOLDER.fullmatch(name))
 
 
 def bare_numbers(paths: Iterable[Path]) -> dict[Path, int]:
@@ -50,7 +50,7 @@ def bare_numbers(paths: Iterable[Path]) -> dict[Path, int]:
     for path in paths:
         name = _OTHER_NUMBERS.sub("", path.name)
         alike[re.sub(r"\d+", "#", name).rstrip("-_")][path] = [int(digits) for digits in re.findall(r"\d+", name)]
-    numbers = {}
+    numbers: dict[Path, int] = {}
     for pattern, members in alike.items():
         columns = list(zip(*members.values(), strict=True))
         possible = [index for index, column in enumerate(columns) if len(set(column)) > 1]

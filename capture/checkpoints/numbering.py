@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ...store.errors import InputError
 from .errors import CheckpointError, reading
 from .layouts import read_checkpoint
-from .names import bare_numbers, epoch_in, natural_order, updates_in
+from .names import bare_numbers, epoch_in, is_step_folder_name, natural_order, updates_in
 from .tensors import StoredTensor, same_bits
 from .wrappers import AVERAGED, RAW
 
@@ -24,6 +24,12 @@ class Entry(NamedTuple):
     epoch: float | None
     epochs_completed: float | None
     updates: int | None
+
+    @property
+    def home(self) -> Path:
+        """The training's folder. A final model may be saved straight into it."""
+        is_home = self.path.is_dir() and not is_step_folder_name(self.path.name)
+        return self.path if is_home else self.path.parent
 
 
 @dataclass
@@ -85,9 +91,12 @@ def _choose_steps(entries: list[Entry], asked: str | None) -> tuple[str, dict[Pa
     bare = {path: found[name] for path, name in named.items() if name in found}
     counts = {"epoch": epochs, "update": updates}
     if asked:
-        if own and not counts.get(asked):
-            raise InputError(f"These checkpoints count their steps by {own}, not by {asked}.")
-        return asked, counts.get(asked) or bare
+        if other_unit_in := {"epoch": updates_in, "update": epoch_in}.get(asked):
+            bare = {path: number for path, number in bare.items() if other_unit_in(named[path].name) != number}
+        numbers = max(counts.get(asked, {}), {} if own else bare, key=len)
+        if not numbers and (other := own or next((unit for unit in counts if counts[unit]), None)):
+            raise InputError(f"These checkpoints count their steps by {other}, not by {asked} as the run is to.")
+        return asked, numbers
     # The count that tells the most checkpoints apart. Of equals, the first: epochs are what people remember.
     return max((counts | {"step": bare}).items(), key=lambda item: len(set(item[1].values())))
 

@@ -3,6 +3,7 @@
 import pickle
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -90,7 +91,7 @@ def numpy_value(value: Any) -> np.ndarray | None:
 
 
 def plain_settings(value: Any) -> dict[str, Any]:
-    """Those entries of a configuration that are made of numbers, text, lists and dictionaries alone."""
+    """Those entries of a configuration that are made of numbers, text, paths, lists and dictionaries alone."""
     remaining = MAX_PLAIN_ITEMS
 
     def plain(item: Any, depth: int) -> Any:
@@ -102,6 +103,8 @@ def plain_settings(value: Any) -> dict[str, Any]:
             return item
         if (array := numpy_value(item)) is not None:
             return array.tolist()
+        if isinstance(item, Inert) and item.name.startswith("pathlib."):
+            return Path(*item.arguments)
         if type(item) in (list, tuple):
             return type(item)(plain(part, depth + 1) for part in item)
         if isinstance(item, dict):

@@ -157,3 +157,16 @@ def test_an_unclear_npz_is_refused(folder, out, tmp_path, arrays, message):
     np.savez(tmp_path / "data.npz", **arrays)
     with pytest.raises(InputError, match=message):
         replayed(save_epochs(folder, (1,)), out, data=tmp_path / "data.npz")
+
+
+def test_a_model_that_needs_the_usual_memory_layout_keeps_it(folder, out):
+    class Viewing(nn.Sequential):
+        def forward(self, x):
+            return self[4](self[1](self[0](x)).view(len(x), -1))
+
+    inputs = torch.randn(5, 3, 4, 4)
+    torch.save(cnn().state_dict(), folder / "epoch_1.pt")
+    with pytest.raises(RuntimeError, match="view size"):
+        Viewing(*cnn()).to(memory_format=torch.channels_last)(inputs)
+    run = replayed(folder, out, model=lambda: Viewing(*cnn()), data=(inputs, Y[:5]), perturb=False)
+    assert_gives(run, "train", inputs, Y[:5])

@@ -10,6 +10,8 @@ from replay.archives import Net, X, Y, replayed
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
+from penult.store import InputError
+
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 VALIDATION = {"val": (X[25:], Y[25:])}
@@ -123,3 +125,16 @@ def test_the_average_that_lightning_validates_is_the_default(tmp_path, out, note
     assert_agrees_with_its_log(run)
     raw = replayed(tmp_path, tmp_path / "raw.zarr", data=VALIDATION, weights="raw")
     assert abs(raw.series("val_loss", "computed")[15] - run.series("val_loss")[15]) > 1e-3
+
+
+def test_a_class_is_not_made_with_defaults_in_place_of_saved_objects(tmp_path, out):
+    class Configurable(Classifier):
+        def __init__(self, width, notes=None, activation=nn.ReLU):
+            super().__init__(width)
+            self.save_hyperparameters()
+            self.net.body[2] = activation()
+
+    train(tmp_path, Configurable(16, tmp_path / "notes", nn.Tanh))
+    with pytest.raises(InputError, match=r"cannot give safely \('activation'\)"):
+        replayed(tmp_path, out, model=Configurable, data=VALIDATION)
+    assert_agrees_with_its_log(replayed(tmp_path, out, model=Configurable(16, activation=nn.Tanh), data=VALIDATION))

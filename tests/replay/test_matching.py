@@ -137,7 +137,7 @@ def test_keys_are_renamed_by_the_users_function(folder, out):
         return {key.replace(old, new): value for key, value in weights.items()}
 
     save_epochs(folder, wrap=lambda weights, n: renamed(weights, "head.", "fc."))
-    with pytest.raises(InputError, match=r"lacks the model's head\.weight.*--convert"):
+    with pytest.raises(InputError, match=r"lacks the model's 'head\.weight.*--convert"):
         replayed(folder, out)
     assert_holds(replayed(folder, out, convert=renamed), [1, 2, 3])
 

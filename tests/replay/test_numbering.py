@@ -20,6 +20,7 @@ NAMES = {
     "modelEpoch{}.pth.tar": "epoch",
     "net_{}epochs.pt": "epoch",
     "vgg16_e{}_acc93.pt": "epoch",
+    "with_optimizer_epoch{}.pt": "epoch",
     "iter_{:07d}.pth": "update",
     "global_step{}.pt": "update",
     "model-{}-steps.pt": "update",
@@ -75,7 +76,7 @@ def test_a_checkpoint_with_no_step_is_named_and_given_none(folder, out, tmp_path
     with pytest.raises(InputError, match="Nothing says which step"):
         replayed(folder, out)
     assert_holds(replayed(save_epochs(folder), out), [1, 2, 3])
-    assert "Left out resnet18_best.pt, resnet18_final.pt" in notes.text
+    assert "Left out 'resnet18_best.pt', 'resnet18_final.pt'" in notes.text
 
 
 def test_updates_number_the_steps_when_epochs_repeat(folder, out, tmp_path):
@@ -120,3 +121,11 @@ def test_finding_the_trainings_of_an_archive(tmp_path, out):
     with pytest.raises(InputError, match="7 trainings"):
         replayed(root, out)
     assert_holds(replayed(root / "lightning_logs", out), [1, 2])
+
+
+def test_the_step_in_a_checkpoint_comes_before_that_in_its_name(folder, out, tmp_path, notes):
+    save_epochs(folder, wrap=lambda weights, n: {"model": weights, "epoch": n - 1})
+    assert_holds(replayed(folder, out), {0: 1, 1: 2, 2: 3})
+    assert "epoch_1.pt is epoch 0" in notes.text
+    with pytest.raises(InputError, match="count their steps by update, not by epoch"):
+        replayed(save_epochs(tmp_path / "others", name="iter_{}.pt"), out)

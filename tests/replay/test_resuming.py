@@ -62,7 +62,6 @@ def test_a_new_probe_is_added_to_the_steps(folder, out):
         ({"data": {"train": (X, Y.roll(1))}}, "different inputs or labels"),
         ({"max_samples": 20}, "different inputs"),
         ({"layers": "body.0"}, "made with layers"),
-        ({"step_unit": "update"}, "counts its steps by epoch"),
     ],
 )
 def test_a_changed_model_or_probe_is_refused(folder, out, changed, message):

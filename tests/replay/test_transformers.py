@@ -91,7 +91,7 @@ def test_missing_weights_are_never_made_up(tmp_path, out):
     weights = load_file(folder / "model.safetensors")
     save_file({k: v.clone() for k, v in weights.items() if k != "classifier.bias"}, folder / "model.safetensors")
     for model in (None, classifier):
-        with pytest.raises(InputError, match=r"lacks the model's classifier\.bias"):
+        with pytest.raises(InputError, match=r"lacks the model's 'classifier\.bias"):
             replayed(folder, out, model=model)
 
 
@@ -181,3 +181,9 @@ def test_lora_adapters(tmp_path, out):
         for model in (None, base):
             with pytest.raises(InputError, match=message):
                 replayed(path.parent, tmp_path / "lacking.zarr", model=model)
+
+
+def test_a_final_model_takes_no_log_from_the_folder_above_it(tmp_path, out):
+    classifier().save_pretrained(tmp_path / "final")
+    (tmp_path / "metrics.csv").write_text("epoch,other_loss\n0,1\n")
+    assert "other_loss" not in replayed(tmp_path / "final", out).series_info

@@ -1,0 +1,189 @@
+"""Times replay beside the bare loop, the usual script and TorchLens, with no perturbed probes.
+
+    python benchmarks/replay.py memory --cifar DIR --work DIR [--model cnn|resnet18]
+    python benchmarks/replay.py folder --cifar DIR --work DIR
+
+`--cifar` holds test/<class>/. Every contender's activations are compared with Penult's.
+"""
+
+import argparse
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from replay_frameworks import MEAN, STD, small_cnn
+from torch import nn
+from torch.utils.data import DataLoader, Subset
+from torchvision import datasets, models, transforms
+
+from penult.capture import replay
+from penult.store import open_run
+from penult.store.arrays import sample_rows
+
+MODELS: dict[str, Callable[[], nn.Module]] = {"cnn": small_cnn, "resnet18": lambda: models.resnet18(num_classes=10)}
+
+
+def write_checkpoints(build: Callable[[], nn.Module], loader: DataLoader, folder: Path, count: int) -> list[Path]:
+    """A few updates apart, each with its Adam state, as training scripts save them."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    torch.manual_seed(0)
+    model = build()
+    optimizer = torch.optim.Adam(model.parameters())
+    for epoch, (inputs, labels) in zip(range(count), loader, strict=False):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(inputs), labels).backward()
+        optimizer.step()
+        contents = {"epoch": epoch, "model": model.state_dict(), "optimizer": optimizer.state_dict()}
+        torch.save(contents, folder / f"epoch_{epoch}.pt")
+    return [folder / f"epoch_{epoch}.pt" for epoch in range(count)]
+
+
+def each_checkpoint(model: nn.Module, paths: list[Path]) -> Iterable[Path]:
+    for path in paths:
+        model.load_state_dict(torch.load(path, mmap=True)["model"])
+        yield path
+
+
+@torch.inference_mode()
+def bare_loop(model: nn.Module, paths: list[Path], inputs: torch.Tensor, batch_size: int) -> None:
+    for _ in each_checkpoint(model, paths):
+        for batch in inputs.split(batch_size):
+            model(batch)
+
+
+@torch.inference_mode()
+def usual_script(model: nn.Module, paths: list[Path], loader: DataLoader, output: Path) -> None:
+    rows: list[torch.Tensor] = []
+    list(model.children())[-1].register_forward_pre_hook(lambda module, inputs: rows.append(inputs[0]))
+    for path in each_checkpoint(model, paths):
+        rows.clear()
+        for inputs, _ in loader:
+            model(inputs)
+        np.save(output / path.stem, torch.cat(rows).numpy())
+
+
+@torch.no_grad()
+def torchlens_script(model: nn.Module, paths: list[Path], loader: DataLoader, output: Path) -> None:
+    """`record` is its fastest way: `extract` and `extract_dataset` take about twice as long."""
+    import torchlens
+
+    last_hidden = torchlens.in_module("10")
+    for path in each_checkpoint(model, paths):
+        rows = [torchlens.record(model, inputs, save=last_hidden).records[-1].ram_payload for inputs, _ in loader]
+        np.save(output / path.stem, torch.cat(rows).numpy())
+
+
+def median_times(contenders: dict[str, Callable[[], Any]], repeats: int) -> dict[str, float]:
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(repeats):
+        for name, contender in contenders.items():
+            started = time.perf_counter()
+            contender()
+            times[name].append(time.perf_counter() - started)
+    return {name: statistics.median(values) for name, values in times.items()}
+
+
+def fastest(choices: Iterable[Any], trial: Callable[[Any], Any]) -> Any:
+    """Peers run with whichever of their settings is fastest on this machine."""
+    times = median_times({choice: lambda choice=choice: trial(choice) for choice in choices}, 2)  # type: ignore[misc]
+    return min(times, key=times.__getitem__)
+
+
+def in_memory(build: Callable[[], nn.Module], paths: list[Path], probe: Subset, work: Path, repeats: int) -> None:
+    inputs, labels = next(iter(DataLoader(probe, len(probe))))
+    size = fastest((64, 128, 256, 512), lambda size: bare_loop(build().eval(), paths[:1], inputs, size))
+    times = median_times(
+        {
+            "bare": lambda: bare_loop(build().eval(), paths, inputs, size),
+            "tuned": lambda: bare_loop(build().eval().to(memory_format=torch.channels_last), paths, inputs, size),  # type: ignore[call-overload]
+            "penult": lambda: replay(
+                paths, work / "run.zarr", model=build, data=(inputs, labels), perturb=False, overwrite=True
+            ),
+        },
+        repeats,
+    )
+    print(f"bare loop (batch {size}) {times['bare']:.2f} s, Penult {times['penult']:.2f} s")
+    print(f"Penult takes {times['penult'] / times['bare']:.2f}x the bare loop")
+    print(f"and {times['penult'] / times['tuned']:.2f}x one that also stores channels last ({times['tuned']:.2f} s)")
+
+
+def from_folder(build: Callable[[], nn.Module], paths: list[Path], probe: Subset, work: Path, repeats: int) -> None:
+    def loader(settings: tuple[int, int]) -> DataLoader:
+        return DataLoader(probe, settings[0], num_workers=settings[1], persistent_workers=settings[1] > 0)
+
+    peers = {"usual script": usual_script, "TorchLens": torchlens_script}
+    root = probe.dataset.root  # type: ignore[attr-defined]
+    options: dict[str, Any] = {
+        "resize": "none",
+        "mean": MEAN,
+        "std": STD,
+        "classes": "sorted",
+        "max_samples": len(probe),
+    }
+    contenders: dict[str, Callable[[], Any]] = {
+        "Penult": lambda: replay(
+            paths, work / "run.zarr", model=build, data=root, perturb=False, overwrite=True, **options
+        )
+    }
+    for name, peer in peers.items():
+        (work / name).mkdir(exist_ok=True)
+
+        def run(settings: tuple[int, int], paths: list[Path], peer: Any = peer, name: str = name) -> None:
+            peer(build().eval(), paths, loader(settings), work / name)
+
+        best = fastest([(128, 0), (512, 0), (128, 1), (128, 2)], lambda settings: run(settings, paths[:1]))
+        print(f"{name}: batch {best[0]}, {best[1]} workers", flush=True)
+        contenders[name] = lambda run=run, best=best: run(best, paths)  # type: ignore[misc]
+    times = median_times(contenders, repeats)
+    recorded = open_run(work / "run.zarr")
+    for name in peers:
+        for step, path in enumerate(paths):
+            np.testing.assert_allclose(
+                recorded.activations(step)[:], np.load(work / name / f"{path.stem}.npy"), atol=1e-4
+            )
+    for name, seconds in times.items():
+        print(f"{name}: {seconds:.2f} s, {seconds / times['Penult']:.2f}x Penult's")
+    imports = {
+        "Penult": "penult.capture.replaying",
+        "usual script": "torchvision",
+        "TorchLens": "torchvision, torchlens",
+    }
+    starts = {
+        name: lambda modules=modules: subprocess.run([sys.executable, "-c", f"import {modules}"], check=True)
+        for name, modules in imports.items()
+    }
+    print("start-up, not included:", ", ".join(f"{name} {s:.1f} s" for name, s in median_times(starts, 1).items()))  # type: ignore[arg-type]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("case", choices=["memory", "folder"])
+    parser.add_argument("--cifar", type=Path, required=True)
+    parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("--model", choices=MODELS, default="cnn")
+    parser.add_argument("--checkpoints", type=int, default=30)
+    parser.add_argument("--rows", type=int, default=5000)
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    if options.case == "folder" and options.model != "cnn":
+        parser.error("the folder case runs the small CNN")
+    prepare = transforms.Compose([transforms.ToTensor(), transforms.Normalize(MEAN, STD)])
+    images = datasets.ImageFolder(options.cifar / "test", prepare)
+    build, probe = MODELS[options.model], Subset(images, sample_rows(len(images), options.rows, 0).tolist())
+    paths = write_checkpoints(
+        build, DataLoader(images, 16, shuffle=True), options.work / "checkpoints", options.checkpoints
+    )
+    print(f"{options.model}, {len(paths)} checkpoints, {len(probe):,} images, {torch.get_num_threads()} threads")
+    (in_memory if options.case == "memory" else from_folder)(build, paths, probe, options.work, options.repeats)
+
+
+if __name__ == "__main__":
+    main()
