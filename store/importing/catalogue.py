@@ -1,6 +1,7 @@
 """Sorts the arrays that a user names into activations, labels, heads and so on."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -108,14 +109,15 @@ def _narrowed(selection: Selection, kind: Kind) -> Selection:
 
 def _biases_beside(weights: list[Entry], sources: Sources) -> list[Entry]:
     """Scoring through `fc.weight` without `fc.bias` would give a wrong loss."""
-    biases = []
-    for weight in weights:
-        if weight.array.key:
-            stem = weight.array.key.rstrip("sW").removesuffix("weight").removesuffix("kernel").removesuffix("w")
-            beside = sources.select(str(weight.array.path)).arrays
-            names = [stem + ending for ending in ("bias", "biases", "b")]
-            biases += [replace(weight, array=array, kind="bias") for array in beside if array.key in names]
-    return biases
+    paths = {weight.array.path for weight in weights if weight.array.key}
+    beside = {(path, array.key): array for path in paths for array in sources.select(str(path)).arrays}
+    return [
+        replace(weight, array=bias, kind="bias")
+        for weight in weights
+        for ending in ("bias", "biases", "b")
+        if (bias := beside.get((weight.array.path, re.sub(r"(weights?|kernel|w|W)$", ending, weight.array.key))))
+        and bias is not weight.array
+    ]
 
 
 def _activations(entries: list[Entry], by_key: set[Dumped]) -> set[Dumped]:

@@ -14,6 +14,7 @@ from ..errors import InputError, PenultError
 MAX_ARRAYS = 1_000_000
 # Labels, heads and another library's chunks are held whole.
 MAX_HELD_BYTES = 2**31
+_FILES_KEPT_OPEN = 3  # activations, weight and bias
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +64,27 @@ def reading(what: object) -> Iterator[None]:
 def check_held(what: object, shape: tuple[int, ...], dtype: np.dtype) -> None:
     if np.prod(shape, dtype=float) * dtype.itemsize > MAX_HELD_BYTES:
         raise InputError(f"{what} of shape {shape} must be read at once, and is beyond the limit of 2 GiB for that.")
+
+
+class RecentFiles:
+    """Keeps the last few files open. Reading a file's directory again for each array would take quadratic time,
+    and keeping every file would take memory and handles without end."""
+
+    def __init__(self) -> None:
+        self._open: dict[Path, tuple[Any, ExitStack]] = {}
+
+    def get(self, path: Path, opener: Callable[[Path], AbstractContextManager[Any]]) -> Any:
+        if path not in self._open:
+            if len(self._open) == _FILES_KEPT_OPEN:
+                self._open.pop(next(iter(self._open)))[1].close()
+            stack = ExitStack()
+            self._open[path] = stack.enter_context(opener(path)), stack
+        self._open[path] = self._open.pop(path)  # now the most recent
+        return self._open[path][0]
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1][1].close()
 
 
 class Reader:

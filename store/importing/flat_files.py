@@ -15,7 +15,7 @@ from numpy.lib import format as npy_format
 
 from ..errors import InputError
 from ..text_files import parse_json
-from .dumped import Dumped
+from .dumped import Dumped, RecentFiles
 
 # NumPy has no bfloat16. It writes JAX's as two opaque bytes, and safetensors' is read in the same way.
 _BFLOAT16 = np.dtype("V2")
@@ -103,22 +103,22 @@ def list_npy(path: Path) -> list[Dumped]:
     return [_dumped(path, "", layout, path.stat().st_size, partial(_open_file, path))]
 
 
-def list_npz(path: Path) -> list[Dumped]:
+def list_npz(path: Path, recent: RecentFiles) -> list[Dumped]:
     arrays = []
     with zipfile.ZipFile(path) as archive:
         for member in archive.infolist():
             if member.filename.endswith(".npy"):
                 with archive.open(member) as file:
                     layout = _npy_layout(file)
-                opener = partial(_open_member, path, member, layout)
+                opener = partial(_open_member, recent, path, member, layout)
                 arrays.append(_dumped(path, member.filename.removesuffix(".npy"), layout, member.file_size, opener))
     return arrays
 
 
 @contextmanager
-def _open_member(path: Path, member: zipfile.ZipInfo, layout: _Layout) -> Iterator[IO[bytes]]:
+def _open_member(recent: RecentFiles, path: Path, member: zipfile.ZipInfo, layout: _Layout) -> Iterator[IO[bytes]]:
     with ExitStack() as stack:
-        file = stack.enter_context(stack.enter_context(zipfile.ZipFile(path)).open(member))
+        file = stack.enter_context(recent.get(path, zipfile.ZipFile).open(member))
         if layout.fortran_order:  # each row is spread over the whole member
             copy = stack.enter_context(tempfile.TemporaryFile())
             shutil.copyfileobj(file, copy)

@@ -62,6 +62,7 @@ class Planner:
     step_unit: str | None
     fixed_head: bool
     notes: list[str] = field(default_factory=list)
+    used: set[Dumped] = field(default_factory=set)  # beside the activations
 
     def plan(self) -> list[ProbePlan]:
         groups: dict[str | None, list[Entry]] = {}
@@ -99,6 +100,11 @@ class Planner:
 
     def _companions(self, kind: Kind, probe: str | None) -> list[Entry]:
         """The arrays of this kind that belong with a probe's activations."""
+        entries = self._belonging(kind, probe)
+        self.used.update(entry.array for entry in entries)
+        return entries
+
+    def _belonging(self, kind: Kind, probe: str | None) -> list[Entry]:
         entries = [entry for entry in self.entries if entry.kind == kind]
         for entry in entries:
             if entry.probe_stated and entry.kind_stated and entry.probe not in {*self._probes, self.probe or "train"}:
@@ -209,6 +215,8 @@ class Planner:
         units = plan.shape[1]
         bias_parts = self._by_frame(plan, biases, 1) if biases else [None] * len(plan.frames)
         for frame, weight, bias in zip(plan.frames, self._by_frame(plan, weights, 2), bias_parts, strict=True):
+            if (first := plan.frames[0].weight) and weight.shape != first.shape:
+                raise InputError(f"{weight.array} has shape {weight.shape}, but {first.array} has {first.shape}.")
             if units not in weight.shape:
                 raise InputError(
                     f"{weight.array} has shape {weight.shape}, so it is not the head of a layer of {units:,} units: "

@@ -15,12 +15,12 @@ from ..errors import InputError
 from ..manifest import HEAD_KEY
 from ..wording import listed
 from . import flat_files, text_lists
-from .dumped import MAX_ARRAYS, Dumped, in_memory, reading
+from .dumped import MAX_ARRAYS, Dumped, RecentFiles, in_memory, reading
 from .zarr_folders import is_zarr, list_zarr
 
 Loader = Callable[[Path], Mapping[str, Any]]
 
-_FLAT = {".npy": flat_files.list_npy, ".npz": flat_files.list_npz, ".safetensors": flat_files.list_safetensors}
+_FLAT = {".npy": flat_files.list_npy, ".safetensors": flat_files.list_safetensors}
 _TEXT = {".json": text_lists.list_json, **dict.fromkeys((".txt", ".csv", ".tsv"), text_lists.list_table)}
 _HDF5 = (*HDF5_SUFFIXES, ".nc")
 
@@ -34,8 +34,8 @@ class Selection(NamedTuple):
 class Sources:
     """Lists each file once, however many options name it."""
 
-    def __init__(self, loaders: Mapping[str, Loader], fill_missing: bool) -> None:
-        self._loaders, self._fill_missing = loaders, fill_missing
+    def __init__(self, loaders: Mapping[str, Loader], fill_missing: bool, recent: RecentFiles) -> None:
+        self._loaders, self._fill_missing, self._recent = loaders, fill_missing, recent
         self._listed: dict[str, list[Dumped]] = {}
         self._count = 0
 
@@ -72,7 +72,7 @@ class Sources:
         return arrays
 
     def _walk(self, root: Path) -> Iterator[Path]:
-        suffixes = (*_FLAT, *_HDF5, *self._loaders)
+        suffixes = (*_FLAT, ".npz", *_HDF5, *self._loaders)
         for folder, folders, files in os.walk(root):
             stores = [name for name in folders if is_zarr(Path(folder, name)) or name.endswith(".parts")]
             folders[:] = sorted(name for name in folders if name not in stores and not name.startswith("."))
@@ -87,12 +87,12 @@ class Sources:
         if path.is_dir():
             return list_zarr(path, self._fill_missing)
         if suffix in self._loaders:
-            load = self._loaders[suffix]
-            # Loaded again when read, so that memory does not grow with the number of files.
             return [
-                replace(in_memory(path, key, values), open=partial(_load_one, load, path, key))
-                for key, values in load(path).items()
+                replace(in_memory(path, key, values), open=partial(self._load_one, path, key))
+                for key, values in self._loaded(path).items()
             ]
+        if suffix == ".npz":
+            return flat_files.list_npz(path, self._recent)
         if suffix in _HDF5:
             from .hdf5_files import list_hdf5
 
@@ -100,15 +100,19 @@ class Sources:
         if lister := (_FLAT | _TEXT).get(suffix):
             return lister(path)
         if suffix in (".pt", ".pth"):
-            raise InputError(f"{path} needs PyTorch: pass loaders={{{suffix!r}: penult.capture.load_tensors}}.")
+            raise InputError(
+                f"{path} needs PyTorch: pass loaders={{{suffix!r}: penult.capture.checkpoints.load_tensors}}."
+            )
         risk = (
             "is a pickle, which could run code" if suffix in (".pkl", ".pickle", ".joblib") else "is of no known type"
         )
         raise InputError(f"{path} {risk}: save it as .npy, .npz, .safetensors, .pt, .h5 or Zarr.")
 
+    def _loaded(self, path: Path) -> Mapping[str, Any]:
+        return self._recent.get(path, lambda path: nullcontext(self._loaders[path.suffix.lower()](path)))
 
-def _load_one(load: Loader, path: Path, key: str) -> nullcontext[Any]:
-    return nullcontext(load(path)[key])
+    def _load_one(self, path: Path, key: str) -> nullcontext[Any]:
+        return nullcontext(self._loaded(path)[key])
 
 
 def _matches(pattern: str) -> list[Path]:

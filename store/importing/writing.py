@@ -1,26 +1,25 @@
-"""Streams dumps into a run, all of them or none."""
+"""Imports dumps into a run, all of them or none."""
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
-
-from ..array_writer import as_floats
 from ..container import Address, Container
-from ..errors import ConflictError, InputError, PenultError, RunNotFoundError
-from ..labels import prepare_labels
-from ..roles import assign_roles
+from ..contents import Contents
+from ..errors import InputError, PenultError, RunNotFoundError
 from ..run import Run, open_run
 from ..schema import DEFAULT_LAYER
-from ..step_writer import StepWriter
 from ..text import printable
 from ..wording import listed
 from ..writer import RunWriter, create_run
 from .catalogue import catalogue
-from .dumped import Reader
-from .planning import Frame, Planner, ProbePlan
+from .dumped import RecentFiles
+from .importer import Importer
+from .planning import Planner, ProbePlan
 from .sources import Loader, Sources
 
 _JOB = "import"
@@ -59,179 +58,85 @@ def import_arrays(
     `Path` objects, the values themselves, or a dict of these by probe. `key` chooses the activations.
 
     An existing run takes new probes and layers. It takes new steps if `append` is set, or if the files repeat one
-    of its own. `loaders` reads further formats by suffix, as in `{".pt": penult.capture.load_tensors}`.
+    of its own. `loaders` reads further formats by suffix, as in `{".pt": penult.capture.checkpoints.load_tensors}`.
     """
-    companions: Any = {"labels": labels, "class_names": class_names, "sample_ids": sample_ids}
-    entries = catalogue(Sources(loaders or {}, fill_missing), files, key, companions | {"weight": weight, "bias": bias})
-    planner = Planner(entries, probe, steps, step_unit, fixed_head)
-    plans = planner.plan()
-    if unknown := (roles or {}).keys() - {plan.name for plan in plans}:
-        raise InputError(f"There is no probe {min(unknown)!r} to give a role, only {listed(p.name for p in plans)}.")
-    units = {plan.unit for plan in plans} - {None}
-    if len(units) > 1 and not step_unit:
-        raise InputError(
-            f"The files count their steps in different units, {listed(map(str, units))}: give --step-unit."
-        )
-
-    try:
-        stored = Container(run).load()[1]
-    except RunNotFoundError:
-        stored = None
-    # What a killed import left behind is no run, so nothing is lost by starting again.
-    overwrite = overwrite or bool(stored and not stored.complete and stored.header.job == _JOB)
-    extending = stored is not None and not overwrite
-    writer = create_run(
-        run,
-        step_unit=step_unit or (None if extending else next(iter(units), None)),
-        dtype=dtype,
-        compress=compress,
-        provenance={"source": "import"},
-        overwrite=overwrite,
-        job=None if extending else _JOB,
-    )
-    try:
-        with _Importer(writer, plans, layer, task, roles or {}, dtype) as importer:
-            work = [(plan, frame) for plan in plans for frame in plan.frames]
-            if extending:
+    columns = {"labels": labels, "class_names": class_names, "sample_ids": sample_ids}
+    companions: Any = columns | {"weight": weight, "bias": bias}
+    with closing(RecentFiles()) as recent:
+        entries = catalogue(Sources(loaders or {}, fill_missing, recent), files, key, companions)
+        planner = Planner(entries, probe, steps, step_unit, fixed_head)
+        plans = planner.plan()
+        if unknown := (roles or {}).keys() - {plan.name for plan in plans}:
+            raise InputError(
+                f"There is no probe {min(unknown)!r} to give a role, only {listed(p.name for p in plans)}."
+            )
+        work = [(plan, frame) for plan in plans for frame in plan.frames]
+        importer_for = partial(Importer, plans=plans, layer=layer, task=task, roles=roles or {}, dtype=dtype)
+        stored = _stored_contents(run)
+        if stored and overwrite:
+            # A bad file must come to light while the run that it would replace is still there.
+            with (
+                TemporaryDirectory() as scratch,
+                create_run(Path(scratch, "rehearsal.zarr"), dtype=dtype) as writer,
+                importer_for(writer) as importer,
+            ):
+                importer.rehearse(work, append=True)
+        with (
+            _all_or_nothing(run, stored, plans, step_unit, overwrite, dtype=dtype, compress=compress) as writer,
+            importer_for(writer) as importer,
+        ):
+            if not writer.is_new:
                 work = importer.rehearse(work, append)
             for done, (plan, frame) in enumerate(work, 1):
                 importer.write(plan, frame)
                 if progress:
                     progress(done, len(work))
-        writer.close()
-    except BaseException:
-        with suppress(PenultError):
-            writer.discard()
-        raise
 
     if importer.all_zero:
         planner.notes.append(f"Nothing but zeros in {listed(importer.all_zero, 4)}: a dead layer, or never written.")
-    if ignored := dict.fromkeys(e.array.key or e.array.path.name for e in entries if e.kind in (None, "other")):
+    unused = (entry.array for entry in entries if entry.array not in planner.used and entry.kind != "activations")
+    if ignored := dict.fromkeys(array.key.rpartition("/")[2] or array.path.name for array in unused):
         planner.notes.append(f"Not imported: {listed(ignored, 6)}.")
     for note in dict.fromkeys(planner.notes):
         logging.getLogger("penult").info(printable(note))
     return open_run(run)
 
 
-class _Rehearsed(Exception):
-    """Abandons a step that was written only to see that it can be."""
-
-
-class _Importer(ExitStack):
-    def __init__(
-        self,
-        writer: RunWriter,
-        plans: list[ProbePlan],
-        layer: str,
-        task: str | None,
-        roles: Mapping[str, str],
-        dtype: Any,
-    ) -> None:
-        super().__init__()
-        self._writer, self._layer, self._task = writer, layer, task
-        self._dtype = None if dtype is None else np.dtype(dtype)
-        self._told = roles
-        self._roles = assign_roles({*writer.contents.probes, *(plan.name for plan in plans)}, roles)
-        self._rows, self._weights, self._biases = (self.enter_context(Reader()) for _ in range(3))
-        self._described: set[str] = set()
-        self.all_zero: list[str] = []
-
-    def write(self, plan: ProbePlan, frame: Frame) -> None:
-        with self._writer.step(frame.step, updates=frame.updates) as step:
-            self._add(step, plan, frame)
-        self._described.add(plan.name)
-
-    def _add(self, step: StepWriter, plan: ProbePlan, frame: Frame) -> None:
-        weight = frame.weight and self._weights.whole(*frame.weight)
-        role, assumed = self._roles[plan.name]
-        is_new = plan.name not in self._writer.contents.probes
-        columns: Any = {} if plan.name in self._described else plan.columns
-        if "class_names" in columns:
-            names = columns["class_names"].reshape(-1).tolist()
-            columns = columns | {"class_names": [n.decode() if isinstance(n, bytes) else str(n) for n in names]}
-        try:
-            step.describe_probe(
-                plan.name, plan.shape[0], role=role if is_new else self._told.get(plan.name), role_assumed=assumed
-            )
-            step.add(
-                self._blocks(frame),
-                probe=plan.name,
-                layer=self._layer,
-                # The head of any layer is taken for the model's own only if the run has no other last layer.
-                last=self._is_last(frame),
-                weight=weight.T if weight is not None and frame.transposed else weight,
-                bias=frame.bias and self._biases.whole(*frame.bias),
-                task=self._task,
-                **columns,
-            )
-        except (InputError, ConflictError) as error:
-            used = [frame.activations, frame.weight]
-            files = [*(part.array for part in used if part), *(plan.origins[kind] for kind in columns)]
-            if any(str(array.path) in str(error) for array in files):
-                raise
-            raise type(error)(f"Cannot import {' with '.join(map(str, files))}. {error}") from error
-
-    def _is_last(self, frame: Frame) -> bool | None:
-        layers = self._writer.contents.layers
-        if self._layer in layers or self._layer == DEFAULT_LAYER:
-            return None
-        return frame.weight is not None and not any(layer.last for layer in layers.values())
-
-    def _blocks(self, frame: Frame) -> Iterator[np.ndarray]:
-        any_value = False
-        for block in self._rows.blocks(*frame.activations):
-            any_value = any_value or bool(block[0].any() or block.any())
-            yield block
-        if not any_value:
-            self.all_zero.append(f"step {frame.step} of {frame.activations.array}")
-
-    def rehearse(self, work: list[tuple[ProbePlan, Frame]], append: bool) -> list[tuple[ProbePlan, Frame]]:
-        """What an existing run lacks. It cannot be discarded after an error, so everything is tried first."""
-        contents, address = self._writer.contents, self._writer.address
-        lacking = [
-            (plan, frame)
-            for plan, frame in work
-            if frame.step not in contents.steps
-            or (plan.name, self._layer) not in contents.steps[frame.step].activations
-        ]
-        new_steps = [frame.step for _, frame in lacking if frame.step not in contents.steps]
-        if new_steps and contents.steps and len(lacking) == len(work) and not append:
-            raise ConflictError(
-                f"{address} exists and has no step {new_steps[0]}: give --append if these dumps are of the same "
-                "training, --overwrite to replace it, or another name."
-            )
-        run, new = open_run(self._writer.container.location), {id(frame) for _, frame in lacking}
-        for plan, frame in work:
-            if id(frame) in new:
-                with suppress(_Rehearsed), self._writer.step(frame.step) as step:
-                    self._add(step, plan, frame)
-                    raise _Rehearsed
-            elif difference := self._difference(run, plan, frame):
-                raise ConflictError(
-                    f"{address} already holds step {frame.step} of probe {plan.name!r}, with other {difference} than "
-                    f"{frame.activations.array} comes with: give --overwrite to replace the run, or another name."
-                )
-        self.all_zero.clear()
-        return lacking
-
-    def _difference(self, run: Run, plan: ProbePlan, frame: Frame) -> str | None:
-        stored, start = run.activations(frame.step, plan.name, self._layer), 0
-        if stored.shape != plan.shape:
-            return "activations"
-        for block in self._rows.blocks(*frame.activations):
-            values = as_floats(block, str(frame.activations.array), self._dtype)
-            if not np.array_equal(stored[start : start + len(block)], values, equal_nan=True):
-                return "activations"
-            start += len(block)
-        head, probe = run.head(frame.step, self._layer), run.probes[plan.name]
-        if frame.weight:
-            weight = self._weights.whole(*frame.weight)
-            if not head or not np.array_equal(head.weight, weight.T if frame.transposed else weight, equal_nan=True):
-                return "weights"
-        if "labels" in plan.columns:
-            names = plan.columns["class_names"].astype(str).tolist() if "class_names" in plan.columns else None
-            given = prepare_labels(plan.columns["labels"], None, probe.task, names or probe.class_names)
-            labels = run.labels(plan.name)
-            if labels is None or not np.array_equal(labels, given.values, equal_nan=True):
-                return "labels"
+def _stored_contents(run: Address) -> Contents | None:
+    try:
+        return Container(run).load()[1]
+    except RunNotFoundError:
         return None
+
+
+@contextmanager
+def _all_or_nothing(
+    run: Address,
+    stored: Contents | None,
+    plans: list[ProbePlan],
+    step_unit: str | None,
+    overwrite: bool,
+    **options: Any,
+) -> Iterator[RunWriter]:
+    """A writer. On an error, a run that it began is removed."""
+    units = {plan.unit for plan in plans if plan.unit}
+    if len(units) > 1 and not step_unit:
+        raise InputError(f"The files count their steps in different units, {listed(units)}: give --step-unit.")
+    # What a killed import left behind is no run, so nothing is lost by starting again.
+    overwrite = overwrite or bool(stored and not stored.complete and stored.header.job == _JOB)
+    extending = stored is not None and not overwrite
+    writer = create_run(
+        run,
+        step_unit=step_unit or (None if extending else next(iter(units), None)),
+        provenance={"source": "import"},
+        overwrite=overwrite,
+        job=None if extending else _JOB,
+        **options,
+    )
+    try:
+        yield writer
+        writer.close()
+    except BaseException:
+        with suppress(PenultError):
+            writer.discard()
+        raise

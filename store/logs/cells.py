@@ -1,4 +1,4 @@
-"""Turns cells that a file holds as text into numbers, as people and spreadsheets spell them."""
+"""Gathers a log's columns, and reads numbers as people and spreadsheets spell them."""
 
 import re
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import InputError
-from .table import BLANKS, Column, is_position
+from .table import BLANKS, Column, Table, check_series_count, is_position
 
 _TENSOR = re.compile(r"(?:tensor|np\.float\d+|np\.int\d+|Array)\(\[?([^,\[\]]+)\]?(?:, ?[a-z_]+=.*)?\)")
 _WITH_COMMA = re.compile(r"[-+]?\d*,\d+(?:[eE][-+]?\d+)?")
@@ -19,12 +19,40 @@ _SURELY_GROUPED = re.compile(
 _OUT_OF = re.compile(r"\[?(\d+) ?/ ?\d+\]?")
 
 
-def _bare(cell: str) -> str:
-    cell = cell.strip().replace("\u2212", "-")
+def _bare(cell: str | float) -> str:
+    cell = str(cell).strip().replace("\u2212", "-")
     return found[1] if (found := _TENSOR.fullmatch(cell)) else cell
 
 
-class NumberReader:
+class Columns:
+    """Takes each column in pieces, of floats or of text."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._pieces: dict[str, list[Column]] = {}
+
+    def add(self, name: str, piece: Column) -> None:
+        self._pieces.setdefault(name, []).extend([piece] if len(piece.rows) else [])
+        check_series_count(self.path, len(self._pieces))
+
+    def table(self, rows: int, step_column: str | None, place: str, notes: list[str]) -> Table:
+        """`place` describes a row in a message, given its number."""
+        whole = {name: _joined(pieces) for name, pieces in self._pieces.items() if pieces}
+        cells = {name: column for name, column in whole.items() if column.values.dtype == object}
+        read, texts = _NumberReader(self.path, cells, place).read(step_column)
+        numbers = {name: read.get(name, whole[name]) for name in whole if name in read or name not in cells}
+        return Table(self.path, rows, numbers, texts, list(self._pieces), notes)
+
+
+def _joined(pieces: list[Column]) -> Column:
+    if len(pieces) == 1:
+        return pieces[0]
+    rows, values = map(np.concatenate, zip(*pieces, strict=True))
+    order = np.argsort(rows, kind="stable")
+    return Column(rows[order], values[order])
+
+
+class _NumberReader:
     """Reads the text cells of one file, which must agree on the decimal mark."""
 
     def __init__(self, path: Path, columns: Mapping[str, Column], place: str) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..text_files import DELIMITERS, split_cells
-from .cells import NumberReader
+from .cells import Columns
 from .table import BLANKS, Column, Table, check_series_count, is_position
 
 if TYPE_CHECKING:
@@ -40,24 +40,15 @@ def read_csv(path: Path, text: str, step_column: str | None) -> Table:
         notes.append("Its last line is unfinished, and was left out.")
     # Beside decimal commas, 1.000 is a thousand: then no cell may be taken for a number unseen.
     careful = delimiter != "," and any(re.search(r",\d", section.body) for section in sections if "," in section.body)
-    numbers: dict[str, list[Column]] = {}
-    cells: dict[str, list[Column]] = {}
+    columns = Columns(path)
     rows = 0
     for section in (section for section in sections if section.body and not section.body.isspace()):
         block = _parse(path, section, delimiter, careful)
         for name, values in zip(section.names, block.columns, strict=True):
             if name and not re.fullmatch(r"Unnamed: \d+", name):  # such a column is pandas' row number
-                column = _column(values, rows)
-                (cells if column.values.dtype == object else numbers).setdefault(name, []).append(column)
+                columns.add(name, _column(values, rows))
         rows += len(block)
-    for name in cells.keys() & numbers.keys():
-        cells[name] += [Column(part.rows, part.values.astype(str).astype(object)) for part in numbers.pop(name)]
-    reader = NumberReader(path, {name: _joined(parts) for name, parts in cells.items()}, "row {} below the header")
-    read, texts = reader.read(step_column)
-    read |= {name: _joined(parts) for name, parts in numbers.items()}
-    names = list(dict.fromkeys(name for section in sections for name in section.names))
-    filled = {name: read[name] for name in names if name in read and len(read[name].rows)}
-    return Table(path, rows, filled, texts, names, notes)
+    return columns.table(rows, step_column, "row {} below the header", notes)
 
 
 def _find_header(path: Path, text: str, step_column: str | None) -> tuple[str, str, int]:
@@ -171,11 +162,3 @@ def _column(values: pa.ChunkedArray, first_row: int) -> Column:
         return Column(np.arange(len(values)) + first_row, numbers.astype(float))
     rows = np.flatnonzero(np.unpackbits(np.frombuffer(validity, np.uint8), count=len(values), bitorder="little"))
     return Column(rows + first_row, numbers[rows].astype(float))
-
-
-def _joined(parts: list[Column]) -> Column:
-    if len(parts) == 1:
-        return parts[0]
-    rows, values = map(np.concatenate, zip(*parts, strict=True))
-    order = np.argsort(rows, kind="stable")
-    return Column(rows[order], values[order])

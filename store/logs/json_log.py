@@ -1,89 +1,104 @@
 """Reads JSON Lines, trainer_state.json, and JSON that holds a list of records or a list for each series."""
 
+import io
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from ..errors import InputError
 from ..text_files import parse_json
-from .cells import NumberReader
-from .table import MAX_SERIES, Column, Table, check_series_count
+from .cells import Columns
+from .table import Column, Table
 
 _MAX_DEPTH = 16
+_BATCH_LENGTH = 2**17  # of the lines that are held as objects at one time
+_CELLS = {float, int, str}
 _EITHER = "give JSON Lines, a list of records, or a trainer_state.json"
 
 
 def read_json(path: Path, text: str, step_column: str | None) -> Table:
     notes: list[str] = []
-    columns: defaultdict[str, tuple[list[int], list[Any]]] = defaultdict(lambda: ([], []))
-    row = -1
+    columns = Columns(path)
+    rows = 0
+    for records in _batches(path, text, notes):
+        if not isinstance(records, list) or set(map(type, records)) - {dict}:
+            raise InputError(f"{path} holds a record that is not an object of names and values: {_EITHER}.")
+        _add(columns, records, np.arange(rows, rows + len(records)), "", 1)
+        rows += len(records)
+    return columns.table(rows, step_column, "record {}", notes)
 
-    def add(record: dict[str, Any], prefix: str, depth: int) -> None:
-        for key, value in record.items():
-            kind = type(value)
-            if kind is float or kind is int or kind is str:
-                rows, values = columns[prefix + key]
-                rows.append(row)
-                values.append(value)
-            elif kind is dict:
-                if depth == _MAX_DEPTH:
-                    raise InputError(f"{path} nests its values more than {_MAX_DEPTH} deep: flatten them.")
-                add(value, f"{prefix}{key}/", depth + 1)
 
-    for row, record in enumerate(_records(path, text, notes)):
-        if type(record) is not dict:
-            raise InputError(f"Record {row + 1} of {path} is not an object of names and values: {_EITHER}.")
-        add(record, "", 1)
-        if len(columns) > MAX_SERIES:
-            check_series_count(path, len(columns))
-
-    numbers, cells = {}, {}
-    for name, (rows, values) in columns.items():
-        if str in set(map(type, values)):
-            cells[name] = Column(np.array(rows), np.array(list(map(str, values)), object))
-        else:
+def _add(columns: Columns, records: Sequence[dict[str, Any]], rows: np.ndarray, prefix: str, depth: int) -> None:
+    if depth > _MAX_DEPTH:
+        raise InputError(f"{columns.path} nests its values more than {_MAX_DEPTH} deep: flatten them.")
+    # A log has few shapes of record, and those of one shape turn into columns at once.
+    shapes = defaultdict(list)
+    for index, names in enumerate(map(tuple, records)):
+        shapes[names].append(index)
+    for names, indices in shapes.items():
+        shape_rows = rows[indices]
+        values_by_name = zip(*map(dict.values, map(records.__getitem__, indices)), strict=True)
+        for name, values in zip(names, values_by_name, strict=True):
+            kinds = set(map(type, values))
+            if dict in kinds:
+                _add(columns, *_of_kinds(values, shape_rows, {dict}), f"{prefix}{name}/", depth + 1)
+            values, at = (values, shape_rows) if kinds <= _CELLS else _of_kinds(values, shape_rows, _CELLS)
             try:
-                numbers[name] = Column(np.array(rows), np.array(values, float))
+                cells = np.array(list(map(str, values)), object) if str in kinds else np.array(values, float)
             except OverflowError:
-                raise InputError(f"{path} holds a number under {name!r} that is too large for a float.") from None
-    read, texts = NumberReader(path, cells, "record {}").read(step_column)
-    return Table(path, row + 1, numbers | read, texts, list(columns), notes)
+                raise InputError(f"{columns.path} holds a number under {name!r} that is too large.") from None
+            columns.add(prefix + name, Column(at, cells))
 
 
-def _records(path: Path, text: str, notes: list[str]) -> Iterable[Any]:
-    text = text.strip()
-    first_line = text[: max(text.find("\n"), 0)].rstrip()
-    if first_line.startswith("{") and first_line.endswith("}"):
+def _of_kinds(values: Sequence[Any], rows: np.ndarray, kinds: set[type]) -> tuple[tuple[Any, ...], np.ndarray]:
+    kept = [type(value) in kinds for value in values]
+    return tuple(compress(values, kept)), rows[kept]
+
+
+def _batches(path: Path, text: str, notes: list[str]) -> Iterable[Any]:
+    if re.match(r"\s*\{.*\}[ \t]*\n\s*\S", text):
         return _lines(path, text, notes)
     try:
         whole = parse_json(text)
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON ({error}): {_EITHER}.") from None
     if not isinstance(whole, dict):
-        return whole
+        return [whole]
     lists = {name: value for name, value in whole.items() if isinstance(value, list) and value}
     nested = [value for value in lists.values() if isinstance(value[0], dict)]
     if "log_history" in whole or len(nested) == 1:
-        return lists.get("log_history", []) if "log_history" in whole else nested[0]
+        return [lists.get("log_history", []) if "log_history" in whole else nested[0]]
     if not lists:
-        return [whole]
+        return [[whole]]
     if len(set(map(len, lists.values()))) > 1:
         raise InputError(f"{path} holds lists of different lengths, so its values cannot be paired: {_EITHER}.")
-    return (dict(zip(lists, values, strict=True)) for values in zip(*lists.values(), strict=True))
+    return [[dict(zip(lists, values, strict=True)) for values in zip(*lists.values(), strict=True)]]
 
 
-def _lines(path: Path, text: str, notes: list[str]) -> Iterator[Any]:
-    lines = text.split("\n")
-    for number, line in enumerate(lines, 1):
+def _lines(path: Path, text: str, notes: list[str]) -> Iterator[list[Any]]:
+    start, first_line = 0, 1
+    while start < len(text):
+        stop = text.find("\n", start + _BATCH_LENGTH) + 1 or len(text)
+        batch = text[start:stop]
         try:
-            yield parse_json(line)
+            yield msgspec.json.Decoder().decode_lines(batch)
+        except (msgspec.DecodeError, RecursionError):
+            yield list(_line_by_line(path, batch, first_line, notes))
+        start, first_line = stop, first_line + batch.count("\n")
+
+
+def _line_by_line(path: Path, batch: str, first_line: int, notes: list[str]) -> Iterator[Any]:
+    for number, line in enumerate(io.StringIO(batch), first_line):
+        try:
+            yield from [parse_json(line)] if line.strip() else []
         except ValueError as error:
-            if not line.strip():
-                continue
-            if number < len(lines) or line.endswith("}") or not line.startswith("{"):
+            if line.endswith(("\n", "}")) or not line.startswith("{"):
                 raise InputError(
                     f"Line {number} of {path} is not valid JSON ({getattr(error, 'msg', error)}): mend or remove it."
                 ) from None

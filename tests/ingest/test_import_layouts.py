@@ -247,3 +247,12 @@ def test_a_dump_is_never_overwritten_and_a_run_never_imported(penult):
     assert penult("import", "all.h5", "-o", "run.h5").code == 0
     assert "is already a run" in penult("import", "run.h5", "-o", "copy.zarr").err
     assert "No file matches absent*.npy" in penult("import", "absent*.npy", "-o", "copy.zarr").err
+
+
+def test_a_bad_file_does_not_cost_the_run_that_it_was_to_replace(run_path):
+    save_steps("epoch_{}.npy", ROWS["train"])
+    before = import_arrays("epoch_*.npy", run_path)
+    save("epoch_11.npy", np.full((12, 4), 70_000.0))
+    with pytest.raises(InputError, match="float16 cannot"):
+        import_arrays("epoch_*.npy", run_path, dtype="float16", overwrite=True)
+    assert open_run(run_path).digest == before.digest

@@ -1,0 +1,142 @@
+"""Streams planned steps into a writer, or tries them without storing anything."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import numpy as np
+
+from ..array_writer import as_floats
+from ..errors import ConflictError, InputError
+from ..labels import prepare_labels
+from ..roles import assign_roles
+from ..run import Run, open_run
+from ..schema import DEFAULT_LAYER
+from ..step_writer import StepWriter
+from ..writer import RunWriter
+from .dumped import Reader
+from .planning import Frame, ProbePlan
+
+
+class _Rehearsed(Exception):
+    """Abandons a step that was written only to see that it can be."""
+
+
+class Importer(ExitStack):
+    def __init__(
+        self,
+        writer: RunWriter,
+        plans: list[ProbePlan],
+        layer: str,
+        task: str | None,
+        roles: Mapping[str, str],
+        dtype: Any,
+    ) -> None:
+        super().__init__()
+        self._writer, self._layer, self._task = writer, layer, task
+        self._dtype = None if dtype is None else np.dtype(dtype)
+        self._told = roles
+        self._roles = assign_roles({*writer.contents.probes, *(plan.name for plan in plans)}, roles)
+        self._rows, self._weights, self._biases = (self.enter_context(Reader()) for _ in range(3))
+        self._described: set[str] = set()
+        self.all_zero: list[str] = []
+
+    def write(self, plan: ProbePlan, frame: Frame) -> None:
+        with self._writer.step(frame.step, updates=frame.updates) as step:
+            self._add(step, plan, frame)
+        self._described.add(plan.name)
+
+    def _add(self, step: StepWriter, plan: ProbePlan, frame: Frame) -> None:
+        weight = frame.weight and self._weights.whole(*frame.weight)
+        role, assumed = self._roles[plan.name]
+        is_new = plan.name not in self._writer.contents.probes
+        columns: Any = {} if plan.name in self._described else plan.columns
+        if "class_names" in columns:
+            names = columns["class_names"].reshape(-1).tolist()
+            columns = columns | {"class_names": [n.decode() if isinstance(n, bytes) else str(n) for n in names]}
+        try:
+            step.describe_probe(
+                plan.name, plan.shape[0], role=role if is_new else self._told.get(plan.name), role_assumed=assumed
+            )
+            step.add(
+                self._blocks(frame),
+                probe=plan.name,
+                layer=self._layer,
+                last=self._is_last(frame),
+                weight=weight.T if weight is not None and frame.transposed else weight,
+                bias=frame.bias and self._biases.whole(*frame.bias),
+                task=self._task,
+                **columns,
+            )
+        except (InputError, ConflictError) as error:
+            used = [frame.activations, frame.weight]
+            files = [*(part.array for part in used if part), *(plan.origins[kind] for kind in columns)]
+            if any(str(array.path) in str(error) for array in files):
+                raise
+            raise type(error)(f"Cannot import {' with '.join(map(str, files))}. {error}") from error
+
+    def _is_last(self, frame: Frame) -> bool | None:
+        """A head is taken for the model's own unless the run has another last layer."""
+        layers = self._writer.contents.layers
+        if self._layer in layers or self._layer == DEFAULT_LAYER:
+            return None
+        return frame.weight is not None and not any(layer.last for layer in layers.values())
+
+    def _blocks(self, frame: Frame) -> Iterator[np.ndarray]:
+        any_value = False
+        for block in self._rows.blocks(*frame.activations):
+            any_value = any_value or bool(block[0].any() or block.any())
+            yield block
+        if not any_value:
+            self.all_zero.append(f"step {frame.step} of {frame.activations.array}")
+
+    def rehearse(self, work: list[tuple[ProbePlan, Frame]], append: bool) -> list[tuple[ProbePlan, Frame]]:
+        """What an existing run lacks. It cannot be discarded after an error, so everything is tried first."""
+        contents, address = self._writer.contents, self._writer.address
+        lacking = [
+            (plan, frame)
+            for plan, frame in work
+            if frame.step not in contents.steps
+            or (plan.name, self._layer) not in contents.steps[frame.step].activations
+        ]
+        new_steps = [frame.step for _, frame in lacking if frame.step not in contents.steps]
+        if new_steps and contents.steps and len(lacking) == len(work) and not append:
+            raise ConflictError(
+                f"{address} exists and has no step {new_steps[0]}: give --append if these dumps are of the same "
+                "training, --overwrite to replace it, or another name."
+            )
+        run, new = open_run(self._writer.container.location), {id(frame) for _, frame in lacking}
+        for plan, frame in work:
+            if id(frame) in new:
+                with suppress(_Rehearsed), self._writer.step(frame.step) as step:
+                    self._add(step, plan, frame)
+                    raise _Rehearsed
+            elif difference := self._difference(run, plan, frame):
+                raise ConflictError(
+                    f"{address} already holds step {frame.step} of probe {plan.name!r}, with other {difference} than "
+                    f"{frame.activations.array} comes with: give --overwrite to replace the run, or another name."
+                )
+        self.all_zero.clear()
+        return lacking
+
+    def _difference(self, run: Run, plan: ProbePlan, frame: Frame) -> str | None:
+        stored, start = run.activations(frame.step, plan.name, self._layer), 0
+        if stored.shape != plan.shape:
+            return "activations"
+        for block in self._rows.blocks(*frame.activations):
+            values = as_floats(block, str(frame.activations.array), self._dtype)
+            if not np.array_equal(stored[start : start + len(block)], values, equal_nan=True):
+                return "activations"
+            start += len(block)
+        head, probe = run.head(frame.step, self._layer), run.probes[plan.name]
+        if frame.weight:
+            weight = self._weights.whole(*frame.weight)
+            if not head or not np.array_equal(head.weight, weight.T if frame.transposed else weight, equal_nan=True):
+                return "weights"
+        if "labels" in plan.columns:
+            names = plan.columns["class_names"].astype(str).tolist() if "class_names" in plan.columns else None
+            given = prepare_labels(plan.columns["labels"], None, probe.task, names or probe.class_names)
+            labels = run.labels(plan.name)
+            if labels is None or not np.array_equal(labels, given.values, equal_nan=True):
+                return "labels"
+        return None
