@@ -27,14 +27,14 @@ class RecordingCallback:
         self._recorder: Recorder | None = None
 
     def _begin(self, model: nn.Module, probes: Any, settings: Mapping[str, Any], step: int) -> None:
-        self._end()
-        options = self._options | {"settings": {**settings, **settings_of(self._options.get("settings"))}}
+        self.close()
+        options: dict[str, Any] = self._options | {
+            "settings": {**settings, **settings_of(self._options.get("settings"))}
+        }
         self._recorder = Recorder(model, self._location, probes, step_unit="update", **options)
         # A second training with this callback continues the first.
         self._options = self._options | {"overwrite": False, "resume_from": None}
         self._last_step = step
-        self._has_captured = False
-        self._unwritten: dict[str, dict[int, Any]] = {}
 
     def _after_update(self, step: int, epoch: float | None) -> None:
         if self._recorder and self._every and step // self._every > self._last_step // self._every:
@@ -47,21 +47,14 @@ class RecordingCallback:
     def _capture(self, step: int, epoch: float | None, checkpoint: str | None = None) -> None:
         assert self._recorder
         self._recorder.capture(step, epoch=epoch, checkpoint=checkpoint)
-        self._last_step, self._has_captured = step, True
-        self._log(step, {})
+        self._last_step = step
 
     def _log(self, step: int, values: Mapping[str, Any]) -> None:
-        """Held back until the first capture, which may rewind the run or refuse this training."""
-        if not self._recorder:
-            return
-        for name, value in values.items():
-            if isinstance(value, Real) or (isinstance(value, torch.Tensor) and value.numel() == 1):
-                self._unwritten.setdefault(name, {})[step] = float(value)
-        if self._has_captured:
-            self._recorder.log_series(self._unwritten)
-            self._unwritten = {}
+        if self._recorder:
+            self._recorder.log(step, **{name: value for name, value in values.items() if _is_number(value)})
 
-    def _end(self) -> None:
+    def close(self) -> None:
+        """Finish the run. The end of training does this, but the Trainer tells no callback of an exception."""
         recorder, self._recorder = self._recorder, None
         if recorder:
             recorder.close()
@@ -69,3 +62,7 @@ class RecordingCallback:
     def __getstate__(self) -> dict[str, Any]:
         """A trainer is pickled along with its module, and an open run cannot be."""
         return vars(self) | {"_recorder": None}
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) or (isinstance(value, torch.Tensor) and value.numel() == 1)

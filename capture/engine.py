@@ -138,7 +138,7 @@ class Engine:
             role=role,
             role_assumed=assumed,
             loss=loss,
-            fingerprint=probe.held.fingerprint,
+            fingerprint=self._probes[probe.held.name].fingerprint,
         )
 
     def _record_probe(self, run: ForwardPass, step_writer: StepWriter, probe: PlannedProbe, taps: list[Tap]) -> None:

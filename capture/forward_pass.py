@@ -1,11 +1,13 @@
 """One set of weights, run over a probe batch by batch."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
+from .bare_linear import BARE_LINEAR, BareLinear
 from .heads import check_head
 from .layers import Tap, Watcher
 from .linear import Weights, linear_weights, widened
@@ -27,7 +29,8 @@ class Batch(NamedTuple):
 class ForwardPass:
     def __init__(self, model: nn.Module, plan: Plan, loss_fn: LossFunction | None) -> None:
         self._model, self._plan, self._loss_fn = model, plan, loss_fn
-        self._modules = named_modules(model)
+        self._stand_in = BareLinear(plan.bare_head_number)
+        self._modules = named_modules(model) | {BARE_LINEAR: self._stand_in}
         self._weights: dict[str, Weights] = {}
         self._link: str | None = None
         self.head_holds = True
@@ -44,7 +47,8 @@ class ForwardPass:
             real, labels = plan.rule.of(feeder, chunk)
             if plan.rule.by_position and real is not None and not real.any():
                 continue
-            with Watcher(self._modules, taps, chunk.samples, real) as watcher:
+            detour = self._stand_in.standing_in() if plan.bare_head_number else nullcontext()
+            with Watcher(self._modules, taps, chunk.samples, real) as watcher, detour:
                 returned = feeder.call(self._model, feeder.placed(self._model, chunk.batch))
             output = plan.output.of(returned) if plan.output else None
             if plan.output and output is not None and plan.output.positions > 1:

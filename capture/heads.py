@@ -39,6 +39,7 @@ class Head:
     call: Call
     output: Output
     pooling: str | None = None  # what the model does between the head's positions and its output
+    altered: bool = False  # the output is not the head's values
 
 
 def outputs_of(trace: Trace) -> Iterator[tuple[Output, torch.Tensor]]:
@@ -100,15 +101,18 @@ def _altered_head(trace: Trace, output: Output) -> Head | None:
         if call.linear:
             computed = arranged(call, "output", trace.samples)
             fits = computed is not None and computed.shape[1:] == (output.positions, output.width)
-            return Head(call, output) if fits and "input" in call.tensors else None
-        if not call.module._modules and call.module._parameters:
+            return Head(call, output, altered=True) if fits and "input" in call.tensors else None
+        if call.module._parameters and not call.calls_others:
             break
     return None
 
 
 def tolerance(dtype: torch.dtype, device: torch.device) -> float:
     """The relative error of a matrix product. An accelerator may multiply float32 with ten bits."""
-    reduced = device.type != "cpu" or torch.backends.mkldnn.matmul.fp32_precision not in ("none", "ieee")
+    on_cpu = torch.backends.mkldnn.matmul.fp32_precision  # type: ignore[attr-defined]
+    if device.type == "cpu" and on_cpu == "bf16" and dtype == torch.float32:
+        dtype = torch.bfloat16  # as set_float32_matmul_precision("medium") allows
+    reduced = device.type != "cpu" or on_cpu == "tf32"
     return max(3 * torch.finfo(dtype).eps, 3e-3 if reduced else 1e-5)
 
 

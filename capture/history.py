@@ -9,6 +9,7 @@ from torch import nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from ..store.errors import ConflictError
+from ..store.step_writer import checked_scalar, checked_step
 from ..store.writer import RunWriter
 from .engine import Engine
 from .likeness import resembles_run
@@ -27,29 +28,63 @@ class History:
         self._position: int | None = None  # the last step that the live weights are known to come from
         self._start = parameters_fingerprint(model)
         self._optimised = False  # since the last capture
+        self._gradient = self._first_gradient()
+        self._logged: dict[str, dict[int, Any]] = {}  # since the last capture
         # A checkpoint is often loaded after the Recorder is made, so the first update shows where training starts.
         # The hook is on optimisers, since one on the model would be copied and saved with it.
-        notice = weakref.WeakMethod(self._before_update)
-        self.hook = register_optimizer_step_pre_hook(lambda *_: (method := notice()) and method())
+        self._hook = register_optimizer_step_pre_hook(self._before_update)
 
-    def _before_update(self) -> None:
+    def _before_update(self, *details: object) -> None:
         if not self._optimised:
             self._optimised = True
-            if self._position is None and self._writer.contents.steps:
+            if self._is_newcomer():
                 self._start = parameters_fingerprint(self._model)
+
+    def _is_newcomer(self) -> bool:
+        return self._position is None and bool(self._writer.contents.steps)
+
+    def _first_gradient(self) -> tuple[Any, int] | None:
+        """Changes with each backward pass, which shows a training that updates its weights by hand."""
+        gradient = next((each.grad for each in self._model.parameters() if each.grad is not None), None)
+        return None if gradient is None else (weakref.ref(gradient), gradient._version)
+
+    def _has_trained(self) -> bool:
+        before, now = self._gradient, self._first_gradient()
+        return self._optimised or bool(now and (not before or before[0]() is not now[0]() or before[1] != now[1]))
 
     def make_way_for(self, step: int, fingerprint: str) -> None:
         """Supersede whatever the weights to be recorded as `step` do not come from."""
-        steps = self._writer.contents.steps
-        trained = self._optimised or any(parameter.grad is not None for parameter in self._model.parameters())
-        if steps and (trained or step not in steps or steps[step].info.fingerprint != fingerprint):
+        steps, trained = self._writer.contents.steps, self._has_trained()
+        logged, self._logged = self._logged, {}
+        if self._position is not None:  # those beyond this step came before the loop went back
+            logged = {name: {n: value for n, value in values.items() if n <= step} for name, values in logged.items()}
+        if steps and (trained or not self._is_stored(step, fingerprint)):
             if self._position is None:
                 self._join(step, fingerprint, trained)
             elif trained or step in steps:
                 self._continue(step, fingerprint, self._position)
+        self._writer.log_series(logged)  # held back, or just superseded; the rest is stored already
 
     def recorded(self, step: int) -> None:
-        self._position, self._optimised = step, False
+        self._position, self._optimised, self._gradient = step, False, self._first_gradient()
+
+    def log(self, series: Mapping[str, Mapping[int, Any]]) -> None:
+        """A newcomer's values wait for its first capture, which may refuse it."""
+        for name, values in series.items():
+            given = {checked_step(n): checked_scalar(name, value) for n, value in values.items() if value is not None}
+            self._logged.setdefault(name, {}).update(given)
+        if not self._is_newcomer():
+            self._writer.log_series(series)
+
+    def close(self) -> None:
+        self._hook.remove()
+        logged, self._logged = self._logged, {}
+        if logged and self._is_newcomer():
+            # Weights that have moved without a capture are of an unknown training.
+            if not self._has_trained():
+                self._writer.log_series(logged)
+            else:
+                logger.warning("Logged values were left out of %s, since no step was captured.", self._writer.address)
 
     def _is_stored(self, step: int, fingerprint: str) -> bool:
         stored = self._writer.contents.steps.get(step)
@@ -108,9 +143,13 @@ class History:
     def _require_same_settings_from_start(self, first_superseded: int) -> None:
         """Other hyperparameters from the same seed make another experiment, while a resumed one may change some."""
         contents = self._writer.contents
-        initial = contents.header.provenance.initial_fingerprint or ""
+        initial = contents.header.provenance.initial_fingerprint
         kept = (stored.info.fingerprint or "" for n, stored in contents.steps.items() if n < first_superseded)
-        if self._changed_settings and self._resume_from is None and all(each.startswith(initial) for each in kept):
+        if (
+            self._changed_settings
+            and self._resume_from is None
+            and all(initial and each.startswith(initial) for each in kept)
+        ):
             raise ConflictError(
                 f"{self._writer.address} holds a training with another {self._changed_settings[0]}, and this one "
                 "starts afresh: record to a new run, or pass overwrite=True."

@@ -12,6 +12,7 @@ from torch import nn
 
 from ..store.errors import InputError
 from ..store.schema import DEFAULT_LAYER, Layer
+from .bare_linear import BARE_LINEAR
 from .heads import Head, arranged
 from .pooling import EACH_POSITION, Axes, pool
 from .tracing import Call, Side, Trace, first_tensor
@@ -59,7 +60,8 @@ class TapFinder:
 
     def __init__(self, trace: Trace, head: Head | None, pooling: str, real: torch.Tensor | None) -> None:
         self._trace, self._head, self._pooling, self._real = trace, head, pooling, real
-        self._linear_calls = [c for c in trace.calls if c.linear and arranged(c, "input", trace.samples) is not None]
+        linear = (c for c in trace.calls if c.linear and (c.name != BARE_LINEAR or (head and c is head.call)))
+        self._linear_calls = [call for call in linear if arranged(call, "input", trace.samples) is not None]
         self.head_tap = None
         if head:
             tap = self._tap(DEFAULT_LAYER, head.call, "input", head.pooling)

@@ -56,10 +56,10 @@ class LightningRecorder(RecordingCallback, *_callback_classes()):  # type: ignor
         self._at_milestone(trainer.global_step, _epochs_completed(trainer))
 
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
-        self._end()
+        self.close()
 
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
-        self._end()
+        self.close()
 
 
 def _epochs_completed(trainer: Any) -> int | None:

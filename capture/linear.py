@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
+from .bare_linear import BareLinear
+
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
 
@@ -27,21 +29,25 @@ def _is_transposed(module: nn.Module) -> bool:
     return type(module).__name__ == "Conv1D" and hasattr(module, "nf")
 
 
+def _adapted(module: nn.Module) -> nn.Module | None:
+    """The layer that an adapter, such as LoRA's, stands in for."""
+    return next((child for name, child in module.named_children() if name == "base_layer"), None)
+
+
 def linear_unit_axis(module: nn.Module) -> int | None:
     """The axis along which a linear layer reads units, or None for any other module."""
     if isinstance(module, _CONVOLUTIONS):
         pointwise = {*module.kernel_size, *module.stride, module.groups} == {1}
         return 1 if pointwise and (isinstance(module.padding, str) or not any(module.padding)) else None
-    if isinstance(module, nn.Linear) or _is_transposed(module):
+    if isinstance(module, nn.Linear | BareLinear) or _is_transposed(module):
         return -1
-    # An adapter, such as LoRA's, stands in for the layer that it wraps.
-    base = module._modules.get("base_layer")
+    base = _adapted(module)
     return -1 if base is not None and linear_unit_axis(base) == -1 else None
 
 
 def linear_weights(module: nn.Module) -> Weights:
     """What the module computes now, in float32 or wider."""
-    if (base := module._modules.get("base_layer")) is not None:
+    if (base := _adapted(module)) is not None:
         stored = linear_weights(base).weight
         dtype = next(base.parameters()).dtype
         with torch.autocast(stored.device.type, enabled=False):

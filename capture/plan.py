@@ -2,7 +2,9 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,8 +12,9 @@ from torch import nn
 
 from ..store.errors import InputError, PenultError
 from ..store.labels import CLASS_TASKS
+from .bare_linear import BARE_LINEAR, BareLinear
 from .feeding import Feeder
-from .heads import Output, find_head, outputs_of
+from .heads import Head, Output, find_head, outputs_of
 from .isolation import device_of
 from .layers import Tap, TapFinder, modules_named_in, requested_layers
 from .options import DEFAULT_MAX_SAMPLES, DEFAULT_MAX_TOKENS, CaptureOptions
@@ -20,7 +23,7 @@ from .pooling import EACH_POSITION
 from .probes import HeldProbe, Samples
 from .rows import ProbeRows, RowRule, limit_positions, list_rows
 from .sources import Chunk
-from .tracing import Trace
+from .tracing import Trace, named_modules
 
 # A batch's largest tensor should stay in a CPU's cache, and should keep an accelerator busy.
 _CPU_BATCH_BYTES = 2**23
@@ -52,16 +55,9 @@ class Plan:
         traced = max(probes, key=lambda name: feeders[name].labels(firsts[name].batch) is not None)
         feeder, chunk = feeders[traced], _few_samples(feeders[traced], firsts[traced])
         requests = requested_layers(options.get("layers"))
-        try:
-            batch = feeder.placed(model, chunk.batch)
-            trace = Trace(model, lambda: feeder.call(model, batch), chunk.samples, modules_named_in(requests))
-        except (PenultError, torch.OutOfMemoryError):
-            raise
-        except Exception as error:
-            raise feeder.explain(chunk.batch, error) from error
-
         needed = _outputs_needed(feeder.labels(firsts[traced].batch))
-        head = find_head(trace, feeder.real_positions(chunk.batch), needed)
+        trace, head = _trace(model, feeder, chunk, requests, needed)
+        self.bare_head_number = head.call.number if head and head.call.name == BARE_LINEAR else None
         self.output = head.output if head else _plain_output(trace, needed, options)
         self.rule = RowRule.find(
             model, feeder, firsts[traced].batch, self.output, head is not None, options.get("task")
@@ -116,6 +112,32 @@ class Plan:
             reason = "it has no labels for its rows" if not rows.labels else "the model's output is no prediction"
             logger.info("Probe %r gets no loss or accuracy: %s.", probe.name, reason)
         return PlannedProbe(probe, feeder, rows)
+
+
+def _trace(
+    model: nn.Module, feeder: Feeder, chunk: Chunk, requests: list[str], needed: int | None
+) -> tuple[Trace, Head | None]:
+    def attempt(stand_in: BareLinear | None) -> tuple[Trace, Head | None]:
+        def run() -> Any:
+            with stand_in.standing_in() if stand_in else nullcontext():
+                return feeder.call(model, feeder.placed(model, chunk.batch))
+
+        modules = named_modules(model) | ({BARE_LINEAR: stand_in} if stand_in else {})
+        try:
+            trace = Trace(modules, run, chunk.samples, modules_named_in(requests))
+        except (PenultError, torch.OutOfMemoryError):
+            raise
+        except Exception as error:
+            raise feeder.explain(chunk.batch, error) from error
+        return trace, find_head(trace, feeder.real_positions(chunk.batch), needed)
+
+    trace, head = attempt(None)
+    if not head or head.altered or head.output.width < (needed or 0):
+        # Watching every function slows a forward pass, so it is kept for the models that need it.
+        closer_trace, bare_head = attempt(BareLinear())
+        if bare_head and bare_head.call.name == BARE_LINEAR:
+            return closer_trace, bare_head
+    return trace, head
 
 
 def _few_samples(feeder: Feeder, chunk: Chunk) -> Chunk:

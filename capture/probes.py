@@ -46,7 +46,7 @@ class HeldProbe(Samples):
         try:
             with seeded(seed, owners=[data]), torch.inference_mode(False), tempfile.TemporaryFile() as file:
                 source = open_source(data, max_samples, seed)
-                self._chunks = [self._hold(chunk, file) for chunk in joined(source.chunks)]
+                self._chunks = _mapped([self._hold(chunk, file) for chunk in joined(source.chunks)], file)
         except InputError as error:
             if str(error).endswith("."):  # a whole sentence, from the data set itself
                 raise
@@ -69,7 +69,7 @@ class HeldProbe(Samples):
         return Chunk(map_leaves(lambda leaf: self._spill(leaf, file), chunk.batch), chunk.samples)
 
     def _spill(self, leaf: Any, file: IO[bytes]) -> Any:
-        if not isinstance(leaf, torch.Tensor) or leaf.nbytes < 2**16:
+        if not isinstance(leaf, torch.Tensor) or not leaf.nbytes:
             return leaf
         try:
             start = -(-file.seek(0, 2) // 64) * 64  # aligned for any dtype
@@ -81,8 +81,7 @@ class HeldProbe(Samples):
                 f"Probe {self.name!r} does not fit in {tempfile.gettempdir()} ({error.strerror}): "
                 "lower max_samples, or point TMPDIR at a larger disk."
             ) from error
-        mapped = np.memmap(file, np.uint8, "r+", start, (leaf.nbytes,))
-        return torch.from_numpy(mapped).view(leaf.dtype).view(leaf.shape)
+        return _Spilled(start, torch.empty_like(leaf, device="meta"))
 
     def keep_only(self, wanted: np.ndarray) -> None:
         """Drop the samples that the mask leaves out, as far as their batches can be cut."""
@@ -99,6 +98,25 @@ class HeldProbe(Samples):
 
     def chunks(self) -> Iterable[Chunk]:
         return self._chunks
+
+
+class _Spilled:
+    def __init__(self, start: int, like: torch.Tensor) -> None:
+        self.start, self.like = start, like
+
+
+def _mapped(chunks: list[Chunk], file: IO[bytes]) -> list[Chunk]:
+    """One mapping serves all, since each would keep a file descriptor."""
+    if not file.tell():
+        return chunks
+    stored = torch.from_numpy(np.memmap(file, np.uint8, "r+"))
+
+    def view(leaf: Any) -> Any:
+        if not isinstance(leaf, _Spilled):
+            return leaf
+        return stored[leaf.start : leaf.start + leaf.like.nbytes].view(leaf.like.dtype).view(leaf.like.shape)
+
+    return [Chunk(map_leaves(view, chunk.batch), chunk.samples) for chunk in chunks]
 
 
 def chunk_bytes(chunk: Chunk) -> int:

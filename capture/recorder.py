@@ -3,13 +3,14 @@
 import os
 import weakref
 from collections.abc import Mapping
+from contextlib import nullcontext, suppress
 from typing import Any, Self, Unpack
 
 import torch
 from torch import nn
 
 from ..store.container import Address, Container
-from ..store.errors import InputError
+from ..store.errors import InputError, PenultError
 from ..store.privacy import clean_provenance
 from ..store.step_writer import checked_scalar, checked_step
 from ..store.writer import RunWriter, create_run
@@ -69,7 +70,7 @@ class Recorder:
         self._writer = create_run(address, step_unit=step_unit, dtype=dtype, provenance=provenance, overwrite=overwrite)
         self._history = History(self._model, self._writer, self._engine, provenance.settings, resume_from)
         # Without `with`, the run is closed when the Recorder is dropped or the program ends.
-        self._finish = weakref.finalize(self, _finish, self._writer, self._history.hook, os.getpid())
+        self._finish = weakref.finalize(self, _finish, self._writer, self._history, os.getpid())
         try:
             self._engine.check_probes(self._writer)
         except BaseException:
@@ -109,15 +110,10 @@ class Recorder:
         self._history.recorded(step)
         return scores
 
-    def log(self, step: int, **scalars: Any) -> None:
+    def log(self, step: int, /, **scalars: Any) -> None:
         """Store values at any step, without running the model."""
-        if writer := self._open_writer():
-            writer.log(step, **scalars)
-
-    def log_series(self, series: Mapping[str, Mapping[int, Any]]) -> None:
-        """Store values by name and step, all in one write."""
-        if writer := self._open_writer():
-            writer.log_series(series)
+        if self._open_writer():
+            self._history.log({name: {step: value} for name, value in scalars.items()})
 
     def _open_writer(self) -> RunWriter | None:
         if self._closed:
@@ -134,17 +130,17 @@ class Recorder:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        if kind and self._writer and not self._closed:
-            if len(self._writer.contents.records) == 1:
+        # The first error is the one to show, and what was committed stays readable even if closing fails.
+        with suppress(PenultError) if kind else nullcontext():
+            if kind and self._writer and len(self._writer.contents.records) == 1:
                 self._writer.discard()  # an empty run would only stand in the way of the corrected script
-            self._writer.__exit__(kind, *details)
-        self.close()
+            self.close()
 
 
-def _finish(writer: RunWriter, hook: Any, process: int) -> None:
-    hook.remove()
+def _finish(writer: RunWriter, history: History, process: int) -> None:
     if os.getpid() == process:  # a loader's forked workers hold a copy of the Recorder
-        writer.close()
+        with writer:
+            history.close()
 
 
 def _own_rank() -> int:

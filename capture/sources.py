@@ -17,7 +17,7 @@ from .nested import leaves, map_leaves
 # Fixed, so that a collate function pads alike whatever the batch size of the training.
 _COLLATED_AT_A_TIME = 64
 _SLICED_BYTES_AT_A_TIME = 2**25
-_COLUMN_NAMES = {"input_ids", "pixel_values", "input_values", "input_features", "labels", "x", "y"}
+_COLUMN_NAMES = {"input_ids", "pixel_values", "input_values", "input_features", "image", "label", "labels", "x", "y"}
 _WHOLE_DATASET_SAMPLERS = (data.SequentialSampler, data.RandomSampler, data.DistributedSampler)
 
 
@@ -79,14 +79,19 @@ def open_source(source: Any, max_samples: int | None, seed: int) -> Source:
         return Source(_collated(lambda: list(itertools.islice(samples, _COLLATED_AT_A_TIME)), collate, at_a_time))
     pool = np.arange(len(dataset)) if pool is None else pool
     rows = pool[sample_rows(len(pool), max_samples, seed)]
-    while type(dataset) is data.Subset:
-        dataset, rows = dataset.dataset, np.asarray(dataset.indices, np.int64)[rows]
+    dataset, rows = _through_subsets(dataset, rows)
     if type(dataset) is data.TensorDataset and collate is None:
         chunks = _sliced(dataset.tensors, rows)
     else:
         groups = (rows[start : start + _COLLATED_AT_A_TIME] for start in itertools.count(0, _COLLATED_AT_A_TIME))
         chunks = _collated(lambda: _fetch(dataset, next(groups).tolist()), collate, at_a_time)
     return Source(chunks, _sample_ids(dataset, rows), _class_names(dataset))
+
+
+def _through_subsets(dataset: Any, rows: np.ndarray) -> tuple[Any, np.ndarray]:
+    if type(dataset) is not data.Subset:
+        return dataset, rows
+    return _through_subsets(dataset.dataset, np.asarray(dataset.indices, np.int64)[rows])
 
 
 def _is_array(value: Any) -> bool:
@@ -110,6 +115,8 @@ def _map_columns(function: Callable[[Any], Any], columns: Any) -> Any:
 
 
 def _column_length(columns: Any) -> int:
+    if isinstance(columns, tuple) and any(isinstance(part, data.Dataset | data.DataLoader) for part in columns):
+        raise InputError("several data sets need names, as in {'train': train_set, 'test': test_set}")
     try:
         lengths = {length for _, length in leaves(_map_columns(len, columns))}
     except TypeError:
@@ -120,7 +127,10 @@ def _column_length(columns: Any) -> int:
 
 
 def _sliced(columns: Any, rows: np.ndarray) -> Iterator[Chunk]:
-    columns = _map_columns(lambda column: column if _is_array(column) else np.asarray(column), columns)
+    # An HDF5 or a Zarr array stays on disk.
+    columns = _map_columns(
+        lambda part: part if _is_array(part) or hasattr(part, "chunks") else np.asarray(part), columns
+    )
     row_bytes = sum(column[:1].nbytes for _, column in leaves(columns))
     count = max(1, _SLICED_BYTES_AT_A_TIME // max(1, row_bytes))
     for start in range(0, len(rows), count):

@@ -1,7 +1,7 @@
 """Watches one forward pass on a few samples, to learn which modules really run and what they pass on."""
 
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -30,6 +30,7 @@ class Call:
     tensors: dict[Side, torch.Tensor]
     unit_axes: dict[Side, int]
     linear: bool
+    calls_others: bool = False
 
 
 def named_modules(model: nn.Module, prefix: str = "") -> dict[str, nn.Module]:
@@ -51,11 +52,13 @@ def first_tensor(value: Any) -> torch.Tensor | None:
 
 
 class Trace:
-    def __init__(self, model: nn.Module, run: Callable[[], Any], samples: int, asked: Collection[str]) -> None:
+    def __init__(
+        self, modules: Mapping[str, nn.Module], run: Callable[[], Any], samples: int, asked: Collection[str]
+    ) -> None:
         self.samples = samples
         self.calls: list[Call] = []  # in the order that they end
         self.largest_bytes = 1
-        self.modules = named_modules(model)
+        self.modules = dict(modules)
         self._first_names = {id(module): name for name, module in reversed(self.modules.items())}
         self._asked = {id(self.modules[name]) for name in asked if name in self.modules}
         self._open: list[Call] = []
@@ -75,6 +78,8 @@ class Trace:
         self._counts[name] += 1
         # The parts of an adapter are no layers of their own.
         linear = linear_unit_axis(module) is not None and not any(call.linear for call in self._open)
+        if self._open:
+            self._open[-1].calls_others = True
         self._open.append(Call(name, module, self._counts[name], {}, {}, linear))
         self._keep(self._open[-1], "input", (*args, kwargs))
 

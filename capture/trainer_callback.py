@@ -61,7 +61,7 @@ class TrainerRecorder(RecordingCallback, TrainerCallback):
             self._log(state.global_step, {k: v for k, v in logs.items() if k != "epoch" and not k.endswith(_TIMINGS)})
 
     def on_train_end(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
-        self._end()
+        self.close()
 
 
 def _collated_like(loader: Any, data: Any) -> Any:

@@ -19,7 +19,7 @@ def unwrap(model: nn.Module) -> nn.Module:
     """The model inside DataParallel, DistributedDataParallel and torch.compile."""
     if not isinstance(model, nn.Module):
         raise InputError(f"The model must be a torch.nn.Module, not {type(model).__name__}.")
-    inner = model.module if isinstance(model, PARALLEL_WRAPPERS) else model._modules.get("_orig_mod")
+    inner = model.module if isinstance(model, PARALLEL_WRAPPERS) else getattr(model, "_orig_mod", None)
     return model if inner is None else unwrap(inner)
 
 
@@ -38,7 +38,7 @@ def require_recordable(model: nn.Module) -> None:
 
 def tensor_bytes(tensor: torch.Tensor) -> Any:
     tensor = tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
-    return tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()
+    return tensor.detach().cpu().contiguous().as_strided((tensor.numel(),), (1,)).view(torch.uint8).numpy()
 
 
 def _digest(tensors: Iterable[Any]) -> str:
@@ -60,7 +60,7 @@ def weights_fingerprint(model: nn.Module) -> str:
         buffer
         for module in model.modules()
         for name, buffer in module._buffers.items()
-        if name not in module._non_persistent_buffers_set
+        if name not in getattr(module, "_non_persistent_buffers_set", ())
     )
     return parameters_fingerprint(model) + _digest(saved_buffers)
 

@@ -41,7 +41,8 @@ def train(path, mlp, data):
                         checkpoints[epoch - 0.5] = copy.deepcopy(model.state_dict())
                 checkpoints[epoch] = copy.deepcopy(model.state_dict())
                 if epoch % every == 0:
-                    recorder.capture(epoch, lr=lr)
+                    recorder.log(epoch, lr=lr)  # before the capture that rewinds or refuses
+                    recorder.capture(epoch)
         return checkpoints
 
     return script
@@ -57,7 +58,7 @@ def history(path):
 @pytest.mark.parametrize("late", [False, True], ids=["loaded first", "loaded after the Recorder is made"])
 @pytest.mark.parametrize("by_hand", [False, True], ids=["optimizer", "updates by hand"])
 def test_a_restart_continues_or_supersedes(train, path, seed, late, by_hand):
-    checkpoints = train(range(0, 4), by_hand=by_hand)
+    checkpoints = train(range(4), by_hand=by_hand)
     train(range(4, 7), checkpoints[3], seed=seed, late=late, by_hand=by_hand)
     assert history(path) == ([0, 1, 2, 3, 4, 5, 6], [])
     old = open_run(path).activations(3).digest
@@ -90,7 +91,7 @@ def test_a_restart_from_the_same_seed_supersedes_the_whole_training(train, path,
     assert history(path) == (list(range(first, 3)), [[1, 2, 3, 4]])
 
 
-@pytest.mark.parametrize("recorded", [[1], range(0, 2), range(1, 6)])
+@pytest.mark.parametrize("recorded", [[1], range(2), range(1, 6)])
 @pytest.mark.parametrize("epochs", [[0], [1], [2], [6]])
 def test_an_unrelated_training_is_refused_and_changes_nothing(train, path, recorded, epochs):
     train(recorded)
@@ -142,6 +143,7 @@ def test_one_recorder_follows_a_rollback_and_refuses_a_new_model(path, mlp, data
 
 def test_checkpoints_loaded_by_hand_may_come_in_any_order_and_gain_a_probe(path, mlp, data, train):
     checkpoints, model = train(range(1, 5), record=False), mlp()
+    model(data[0]).sum().backward()  # gradients that an earlier training left
     for probes, order in (({"train": data}, (4, 1, 2, 2)), ({"train": data, "test": data}, (2, 4, 3, 1))):
         with Recorder(model, path, probes) as recorder:
             for epoch in order:

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, Dataset
 
 from penult.capture import Recorder
+from penult.store import InputError
 
 
 class Augmented(Dataset):
@@ -70,6 +71,35 @@ def test_training_is_bit_identical(tmp_path):
     (plain, plain_draws), (recorded, recorded_draws) = train(None), train(tmp_path / "run.zarr")
     assert plain_draws == recorded_draws
     assert all(torch.equal(plain[name], recorded[name]) for name in plain)
+
+
+SCRIPT_GENERATOR = np.random.default_rng(0)
+
+
+def jitter(x):
+    return x + SCRIPT_GENERATOR.random()
+
+
+def test_generators_in_globals_and_closures_are_untouched(record, mlp, data):
+    local = random.Random(0)
+
+    class Jittered(torch.utils.data.TensorDataset):
+        def __getitem__(self, index):
+            return jitter(self.tensors[0][index]) + local.random()
+
+    before = SCRIPT_GENERATOR.bit_generator.state, local.getstate()
+    record(mlp(), Jittered(data[0]))
+    assert (SCRIPT_GENERATOR.bit_generator.state, local.getstate()) == before
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_scripted_part_runs_in_evaluation_mode(record, data):
+    model = nn.Sequential(torch.jit.script(nn.Sequential(nn.Dropout(), nn.BatchNorm1d(12))), nn.Linear(12, 3))
+    run = record(model, data)
+    assert all(module.training for module in model.modules())
+    np.testing.assert_allclose(run.activations(1)[:], model.eval()[0](data[0]).detach(), atol=1e-6)
+    with pytest.raises(InputError, match="TorchScript"):
+        record(torch.jit.script(model), data)
 
 
 def test_every_mode_is_restored_after_an_exception_too(run_path):

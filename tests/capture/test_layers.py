@@ -68,6 +68,30 @@ def test_the_head_is_the_one_that_gives_the_output(record, logits, data, ending)
     assert run.series("train_loss")[1] == pytest.approx(F.cross_entropy(model.head(model.hidden(x)), y).item())
 
 
+@pytest.mark.parametrize(
+    "ending",
+    [
+        lambda net, h: F.linear(h, net.head.weight, bias=net.head.bias),
+        lambda net, h: net.head.forward(h),
+        lambda net, h: h @ net.head.weight.T,
+    ],
+    ids=["F.linear", "forward", "product"],
+)
+def test_a_head_that_is_no_module_call_is_found(record, logits, data, ending):
+    model = Net(ending)
+    run = record(model, data, layers="hidden", batch_size=40)
+    assert [layer.reader for layer in run.layers.values()] == ["second", "F.linear"]
+    close(run.activations(1), model.hidden(data[0]))
+    close(logits(run), model(data[0]))
+
+
+def test_a_cosine_head_gives_its_input_and_no_head(record, data):
+    model = Net(lambda net, h: 30 * F.linear(F.normalize(h), F.normalize(net.head.weight)))
+    run = record(model, data)
+    close(run.activations(1), F.normalize(model.hidden(data[0])))
+    assert run.head(1) is None
+
+
 def test_a_head_that_does_not_give_the_output_is_absent_with_the_reason(run_path, data, caplog):
     model, (x, y) = Net(lambda net, h: net.head(h) * net.scale), data
     with Recorder(model, run_path, data) as recorder:
@@ -108,7 +132,7 @@ def test_a_module_called_twice_gives_the_call_that_feeds_the_head_or_asks(record
     close(run.activations(1, layer="relu"), model.hidden(x))
     close(run.activations(1, layer="relu#1"), model.first(x).relu())
     assert run.layers["relu#1"].reader == "second"
-    with pytest.raises(InputError, match="called 2 times.*'relu#1' to 'relu#2'"):
+    with pytest.raises(InputError, match=r"called 2 times.*'relu#1' to 'relu#2'"):
         record(Net(lambda net, h: net.head(h + 1)), data, layers="relu")
 
 

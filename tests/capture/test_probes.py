@@ -1,3 +1,4 @@
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -46,6 +47,13 @@ def test_every_form_of_data_gives_each_row_once_and_in_order(record, mlp, data, 
     run = record(model, FORMS[form](x, y))
     assert_allclose(run.activations(1)[:], model[:4](x).detach(), atol=1e-6)
     assert_array_equal(run.labels(), y)
+
+
+def test_arrays_on_disk_are_read_by_row(tmp_path, record, mlp, data):
+    with h5py.File(tmp_path / "data.h5", "w") as file:
+        file["x"], file["y"] = data
+        run = record(mlp(), (file["x"], file["y"]), max_samples=20)
+    assert run.activations(1).digest == record(mlp(), data, max_samples=20).activations(1).digest
 
 
 def test_a_probe_is_a_seeded_choice_with_its_sample_ids(record, mlp, data):
@@ -184,6 +192,7 @@ def test_batches_that_cannot_be_cut_by_row_go_in_as_collated(record):
         ([(torch.zeros(n), 0) for n in (11, 12, 13)], "differ in shape"),
         ((torch.zeros(4, 12), torch.tensor([1, 2, 3, 1])), "Probe 'train': The label 3 is not a class"),
         ((torch.zeros(4, 12), 3), "must be arrays"),
+        ((D.TensorDataset(torch.zeros(4, 12)),) * 2, "need names"),
     ],
 )
 def test_unusable_data_is_explained(record, mlp, given, message):
