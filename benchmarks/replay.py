@@ -1,12 +1,13 @@
 """Times replay beside the bare loop, the usual script and TorchLens, with no perturbed probes.
 
-    python benchmarks/replay.py memory --cifar DIR --work DIR [--model cnn|resnet18]
+    python benchmarks/replay.py memory --cifar DIR --work DIR [--model cnn|mlp|resnet18]
     python benchmarks/replay.py folder --cifar DIR --work DIR
 
 `--cifar` holds test/<class>/. Every contender's activations are compared with Penult's.
 """
 
 import argparse
+import itertools
 import shutil
 import statistics
 import subprocess
@@ -27,7 +28,18 @@ from penult.capture import replay
 from penult.store import open_run
 from penult.store.arrays import sample_rows
 
-MODELS: dict[str, Callable[[], nn.Module]] = {"cnn": small_cnn, "resnet18": lambda: models.resnet18(num_classes=10)}
+
+def mlp() -> nn.Module:
+    widths = itertools.pairwise([3 * 32 * 32, 400, 200, 100])
+    hidden = [part for inputs, outputs in widths for part in (nn.Linear(inputs, outputs), nn.ReLU())]
+    return nn.Sequential(nn.Flatten(), *hidden, nn.Linear(100, 10))
+
+
+MODELS: dict[str, Callable[[], nn.Module]] = {
+    "cnn": small_cnn,
+    "mlp": mlp,
+    "resnet18": lambda: models.resnet18(num_classes=10),
+}
 
 
 def write_checkpoints(build: Callable[[], nn.Module], loader: DataLoader, folder: Path, count: int) -> list[Path]:

@@ -8,10 +8,10 @@ from pathlib import Path
 from torch import nn
 
 from ..store.errors import InputError
+from ..store.text_files import read_text
 from ..store.wording import listed
 
 SORTED = "sorted"
-MAX_FILE_BYTES = 2**24
 
 Classes = str | os.PathLike[str] | Sequence[str]
 
@@ -30,13 +30,9 @@ def stated_classes(classes: Classes, found: list[str]) -> list[str]:
 
 
 def _read_names(path: Path) -> list[str]:
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(f"{path} is over 16 MiB, too large for a list of classes.")
-    try:
-        text = path.read_text("utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8, with one class on each line.") from None
-    return [name for line in text.splitlines() if (name := line.strip())]
+    if names := [name for line in read_text(path).splitlines() if (name := line.strip())]:
+        return names
+    raise InputError(f"{path} is empty: put one class on each line.")
 
 
 def check_classes(order: list[str], found: list[str], model: nn.Module) -> None:

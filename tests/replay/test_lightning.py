@@ -1,9 +1,12 @@
 """Checkpoints and logs that Lightning itself wrote."""
 
+from pathlib import Path
+
 import lightning
 import pandas as pd
 import pytest
 import torch
+import torch.distributed.checkpoint as dcp
 from lightning.pytorch.callbacks import ModelCheckpoint, WeightAveraging
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from replay.archives import Net, X, Y, replayed
@@ -138,3 +141,16 @@ def test_a_class_is_not_made_with_defaults_in_place_of_saved_objects(tmp_path, o
     with pytest.raises(InputError, match=r"cannot give safely \('activation'\)"):
         replayed(tmp_path, out, model=Configurable, data=VALIDATION)
     assert_agrees_with_its_log(replayed(tmp_path, out, model=Configurable(16, activation=nn.Tanh), data=VALIDATION))
+
+
+def test_the_folders_of_a_sharded_strategy(tmp_path, out):
+    """FSDP needs a GPU, so its layout is made here from ordinary checkpoints."""
+    for path in list(Path(train(tmp_path).checkpoint_callback.dirpath).iterdir()):
+        contents = torch.load(path)
+        path.unlink()
+        tensors = {"model": contents.pop("state_dict"), "optimizer_0": contents.pop("optimizer_states")[0]}
+        dcp.save(tensors, checkpoint_id=path)
+        torch.save(contents, path / "meta.pt")
+    run = replayed(tmp_path, out, model=Classifier, data=VALIDATION)
+    assert run.steps == [5, 10, 15]
+    assert_agrees_with_its_log(run)
