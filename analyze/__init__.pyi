@@ -1,5 +1,9 @@
 from .correlation import correlate as correlate
+from .embedding import Embedding as Embedding
+from .embedding import Trajectory as Trajectory
+from .embedding import class_pairs as class_pairs
 from .embedding import embed as embed
 from .embedding import trajectory as trajectory
 from .measure import metrics as metrics
+from .registry import register_metric as register_metric
 from .verdict import best_step as best_step

@@ -1,0 +1,57 @@
+"""Means and spreads in float64 that merge exactly, so that blocks, threads and machines can each take a share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass
+class Moments:
+    count: int
+    mean: np.ndarray
+    scatter: np.ndarray  # sums of squared deviations by unit or, with the covariance, of their products
+
+    @classmethod
+    def of(cls, block: np.ndarray, *, covariance: bool = False, compiled: bool = False) -> Moments:
+        """The moments of rows in memory. `compiled` is twice as fast, once numba has loaded."""
+        # Measured from one of the rows, a large mean cannot cancel the spread, and a constant unit has none at all.
+        shift = block[0].astype(np.float64)
+        if compiled and not covariance:
+            from .moment_kernels import shifted_sums
+
+            sums, products = shifted_sums(block.astype(np.float32) if block.itemsize < 4 else block, shift)
+        else:
+            shifted = block.astype(np.float64)
+            shifted -= shift
+            sums = np.ones(len(block)) @ shifted
+            products = shifted.T @ shifted if covariance else np.einsum("ij,ij->j", shifted, shifted)
+        offset = sums / len(block)
+        products -= np.outer(sums, offset) if covariance else sums * offset
+        return cls(len(block), shift + offset, products)
+
+    def merge(self, other: Moments) -> Moments:
+        """Take in the moments of other rows (Chan, Golub and LeVeque's update), in place."""
+        count = self.count + other.count
+        gap = other.mean - self.mean
+        weighted = gap * (self.count * other.count / count)
+        self.scatter += other.scatter
+        self.scatter += np.outer(gap, weighted) if self.scatter.ndim == 2 else gap * weighted
+        self.mean = self.mean + gap * (other.count / count)
+        self.count = count
+        return self
+
+    @property
+    def variance(self) -> np.ndarray:
+        """Of each unit, divided by the count."""
+        return np.maximum(self.scatter.diagonal() if self.scatter.ndim == 2 else self.scatter, 0) / self.count
+
+    @property
+    def mean_square(self) -> np.ndarray:
+        return self.variance + self.mean**2
+
+    @property
+    def covariance(self) -> np.ndarray:
+        assert self.scatter.ndim == 2, "these moments were taken without the covariance"
+        return self.scatter / self.count
