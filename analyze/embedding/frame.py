@@ -1,0 +1,71 @@
+"""Runs one method on one matrix, through the result cache."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from .align import steady_axes, turn_towards
+from .cache import Arrays, cache_key, cached
+from .job import Frame, Job, Layout
+from .principal import pad_columns, principal_scores
+from .registry import Method
+from .rows import Rows
+from .threads import single_threaded_blas
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything but the data that decides a picture."""
+
+    method: Method
+    parameters: dict[str, Any]
+    dims: int
+    seed: int
+    classes: np.ndarray | None
+
+    def frame(self, rows: Rows, previous: Frame | None, progress: Callable[[float], None]) -> Frame:
+        if previous and previous.rows.digest == rows.digest:
+            return previous
+        # The previous key stands for the whole history, so a step that arrives late redoes only those after it.
+        key = cache_key(
+            self.method.name,
+            self.parameters,
+            self.dims,
+            self.seed,
+            None if self.classes is None else xxhash.xxh3_128_hexdigest(self.classes.data),
+            rows.digest,
+            previous and previous.key,
+        )
+
+        def compute() -> Arrays:
+            job = Job(rows, self.dims, self.seed, self.classes, previous, progress)
+            job.parameters.update(dims=self.dims, seed=self.seed, **self.parameters)
+            with single_threaded_blas():
+                coords = self._fit(job)
+            return {"coords": coords, "record": np.array(json.dumps([job.parameters, job.notes]))}
+
+        stored = cached("embeddings", key, compute)
+        return Frame(key, rows, stored["coords"], *json.loads(str(stored["record"])))
+
+    def _fit(self, job: Job) -> np.ndarray:
+        job.rows.require_variation()
+        layout = self.method.fit(job, **self.parameters) if self.method.streams else self._fit_distinct_rows(job)
+        coords = layout.coords[:, : job.dims]
+        if job.previous and layout.coords.shape[1] > job.dims:
+            coords, job.parameters["strength_kept"] = steady_axes(layout, job.previous.coords)
+        coords = pad_columns(coords, job.dims)
+        return (turn_towards(coords, job.previous.coords) if job.previous else coords).astype(np.float32)
+
+    def _fit_distinct_rows(self, job: Job) -> Layout:
+        points = job.points
+        job.parameters["distinct_rows"] = len(points)
+        if len(points) > job.dims + 1:
+            layout = self.method.fit(job, **self.parameters)
+        else:
+            job.notes.append(f"Only {len(points)} rows are distinct. They fit the picture exactly, so no solver ran.")
+            layout = Layout(points.scale * principal_scores(points.data, job.dims))
+        return layout._replace(coords=layout.coords[points.point_of_row])

@@ -1,0 +1,78 @@
+"""UMAP (McInnes, Healy and Melville, 2018)."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..checks import number, whole_number
+from ..graph import calibrated_weights, sparse_rows
+from ..job import MAX_ITERATIONS, Job, Layout
+from ..neighbours import Neighbours
+from ..principal import principal_scores
+from ..registry import method
+from ..threads import even_spans, workers
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+@method("umap", "UMAP")
+def umap(job: Job, *, n_neighbors: int | None = None, min_dist: float = 0.1, iterations: int | None = None) -> Layout:
+    """Like t-SNE, with tighter clusters and more of their arrangement kept."""
+    from .. import umap_epoch
+
+    tables = umap_epoch.force_tables(*similarity_curve(number("min_dist", min_dist, 0, 1)))
+    if iterations is None:
+        iterations = 500 if len(job.points) <= 10_000 else 200
+    epochs = job.parameters["iterations"] = whole_number("iterations", iterations, 1, MAX_ITERATIONS)
+    # UMAP counts a row as one of its own neighbours.
+    graph = fuzzy_graph(job.points.neighbours(job.neighbour_count(n_neighbors) - 1))
+    edges = graph.indptr.astype(np.uint64), graph.indices.astype(np.uint32), graph.data
+
+    start, first_rate = job.start(), 1.0
+    if start is None:
+        start = principal_scores(job.points.data, job.dims)
+        start = 10 * start / np.abs(start).max() + job.random().normal(0, 1e-4, start.shape)
+    else:
+        # The rate sets how far points wander, so it follows how much there is to catch up with.
+        first_rate, epochs = job.change, math.ceil(0.6 * epochs)
+    before, after = np.zeros((2, len(start), 3), np.float32)
+    before[:, : job.dims] = start
+    seed, shares = int(job.random().integers(2**62)), even_spans(len(start), smallest=1_000)
+
+    def move(epoch: int, rows: slice) -> None:
+        # The original falls linearly. More time at low rates keeps more neighbours.
+        rate = first_rate * (1 - epoch / epochs) ** 2
+        umap_epoch.move(before, after, *edges, *tables, epoch, rate, seed, rows.start, rows.stop)
+
+    with workers() as spread:
+        for epoch in range(epochs):
+            spread(partial(move, epoch), shares)
+            before, after = after, before
+            job.progress(epoch / epochs)
+    coords = before[:, : job.dims]
+    return Layout(coords - coords.mean(axis=0))
+
+
+def fuzzy_graph(neighbours: Neighbours) -> csr_array:
+    """The chance that either of two rows counts the other as a neighbour."""
+    gaps = neighbours.distances - neighbours.distances[:, :1]
+    weights = calibrated_weights(gaps, lambda weights, _: weights.sum(axis=1), math.log2(gaps.shape[1] + 1))
+    directed = sparse_rows(neighbours.indices, weights)
+    return directed + directed.T - directed * directed.T
+
+
+def similarity_curve(min_dist: float) -> tuple[float, float]:
+    """The a and b for which 1 / (1 + a d^2b) best fits a curve that is 1 up to `min_dist` and then decays."""
+    distances = np.linspace(0, 3, 300)[1:]
+    wanted = np.exp(-(distances - min_dist).clip(min=0))
+    logs = np.column_stack([np.ones_like(distances), 2 * np.log(distances)])
+    log_a_and_b = np.array([0.0, 1.0])
+    for _ in range(30):  # Gauss-Newton; importing scipy.optimize would take longer than a small embedding
+        fitted = 1 / (1 + np.exp(logs @ log_a_and_b))
+        log_a_and_b += np.linalg.lstsq(logs * (fitted * (1 - fitted))[:, None], fitted - wanted)[0]
+    return math.exp(log_a_and_b[0]), float(log_a_and_b[1])

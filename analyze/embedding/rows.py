@@ -1,0 +1,101 @@
+"""A matrix that is read a block at a time, from memory or from disk."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import xxhash
+
+from ...store.arrays import LazyArray
+from ...store.errors import InputError
+from ...store.labels import as_numpy
+from .points import Points
+from .threads import lazy_map
+
+Result = TypeVar("Result")
+_BLOCK_VALUES = 1 << 20
+_KEPT_VALUES = 1 << 24  # a stored matrix up to this size is read once, however many passes a method makes
+_LARGEST_VALUE = 1e30
+
+
+class UnusableRowsError(InputError):
+    """These values have no picture: they are all alike, or have diverged. A trajectory leaves such a step out."""
+
+
+class Rows:
+    """The `chosen` rows of `values`, in rising order, each flattened. `name` is for messages."""
+
+    def __init__(self, values: Any, chosen: np.ndarray | None = None, name: str = "The array") -> None:
+        self._values, self.name = values, name
+        self._chosen = np.arange(values.shape[0]) if chosen is None else chosen
+        self.shape = len(self._chosen), math.prod(values.shape[1:])
+        stored = isinstance(values, LazyArray)
+        # Blocks are whole chunks, and tall enough for matrix products to run at full speed.
+        unit = values.chunk_rows if stored else 1
+        self._block_rows = unit * max(1, _BLOCK_VALUES // (self.shape[1] * unit))
+        edges = np.flatnonzero(np.diff(self._chosen // self._block_rows, prepend=-1, append=-1)).tolist()
+        self._spans = list(map(slice, edges, edges[1:]))
+        self._kept: dict[int, np.ndarray] | None = {} if stored and math.prod(self.shape) <= _KEPT_VALUES else None
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def _block(self, span: slice) -> np.ndarray:
+        if self._kept and span.start in self._kept:
+            return self._kept[span.start]
+        wanted = self._chosen[span]
+        block = as_numpy(self._values[int(wanted[0]) : int(wanted[-1]) + 1])
+        block = block if len(block) == len(wanted) else block[wanted - wanted[0]]
+        block = block.reshape(len(block), -1)
+        block = np.ascontiguousarray(block, np.float64 if block.itemsize > 4 else np.float32)
+        peak = float(np.maximum(block.max(), -block.min()))
+        if not peak < _LARGEST_VALUE:
+            found = f"values beyond {_LARGEST_VALUE:g}" if math.isfinite(peak) else "NaN or infinity"
+            raise UnusableRowsError(f"{self.name} holds {found}, so it cannot be embedded.")
+        if peak and not 1e-10 < peak < 1e10:
+            block = block.astype(np.float64)  # its squares would leave single precision's range
+        if self._kept is not None:
+            self._kept[span.start] = block
+        return block
+
+    def map(self, function: Callable[[slice, np.ndarray], Result]) -> Iterator[Result]:
+        """`function(span, block)` of each block, in order, on threads. It must not change the block."""
+        return lazy_map(lambda span: function(span, self._block(span)), self._spans)
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """These rows, which must be in rising order."""
+        return np.concatenate(
+            list(self.map(lambda span, block: block[rows[(rows >= span.start) & (rows < span.stop)] - span.start]))
+        )
+
+    @cached_property
+    def origin(self) -> np.ndarray:
+        """A point inside the data. Sums of squares taken about it do not cancel."""
+        head = np.concatenate([self._block(span)[:31] for span in self._spans if span.start < 31])[:31]
+        return np.sort(head, axis=0)[len(head) // 2]
+
+    @cached_property
+    def digest(self) -> str:
+        hasher = xxhash.xxh3_128(repr(self.shape).encode())
+        if isinstance(self._values, LazyArray):
+            hasher.update(self._values.digest.encode())
+            hasher.update(self._chosen.data)
+        else:
+            for digest in self.map(lambda _, block: xxhash.xxh3_128_digest(block.data)):
+                hasher.update(digest)
+        return hasher.hexdigest()
+
+    def require_variation(self) -> None:
+        if not any((self._block(span) != self.origin).any() for span in self._spans):
+            raise UnusableRowsError(
+                f"{self.name} has the same values in every row, as a dead layer does, so there is nothing to embed."
+            )
+
+    @cached_property
+    def points(self) -> Points:
+        data, origin = np.empty(self.shape, np.float32), self.origin
+        for _ in self.map(lambda span, block: np.subtract(block, origin, out=data[span], casting="same_kind")):
+            pass
+        return Points(data, self.digest)
