@@ -1,3 +1,5 @@
+from .comparison import Comparison as Comparison
+from .comparison import compare as compare
 from .correlation import correlate as correlate
 from .embedding import Embedding as Embedding
 from .embedding import Trajectory as Trajectory
@@ -6,4 +8,7 @@ from .embedding import embed as embed
 from .embedding import trajectory as trajectory
 from .measure import metrics as metrics
 from .registry import register_metric as register_metric
+from .sample_sizes import sample_size_table as sample_size_table
+from .stopping import should_stop as should_stop
+from .verdict import Verdict as Verdict
 from .verdict import best_step as best_step

@@ -1,0 +1,1 @@
+from .embedding_files import save_embedding as save_embedding

@@ -9,7 +9,9 @@ from .errors import RunBusyError as RunBusyError
 from .errors import RunNotFoundError as RunNotFoundError
 from .errors import StorageError as StorageError
 from .importing import import_arrays as import_arrays
+from .logs import AttachedLog as AttachedLog
 from .logs import attach_log as attach_log
+from .logs import find_log as find_log
 from .run import Head as Head
 from .run import Run as Run
 from .run import open_run as open_run

@@ -43,6 +43,9 @@ class Files(Protocol):
     def walk(self, prefix: str = "") -> Iterator[str]:
         """The keys in a folder and below it."""
 
+    def children(self, prefix: str = "") -> tuple[list[str], list[str]]:
+        """The names of the folders and of the files directly in a folder, without links."""
+
     def delete(self, keys: list[str]) -> None: ...
 
     def claim(self) -> AbstractContextManager[None]:
@@ -134,6 +137,11 @@ class LocalFiles:
     def walk(self, prefix: str = "") -> Iterator[str]:
         for folder, _, names in os.walk(self._path(prefix)):
             yield from (Path(folder, name).relative_to(self.root).as_posix() for name in names)
+
+    def children(self, prefix: str = "") -> tuple[list[str], list[str]]:
+        with os.scandir(self._path(prefix)) as listing:
+            entries = [entry for entry in listing if not entry.is_symlink()]
+        return [e.name for e in entries if e.is_dir()], [e.name for e in entries if e.is_file()]
 
     def delete(self, keys: list[str]) -> None:
         for key in keys:

@@ -33,8 +33,8 @@ class NotARunError(Exception):
     """The file does not start as a run does."""
 
 
-def read_user_block(file: Files) -> UserBlock:
-    start = bytes(file.read_range("", 0, USER_BLOCK_BYTES + 4))
+def read_user_block(file: Files, key: str = "") -> UserBlock:
+    start = bytes(file.read_range(key, 0, USER_BLOCK_BYTES + 4))
     if not start.startswith(b'{"penult_format"') and not start.endswith(b"\x89HDF"):
         raise NotARunError
     return msgspec.json.decode(start[:USER_BLOCK_BYTES], type=UserBlock)

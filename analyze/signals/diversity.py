@@ -31,10 +31,10 @@ def diversity_signed(step: StepSummary) -> float:
 
 @register_metric(needs=["output_squares"], better="higher")
 def diversity_normalized(step: StepSummary) -> float:
-    """Diversity over the root mean square of the head's row norms."""
-    scale = np.sqrt(step.by_output(lambda weight: np.einsum("ij,ij->i", weight, weight)).mean())
+    """Diversity over the root mean square of the samples' activation norms."""
+    scale = np.sqrt(step.moments.mean_square.sum())
     if scale == 0:
-        raise Absent("every weight of the head is zero")
+        raise Absent("every activation is zero")
     return diversity(step) / scale
 
 
