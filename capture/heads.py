@@ -96,13 +96,13 @@ def _matching(
 
 
 def _altered_head(trace: Trace, output: Output) -> Head | None:
-    """The last layer with weights, if it is linear and has the output's shape: the model scales or adds to it."""
+    """The last layer with weights, if it is linear and has the output's shape: the model rescales its values."""
     for call in reversed(trace.calls):
         if call.linear:
             computed = arranged(call, "output", trace.samples)
             fits = computed is not None and computed.shape[1:] == (output.positions, output.width)
             return Head(call, output, altered=True) if fits and "input" in call.tensors else None
-        if call.module._parameters and not call.calls_others:
+        if call.module._parameters and not call.calls_others and not isinstance(call.module, torch.nn.BatchNorm1d):
             break
     return None
 

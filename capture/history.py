@@ -1,6 +1,7 @@
 """Keeps a run to one history: finds where a restarted training joins it, and refuses one that does not."""
 
 import logging
+import re
 import weakref
 from collections.abc import Mapping
 from typing import Any
@@ -15,6 +16,11 @@ from .engine import Engine
 from .likeness import resembles_run
 from .weights import parameters_fingerprint
 
+# Settings that say where a training is kept or how long it goes on, and not what it learns.
+_BOOKKEEPING = re.compile(
+    r"resume|ckpt|checkpoint|dir|path|output|epochs|(max|total)_steps|start_|worker|device$", re.I
+)
+
 logger = logging.getLogger("penult")
 
 
@@ -24,7 +30,8 @@ class History:
     ) -> None:
         self._model, self._writer, self._engine, self._resume_from = model, writer, engine, resume_from
         stored = writer.contents.header.provenance.settings
-        self._changed_settings = sorted(name for name in stored.keys() & settings if stored[name] != settings[name])
+        changed = sorted(name for name in stored.keys() & settings if stored[name] != settings[name])
+        self._changed_settings = [name for name in changed if not _BOOKKEEPING.search(name)]
         self._position: int | None = None  # the last step that the live weights are known to come from
         self._start = parameters_fingerprint(model)
         self._optimised = False  # since the last capture
@@ -131,7 +138,9 @@ class History:
         if self._is_stored(step, fingerprint):
             self._rewind(step)
             return
-        if not resembles_run(self._engine, self._model, self._writer, step):
+        # With other settings, a likeness may be that of a sibling from the same seed.
+        is_suspect = self._position is None and self._changed_settings
+        if is_suspect or not resembles_run(self._engine, self._model, self._writer, step):
             raise ConflictError(
                 f"{self._writer.address} holds another training: step {step} of this one does not follow from its "
                 "steps. Record to a new run or pass overwrite=True; or, if it is the same training, pass "

@@ -100,6 +100,9 @@ def evaluating(model: nn.Module, seed: int) -> Iterator[None]:
         # Autocast would hand its gradient-free copies of the weights on to the training.
         restore.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
         torch.set_autocast_cache_enabled(False)
+        # The fast path of nn.TransformerEncoder skips its layers' modules, and passes ragged tensors between them.
+        restore.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+        torch.backends.mha.set_fastpath_enabled(False)
         if "torch._dynamo" in sys.modules:
             # Compiled code skips new hooks, and would be compiled again for evaluation mode.
             restore.enter_context(torch.compiler.set_stance("force_eager"))

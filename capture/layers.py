@@ -175,7 +175,7 @@ class Watcher(ExitStack):
 
     def _see(self, tap: Tap, value: Any) -> None:
         self._calls[tap] += 1
-        if self._calls[tap] != tap.number or (tensor := first_tensor(value)) is None:
+        if self._calls[tap] != tap.number or (tensor := first_tensor(value, self._real)) is None:
             return
         kind = tensor.device.type
         dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else tensor.dtype

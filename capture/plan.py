@@ -117,6 +117,8 @@ class Plan:
 def _trace(
     model: nn.Module, feeder: Feeder, chunk: Chunk, requests: list[str], needed: int | None
 ) -> tuple[Trace, Head | None]:
+    real = feeder.real_positions(chunk.batch)
+
     def attempt(stand_in: BareLinear | None) -> tuple[Trace, Head | None]:
         def run() -> Any:
             with stand_in.standing_in() if stand_in else nullcontext():
@@ -124,12 +126,12 @@ def _trace(
 
         modules = named_modules(model) | ({BARE_LINEAR: stand_in} if stand_in else {})
         try:
-            trace = Trace(modules, run, chunk.samples, modules_named_in(requests))
+            trace = Trace(modules, run, chunk.samples, real, modules_named_in(requests))
         except (PenultError, torch.OutOfMemoryError):
             raise
         except Exception as error:
             raise feeder.explain(chunk.batch, error) from error
-        return trace, find_head(trace, feeder.real_positions(chunk.batch), needed)
+        return trace, find_head(trace, real, needed)
 
     trace, head = attempt(None)
     if not head or head.altered or head.output.width < (needed or 0):

@@ -72,7 +72,7 @@ def open_source(source: Any, max_samples: int | None, seed: int) -> Source:
         pool = None if _is_stream(dataset) else _sampled_indices(source.batch_sampler, dataset)
     if isinstance(dataset, str | bytes) or not (isinstance(dataset, Iterable) or hasattr(dataset, "__getitem__")):
         raise InputError(f"it must be a Dataset, a DataLoader or arrays (x, y), not {type(dataset).__name__}")
-    if _is_stream(dataset):
+    if _is_stream(dataset) or _is_list_of_batches(source):
         if not isinstance(dataset, data.IterableDataset):
             return Source(_first_batches(dataset, max_samples))
         samples = itertools.islice(dataset, max_samples)
@@ -101,7 +101,7 @@ def _is_array(value: Any) -> bool:
 def _is_columns(source: Any) -> bool:
     """An array, or a tuple or mapping of them, as against a data set or a list of samples."""
     if isinstance(source, list):
-        return len(source) == 2 and all(map(_is_array, source)) and source[0].shape != source[1].shape
+        return len(source) == 2 and all(map(_is_array, source)) and (source[0].ndim > 1)
     return isinstance(source, tuple | Mapping) or (hasattr(source, "__array__") and hasattr(source, "shape"))
 
 
@@ -140,6 +140,17 @@ def _sliced(columns: Any, rows: np.ndarray) -> Iterator[Chunk]:
 def _is_stream(dataset: Any) -> bool:
     indexed = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
     return isinstance(dataset, data.IterableDataset) or not indexed
+
+
+def _is_list_of_batches(source: Any) -> bool:
+    """As `list(loader)` gives: an item has a row of class numbers, one for each of its inputs, or several texts."""
+    first = source[0] if isinstance(source, list) and source else None
+    if isinstance(first, Mapping):
+        return getattr(first.get("input_ids"), "ndim", 0) == 2
+    if not isinstance(first, tuple | list) or len(first) != 2 or not all(map(torch.is_tensor, first)):
+        return False
+    x, y = first
+    return x.ndim > 1 and y.shape == x.shape[:1] and not y.is_floating_point()
 
 
 def _in_order(dataset: Any) -> Iterable[Any]:

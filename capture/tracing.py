@@ -43,19 +43,25 @@ def named_modules(model: nn.Module, prefix: str = "") -> dict[str, nn.Module]:
     return modules
 
 
-def first_tensor(value: Any) -> torch.Tensor | None:
+def first_tensor(value: Any, real: torch.Tensor | None) -> torch.Tensor | None:
+    """Packed sequences are padded to the length of the mask `real`."""
     if isinstance(value, nn.utils.rnn.PackedSequence):
-        return nn.utils.rnn.pad_packed_sequence(value, batch_first=True)[0]
+        return nn.utils.rnn.pad_packed_sequence(value, True, total_length=None if real is None else real.shape[1])[0]
     if isinstance(value, tuple | list) and value and isinstance(value[0], tuple | list):
-        return first_tensor(value[0])
+        return first_tensor(value[0], real)
     return next((leaf for _, leaf in leaves(value) if isinstance(leaf, torch.Tensor)), None)
 
 
 class Trace:
     def __init__(
-        self, modules: Mapping[str, nn.Module], run: Callable[[], Any], samples: int, asked: Collection[str]
+        self,
+        modules: Mapping[str, nn.Module],
+        run: Callable[[], Any],
+        samples: int,
+        real: torch.Tensor | None,
+        asked: Collection[str],
     ) -> None:
-        self.samples = samples
+        self.samples, self._real = samples, real
         self.calls: list[Call] = []  # in the order that they end
         self.largest_bytes = 1
         self.modules = dict(modules)
@@ -90,7 +96,7 @@ class Trace:
         self.calls.append(call)
 
     def _keep(self, call: Call, side: Side, value: Any) -> None:
-        tensor = first_tensor(value)
+        tensor = first_tensor(value, self._real)
         if tensor is None or tensor.is_nested or tensor.layout != torch.strided:
             return
         self.largest_bytes = max(self.largest_bytes, tensor.nbytes)

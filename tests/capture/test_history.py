@@ -110,6 +110,16 @@ def test_a_checkpoint_of_a_sibling_with_the_same_seed_is_refused_unless_vouched_
     assert history(path) == ([1, 2, 3, 4], [[4, 5]])
 
 
+def test_changed_settings_need_an_exact_match_but_bookkeeping_does_not(train, path, caplog):
+    checkpoints = train(range(1, 6), settings={"lr": 0.05, "resume": None, "epochs": 5})
+    with pytest.raises(ConflictError, match="another training"):
+        train([5], checkpoints[4.5], settings={"lr": 0.04})
+    train([5], checkpoints[4.5], settings={"lr": 0.05, "resume": "last.pt", "epochs": 9})
+    train([4], checkpoints[3], settings={"lr": 0.04})
+    assert history(path) == ([1, 2, 3, 4], [[5], [4, 5]])
+    assert "though lr changed" in caplog.text
+
+
 def test_overwrite_starts_afresh(train, path):
     train(range(1, 4))
     train([1], seed=1, overwrite=True)

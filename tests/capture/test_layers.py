@@ -210,6 +210,36 @@ def test_padding_never_counts_and_batch_size_changes_nothing(record, lengths, ba
     close(run.activations(1), torch.stack([rule[pooling](model.gru(model.embed(text))[0]) for text in texts]))
 
 
+class Encoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.blocks = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 2)
+
+    def forward(self, x, src_key_padding_mask=None):
+        return self.blocks(x, src_key_padding_mask=src_key_padding_mask)[:, 0]
+
+
+class Packer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(4, 3, batch_first=True, bidirectional=True)
+
+    def forward(self, x, lengths):
+        return self.lstm(nn.utils.rnn.pack_padded_sequence(x, lengths, True, enforce_sorted=False))[1][0][0]
+
+
+def test_padding_is_known_from_a_mask_of_padded_positions_or_from_lengths(record):
+    x, lengths, y = torch.randn(6, 9, 4), torch.tensor([7, 3, 2, 5, 4, 6]), torch.arange(6)
+    encoder, packer = Encoder().eval(), Packer()
+    for model, marks, name in (
+        (encoder, torch.arange(9) >= lengths[:, None], "blocks.layers.0"),
+        (packer, lengths, "lstm"),
+    ):
+        outputs = [model.get_submodule(name)(sample[None, :length]) for sample, length in zip(x, lengths, strict=True)]
+        expected = torch.stack([output[0].flatten(0, -2).mean(0) for output in outputs])
+        close(record(model, (x, marks, y), layers=name, batch_size=2).activations(1), expected)
+
+
 def test_data_parallel_and_compile_change_no_name_and_no_value(record, mlp, data):
     plain = record(nn.Sequential(mlp()), data, layers=["0.1", "penultimate"])
     compiled = []

@@ -34,6 +34,7 @@ FORMS = {
     "stream": Stream,
     "stream loader": lambda x, y: D.DataLoader(Stream(x, y), 10),
     "batches": lambda x, y: zip(x.split(40), y.split(40), strict=True),
+    "list of batches": lambda x, y: list(D.DataLoader(D.TensorDataset(x, y), 32)),
     "loader of batches": lambda x, y: D.DataLoader(list(zip(x.split(40), y.split(40), strict=True)), None),
     "shuffled": lambda x, y: D.DataLoader(D.TensorDataset(x, y), 10, shuffle=True, drop_last=True),
     "weighted": lambda x, y: D.DataLoader(D.TensorDataset(x, y), sampler=D.WeightedRandomSampler(y + 1, 20)),
