@@ -1,0 +1,94 @@
+"""Choosing a step by one curve: a held-out score, or a signal."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from ..store.errors import InputError
+from .curves import chosen_by, lower_is_better
+from .series import Kind, describe, kind_of
+from .turning import best_of, smooth
+from .witness import Witness
+
+Confidence = Literal["high", "medium", "low", "none"]
+
+LOSS_TOLERANCE = 0.02  # as a share of the lowest loss
+ACCURACY_TOLERANCE = 0.005
+_SIGNAL_TOLERANCE = 0.05  # as a share of the signal's range
+_SMALL_PROBE_ROWS = 1000
+
+
+@dataclass
+class Choice:
+    step: int
+    evidence: str
+    confidence: Confidence
+    curve: pd.Series
+    good_steps: tuple[int, int]
+    worsened: bool  # the run ends worse than it was at `step`
+    notes: list[str] = field(default_factory=list)
+    strengths: dict[str, float] = field(default_factory=dict)
+
+
+def no_information(witness: Witness, reason: str) -> Choice:
+    """The step to keep when nothing speaks for any: the last sound one."""
+    sound = witness.steps[~witness.steps.isin(witness.unlearned_steps)]
+    steps = sound if len(sound) else witness.steps
+    first, last = int(steps[0]), int(steps[-1])
+    return Choice(last, reason, "none", pd.Series(dtype=float), (first, last), worsened=False)
+
+
+def from_scores(witness: Witness, curve: pd.Series, kind: Kind, evidence: str, confidence: Confidence) -> Choice:
+    """The best step of a loss or an accuracy."""
+    if curve.nunique() < 2:
+        return no_information(witness, f"{evidence} has only one value")
+    step = best_of(curve, kind == "loss")
+    percent = 100 if curve.max() > 1 else 1
+    tolerance = LOSS_TOLERANCE * abs(curve[step]) if kind == "loss" else ACCURACY_TOLERANCE * percent
+    shortfall = abs(curve - curve[step])
+    good = curve.index[shortfall <= tolerance]
+    # One bad step at the end may be a stumble, so a longer run must be worse over its whole last tenth.
+    worsened = shortfall.iloc[-max(1, round(len(curve) / 10)) :].min() > tolerance
+    return Choice(step, evidence, confidence, curve, (int(good[0]), int(good[-1])), bool(worsened))
+
+
+def from_held_out(witness: Witness, name: str, kind: Kind) -> Choice:
+    run = witness.run
+    curve = witness.usable(run.series(name))
+    choice = from_scores(witness, curve, kind, describe(run, name), "high")
+    probe = run.probes.get(name.removesuffix(f"_{kind}")) if run.series_info[name].origin == "computed" else None
+    if probe and probe.rows < _SMALL_PROBE_ROWS and choice.confidence == "high":
+        choice.confidence = "medium"
+        choice.notes.append(f"{name} rests on only {probe.rows:,} rows.")
+    if len(curve) < len(witness.steps):
+        choice.notes.append(f"{name} has a value at {len(curve):,} of {len(witness.steps):,} steps.")
+    if run.series_info[name].role == "test":
+        choice.notes.append("Test data made this choice, so the test score at this step is no longer unbiased.")
+    return choice
+
+
+def from_signal(witness: Witness, name: str, layer: str | None = None) -> Choice:
+    """The step that one signal chooses among the trained ones."""
+    lower = lower_is_better(witness.run, name)
+    if lower is None:
+        raise InputError(f"{name!r} has no good direction, so it cannot choose a step: name another signal.")
+    info, kind = witness.run.series_info.get(name), kind_of(name)
+    if info and kind and info.role in ("validation", "test"):
+        return from_held_out(witness, name, kind)
+    curve = witness.signal(name, layer)
+    trained = curve.index[curve.index.isin(witness.trained_steps)]
+    if curve.nunique() < 3 or not len(trained):
+        return no_information(witness, f"{name} has too few different values to show a turn")
+    turn = chosen_by(name, curve if name == "vovu" else curve[trained], lower)
+    place = min(int(trained.searchsorted(turn)), len(trained) - 1)
+    step = int(trained[place])
+    level = pd.Series(smooth(curve.to_numpy()) * (1 if lower else -1), curve.index)
+    rise = ((level[trained] - level[step]) / np.ptp(level.to_numpy())).to_numpy()
+    stretches = (abs(rise) > _SIGNAL_TOLERANCE).cumsum()
+    near = trained[(stretches == stretches[place]) & (abs(rise) <= _SIGNAL_TOLERANCE)]
+    evidence = "the start of VOVU's lasting rise" if name == "vovu" else f"the best value of {name}"
+    return Choice(step, evidence, "low", curve, (int(near[0]), int(near[-1])), bool(rise[-1] > _SIGNAL_TOLERANCE))

@@ -1,0 +1,216 @@
+"""Which checkpoint to keep, what state the run is in, and how far to trust that."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+from ..store.container import Address
+from ..store.errors import InputError
+from ..store.run import Run, open_run
+from ..store.schema import Role
+from ..store.wording import listed
+from .evidence import Choice, Confidence, from_held_out, from_signal
+from .series import Kind, series_named
+from .training_evidence import from_training
+from .turning import regret
+from .witness import Witness
+
+Using = Literal["auto", "validation", "train", "activations", "test"]
+State = Literal["still improving", "plateaued", "overfitting", "memorising", "diverged", "unknown"]
+
+# Memorising is overfitting in which the network went on to fit many rows that it had got wrong at its best.
+_MEMORISED_ACCURACY = 0.9
+_MEMORISED_GAIN = 0.15
+_CONFIDENCE_WORDS = {
+    "high": "Confidence is high.",
+    "medium": "Confidence is medium.",
+    "low": "Confidence is low: take this as a rough guide.",
+    "none": "",
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`dataclasses.asdict` gives plain values."""
+
+    step: int
+    step_unit: str
+    checkpoint: str | None
+    objective: Kind
+    evidence: str
+    confidence: Confidence
+    good_steps: tuple[int, int]  # the first and the last step that are about as good
+    state: State
+    since: int | None  # the step after which it overfits, or at which it diverged
+    regret: float | None  # how much worse the test score is at `step` than at its best
+    curve: dict[int, float]  # the evidence, by step
+    strengths: dict[str, float]  # the weight of each perturbed probe in that curve
+    damaged: tuple[int, ...]  # steps whose activations could not be read
+    notes: tuple[str, ...]
+    summary: str
+
+    def row(self) -> dict[str, Any]:
+        """The verdict as one row of a table."""
+        names = ("step", "checkpoint", "state", "since", "confidence", "evidence", "regret")
+        first, last = self.good_steps
+        return {name: getattr(self, name) for name in names} | {"first_good": first, "last_good": last}
+
+
+def best_step(
+    run: Address | Run,
+    *,
+    using: Using = "auto",
+    objective: Kind = "loss",
+    signal: str | None = None,
+    layer: str | None = None,
+    until: int | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> Verdict:
+    """The step to keep: by the validation score if the run has one, else from training data alone.
+
+    `using` is "validation", "train" (training data alone), "activations" (the same without perturbed probes) or
+    "test". Otherwise test data only scores the choice. `signal` lets one metric of `layer`, or one series, choose
+    instead. `until` judges the run as it was at that step.
+    """
+    witness = Witness(open_run(run), until, progress)
+    run = witness.run
+    _check(witness, using, objective, signal, layer)
+    choice = from_signal(witness, signal, layer) if signal else _choose(witness, using, objective)
+    notes = [*choice.notes]
+    if len(broken := witness.all_steps.difference(witness.steps)):
+        notes.append(f"Steps with NaN or infinity were left out: {listed(map(str, broken))}.".replace("'", ""))
+    if not signal:
+        notes += _other_objective(witness, using, objective, choice)
+    state, since = _state(witness, choice)
+    score = _test_regret(witness, objective, choice.step)
+    checkpoint = run.step_info(choice.step).checkpoint
+    return Verdict(
+        choice.step,
+        run.step_unit,
+        checkpoint,
+        objective,
+        choice.evidence,
+        choice.confidence,
+        choice.good_steps,
+        state,
+        since,
+        score[1] if score else None,
+        dict(zip(choice.curve.index.tolist(), choice.curve.tolist(), strict=True)),
+        choice.strengths,
+        tuple(sorted(witness.damaged)),
+        tuple(dict.fromkeys([*notes, *witness.notes])),
+        _summary(run.step_unit, choice, checkpoint, state, since, score),
+    )
+
+
+def _check(witness: Witness, using: str, objective: str, signal: str | None, layer: str | None) -> None:
+    for name, value, allowed in (("using", using, Using), ("objective", objective, Kind)):
+        if value not in get_args(allowed):
+            raise InputError(f"{name} must be one of {listed(get_args(allowed))}, not {value!r}.")
+    if signal and using != "auto":
+        raise InputError("A signal is evidence of its own: give either the signal or the data to use, not both.")
+    if layer and not signal:
+        raise InputError("A layer matters only to a signal: name one, such as vovu, or leave the layer out.")
+    if not len(witness.all_steps):
+        raise InputError(f"{witness.run.address} has no step{f' up to {witness.until}' if witness.run.steps else ''}.")
+    if not len(witness.steps):
+        raise InputError(f"Every step of {witness.run.address} holds NaN or infinity: it diverged from the start.")
+
+
+def _held_out(witness: Witness, role: Role, kind: Kind) -> list[str]:
+    """The series that can compare steps, which a single evaluation at the end cannot."""
+    names = series_named(witness.run, role, kind)
+    return [name for name in names if len(witness.usable(witness.run.series(name))) > 1]
+
+
+def _choose(witness: Witness, using: Using, kind: Kind) -> Choice:
+    if using in ("train", "activations"):
+        return from_training(witness, kind, use_perturbed=using == "train")
+    role: Role = "test" if using == "test" else "validation"
+    if names := _held_out(witness, role, kind):
+        choice = from_held_out(witness, names[0], kind)
+        if names[1:]:
+            choice.notes.append(f"The run also has {listed(names[1:])}: name one as the signal to choose by it.")
+        return choice
+    if using != "auto":
+        raise InputError(
+            f"{witness.run.address} has no {role} {kind} at two or more steps: attach a log that has it, "
+            "or use training data alone."
+        )
+    other: Kind = "accuracy" if kind == "loss" else "loss"
+    if names := _held_out(witness, role, other):
+        choice = from_held_out(witness, names[0], other)
+        choice.notes.append(f"The run has no validation {kind}, so its validation {other} made the choice.")
+        return choice
+    return from_training(witness, kind)
+
+
+def _other_objective(witness: Witness, using: Using, kind: Kind, choice: Choice) -> list[str]:
+    """A note if loss and accuracy want different steps."""
+    other: Kind = "accuracy" if kind == "loss" else "loss"
+    if (using == "validation" or using == "test") and not _held_out(witness, using, other):
+        return []
+    rival = _choose(witness, using, other)
+    if rival.evidence == choice.evidence or "none" in (rival.confidence, choice.confidence):
+        return []
+    if rival.good_steps[0] <= choice.step <= rival.good_steps[1]:
+        return []
+    when = "later" if rival.step > choice.step else "earlier"
+    return [f"Loss and accuracy disagree: {other} is best {when}, at {witness.run.step_unit} {rival.step}."]
+
+
+def _state(witness: Witness, choice: Choice) -> tuple[State, int | None]:
+    sound = witness.steps[~witness.steps.isin(witness.unlearned_steps)]
+    # A run that never learned has not diverged, unless its values have.
+    last_sound = sound[-1] if len(sound) else witness.steps[-1]
+    if last_sound < witness.all_steps[-1]:
+        return "diverged", int(witness.all_steps[witness.all_steps > last_sound][0])
+    if choice.confidence == "none":
+        return "unknown", None
+    if not choice.worsened:
+        judged = choice.curve.index
+        is_late = (judged > choice.step).sum() <= len(judged) // 5
+        return "still improving" if is_late else "plateaued", None
+    accuracy = witness.training_score("accuracy")
+    if accuracy is not None and choice.step in (accuracy := witness.usable(accuracy)):
+        accuracy = accuracy / (100 if accuracy.max() > 1 else 1)
+        if accuracy.iloc[-1] >= max(_MEMORISED_ACCURACY, accuracy[choice.step] + _MEMORISED_GAIN):
+            return "memorising", choice.step
+    return "overfitting", choice.step
+
+
+def _test_regret(witness: Witness, kind: Kind, step: int) -> tuple[str, float] | None:
+    names = _held_out(witness, "test", kind)
+    value = regret(witness.usable(witness.run.series(names[0])), step, kind == "loss") if names else math.nan
+    return (names[0], value) if math.isfinite(value) else None
+
+
+def _summary(
+    unit: str, choice: Choice, checkpoint: str | None, state: State, since: int | None, score: tuple[str, float] | None
+) -> str:
+    named = f"{unit} {choice.step}" + (f" ({checkpoint})" if checkpoint else "")
+    if choice.confidence == "none":
+        sentences = [f"No step can be recommended, because {choice.evidence}. The last sound one is {named}."]
+    else:
+        sentences = [f"Keep {named}, chosen by {choice.evidence}."]
+        first, last = choice.good_steps
+        if first < last:
+            sentences.append(f"Steps that look about as good lie between {first} and {last}.")
+    sentences.append(
+        {
+            "still improving": "The run is still improving.",
+            "plateaued": "The run has plateaued: it is neither improving nor overfitting.",
+            "overfitting": f"The run has been overfitting since {unit} {since}.",
+            "memorising": f"The run has been overfitting since {unit} {since}, and is memorising its training data.",
+            "diverged": f"The run diverged at {unit} {since}.",
+            "unknown": "",
+        }[state]
+    )
+    sentences.append(_CONFIDENCE_WORDS[choice.confidence])
+    if score:
+        name, value = score
+        sentences.append(f"At that step {name} is " + (f"{value:.1%} off its best." if value else "at its best."))
+    return " ".join(filter(None, sentences))
