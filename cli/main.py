@@ -9,6 +9,14 @@ import typer
 
 from ..store.errors import PenultError
 from . import commands
+from .output import note
+
+
+class _NoteHandler(logging.Handler):
+    """Looks standard error up each time, since a progress bar replaces it to keep notes above the bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage())
 
 
 def build_app(only: str | None = None) -> typer.Typer:
@@ -39,7 +47,7 @@ def _options(
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     notes = logging.getLogger("penult")
-    handler = logging.StreamHandler(sys.stderr)
+    handler = _NoteHandler()
     notes.addHandler(handler)
     notes.setLevel(logging.INFO)
     notes.propagate = False  # some frameworks add a handler to the root logger, which would repeat each note
@@ -51,11 +59,13 @@ def main(arguments: list[str] | None = None) -> None:
         _fail("This command needs PyTorch: install Penult with its torch extra, or run `pip install torch`.")
     except (PenultError, OSError) as error:
         _fail(str(error))
+    except MemoryError:
+        _fail("There is not enough memory for this: use fewer rows, or a larger machine.")
     finally:
         notes.removeHandler(handler)
         notes.propagate = True
 
 
 def _fail(message: str) -> None:
-    print(f"Error: {message}", file=sys.stderr)
+    note(f"Error: {message}")
     raise SystemExit(1)

@@ -40,9 +40,11 @@ class LazyArray:
         """The rows from `index * chunk_rows` on, read-only. Safe to call from several threads."""
         return self._container.read_chunk(self._array, index, self._place)
 
-    def blocks(self) -> Iterator[np.ndarray]:
-        """All rows in order, a chunk at a time."""
-        return map(self.chunk, range(self.chunk_count))
+    def blocks(self, rows: np.ndarray | None = None) -> Iterator[np.ndarray]:
+        """All rows, or the given ones in rising order, a chunk at a time."""
+        if rows is None:
+            return map(self.chunk, range(self.chunk_count))
+        return map(self._read_rows, np.split(rows, np.flatnonzero(np.diff(rows // self.chunk_rows)) + 1))
 
     def __iter__(self) -> Iterator[Any]:
         return (row for block in self.blocks() for row in block)

@@ -40,6 +40,11 @@ class Container:
         self.sealed: SealedFile | None = None
         self.has_folder = False
 
+    def is_same_as(self, other: "Container") -> bool:
+        if is_remote(self.location) or is_remote(other.location):
+            return self.address.rstrip("/") == other.address.rstrip("/")
+        return os.path.realpath(self.location) == os.path.realpath(other.location)
+
     def load(self) -> tuple[Manifest, Contents]:
         """The newest committed state."""
         with self._naming_manifest_damage():

@@ -36,7 +36,8 @@ class Contents:
     """Raises ValueError on records that contradict each other."""
 
     def __init__(self, records: Iterable[AnyRecord]) -> None:
-        header, *rest = list(records) or [None]
+        rest = iter(records)
+        header = next(rest, None)
         if not isinstance(header, Header):
             raise ValueError("does not start with a run record")
         self.header = header
@@ -58,7 +59,7 @@ class Contents:
     def closed(self) -> bool:
         return isinstance(self.records[-1], Closed)
 
-    def apply(self, record: AnyRecord | None) -> None:
+    def apply(self, record: AnyRecord) -> None:
         match record:
             case Probe():
                 self._add_probe(record)

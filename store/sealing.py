@@ -61,8 +61,8 @@ def write_hdf5(path: Path, manifest: Manifest, contents: Contents, read_chunk: C
         offsets = records.id.get_offset(), len(text), table.id.get_offset()
 
     block = UserBlock(FORMAT_VERSION, body_checksum(LocalFiles(path)), *offsets)
-    with open(path, "r+b") as raw:
-        raw.write(msgspec.json.encode(block).ljust(USER_BLOCK_BYTES - 1) + b"\n")
+    with open(path, "r+b") as start:
+        start.write(msgspec.json.encode(block).ljust(USER_BLOCK_BYTES - 1) + b"\n")
     _read_back(path, arrays)
 
 

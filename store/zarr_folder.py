@@ -3,7 +3,7 @@
 Penult writes this metadata for other readers, and never trusts it: its own reads follow the manifest.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
@@ -11,6 +11,7 @@ import numpy as np
 
 from . import chunks
 from .files import Files
+from .parallel import map_in_order
 from .schema import FORMAT_VERSION, Array
 
 
@@ -70,6 +71,13 @@ class ZarrFolder:
     def write_chunks(self, array: Array, values: np.ndarray) -> None:
         for index, chunk in enumerate(chunks.split(values, array.chunk_rows)):
             self.write_chunk(array.path, index, chunk, array.chunk_rows)
+
+    def copy_chunks(self, array: Array, read_chunk: Callable[[int], np.ndarray]) -> None:
+        def copy(index: int) -> None:
+            self.write_chunk(array.path, index, read_chunk(index), array.chunk_rows)
+
+        count = len(array.checksums)
+        list(map_in_order(copy, range(count), threads=1 if count == 1 else None))
 
     def array_metadata(self, array: Array, name: str | None = None) -> dict[str, Any]:
         node = _array_node(array.shape, array.chunk_shape, array.dtype, array.dims, self.codec is not None)

@@ -1,0 +1,59 @@
+from typing import Annotated
+
+import typer
+
+from ...store.errors import InputError
+from ..options import split_names
+from ..output import note, progress, say
+
+
+def command(
+    source: Annotated[str, typer.Argument(metavar="SRC", help="The run: a path, s3:// or https://.")],
+    destination: Annotated[str, typer.Argument(metavar="DST", help="A .zarr or .h5 path, or an s3:// address.")],
+    compress: Annotated[bool | None, typer.Option(help="Smaller, and slower to read. On with --share.")] = None,
+    share: Annotated[bool, typer.Option("--share", help="To hand over: compressed, with opaque sample ids.")] = False,
+    keep_ids: Annotated[bool, typer.Option("--keep-ids", help="With --share, keep the real sample ids.")] = False,
+    heads: Annotated[bool, typer.Option(help="Copy the heads, which are model weights.")] = True,
+    steps: Annotated[list[str] | None, typer.Option(help="Only these steps, such as 1,5,20-30.")] = None,
+    every: Annotated[int, typer.Option(min=1, help="Only every Nth of the steps, and the last.")] = 1,
+    probe: Annotated[list[str] | None, typer.Option(help="Only these probes.")] = None,
+    max_rows: Annotated[int | None, typer.Option(min=1, help="Only a seeded sample of each probe's rows.")] = None,
+    skip_damaged: Annotated[bool, typer.Option("--skip-damaged", help="Leave out damaged steps.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a run at DST.")] = False,
+) -> None:
+    """Copy a run to another format or place, to archive it or hand it over."""
+    from ...store import convert, open_run
+
+    run = open_run(source)
+    chosen = _parse_steps(split_names(steps), run.steps)
+    with progress("Copying") as report:
+        copy = convert(
+            run,
+            destination,
+            compress=compress,
+            steps=chosen[::every] + chosen[-1:] if steps or every > 1 else None,
+            probes=split_names(probe),
+            max_rows=max_rows,
+            share=share,
+            keep_ids=keep_ids,
+            heads=heads,
+            skip_damaged=skip_damaged,
+            overwrite=overwrite,
+            progress=report,
+        )
+    say(f"Wrote {copy.address}: {len(copy.steps):,} steps.")
+    if not share and any(record.sample_ids for record in copy.probes.values()):
+        note("It holds the real sample ids: --share replaces them, for a copy that you hand over.")
+    if any(path.startswith("heads/") for path in copy.contents.arrays):
+        note("It holds the heads, which are model weights: --no-heads leaves them out.")
+
+
+def _parse_steps(items: list[str] | None, stored: list[int]) -> list[int]:
+    chosen: set[int] = set()
+    for item in items or ():
+        first, _, last = item.partition("-")
+        if not first.isdecimal() or not (last or first).isdecimal():
+            raise InputError(f"{item!r} is neither a step nor a range of steps: write them like 1,5,20-30.")
+        matching = [step for step in stored if int(first) <= step <= int(last or first)]
+        chosen.update(matching or [int(first)])  # a step that the run lacks is refused by name later
+    return sorted(chosen) if items else stored

@@ -1,0 +1,18 @@
+import typer
+
+from ..options import RunArgument
+from ..output import note, progress, say
+
+
+def command(run: RunArgument) -> None:
+    """Check every stored byte of a run, and name what is damaged."""
+    from ...store import verify
+
+    with progress("Verifying") as report:
+        result = verify(run, report)
+    for problem in result.problems:
+        note(problem)
+    if not result.whole:
+        say(f"Damaged in {len(result.problems):,} place{'s' * (len(result.problems) > 1)}.")
+        raise typer.Exit(1)
+    say(f"Whole: {result.steps:,} steps, {result.chunks:,} chunks, {result.bytes / 1e6:,.1f} MB of values.")

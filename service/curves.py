@@ -1,0 +1,34 @@
+"""A picture file of a run's losses and signals over training."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..store.run import Run
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# From Okabe and Ito's palette, which stays distinct under colour blindness.
+_LOSS_COLOURS = {"train": "#0072B2", "validation": "#009E73", "test": "#D55E00"}
+
+
+def save_curves(run: Run, signals: pd.DataFrame, path: Path, chosen: int | None = None) -> None:
+    """One panel for the losses and one for each column of `signals`, with the `chosen` step marked."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(4.2 * (1 + len(signals.columns)), 3.4), layout="constrained")
+    losses, *others = figure.subplots(1, 1 + len(signals.columns), sharex=True, squeeze=False)[0]
+    for name, series in run.series_info.items():
+        if name.endswith("loss") and series.role in _LOSS_COLOURS:
+            losses.plot(run.series(name), color=_LOSS_COLOURS[series.role], label=name)
+    for axes, name in zip(others, signals.columns, strict=True):
+        axes.plot(signals[name], color="#333333")
+    for axes, title in zip([losses, *others], ["loss", *signals.columns], strict=True):
+        axes.set(title=title, xlabel=run.step_unit)
+        axes.spines[["top", "right"]].set_visible(False)
+        if chosen is not None:
+            axes.axvline(chosen, color="#777777", linestyle="--", label=f"chosen: {run.step_unit} {chosen}")
+    losses.legend(frameon=False)
+    figure.savefig(path, dpi=130)

@@ -1,0 +1,87 @@
+"""Checks every stored byte of a run against its manifest."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from .container import Address
+from .errors import DamagedRunError
+from .hdf5_file import body_checksum
+from .parallel import map_in_order
+from .run import Run, open_run
+from .schema import Array
+from .zarr_folder import MANIFEST_METADATA, group_metadata, groups_above, metadata_key
+
+_MAX_METADATA_BYTES = 2**26  # consolidated metadata can make the root's file large
+
+
+@dataclass(frozen=True)
+class Verification:
+    steps: int
+    chunks: int
+    bytes: int
+    problems: list[str]  # each names its place
+
+    @property
+    def whole(self) -> bool:
+        return not self.problems
+
+
+def verify(run: Run | Address, progress: Callable[[int, int], None] | None = None) -> Verification:
+    """Read the whole run, superseded steps too. Only a damaged manifest raises: other damage is listed."""
+    run = open_run(run)
+    container, contents = run.container, run.contents
+    chunks = [(array, index) for array in contents.arrays.values() for index in range(len(array.checksums))]
+
+    def check(chunk: tuple[Array, int]) -> str | None:
+        try:
+            container.read_chunk(*chunk, contents.places[chunk[0].path])
+        except DamagedRunError as damage:
+            return str(damage)
+        return None
+
+    problems = []
+    for done, problem in enumerate(map_in_order(check, chunks), 1):
+        problems += [problem] if problem else []
+        if progress:
+            progress(done, len(chunks))
+    # Penult reads none of what follows, but plain Zarr and HDF5 readers rely on it.
+    if run.format == "zarr":
+        problems += _zarr_problems(run)
+    elif container.sealed and not problems and body_checksum(container.file) != container.sealed.user_block.checksum:
+        problems.append(
+            f"{run.address} differs from its checksum outside the recorded values, in its HDF5 structure: "
+            "`penult convert` writes a whole copy."
+        )
+    size = sum(array.shape[0] * array.row_bytes for array in contents.arrays.values())
+    return Verification(len(run.steps), len(chunks), size, problems)
+
+
+def _zarr_problems(run: Run) -> Iterator[str]:
+    folder, contents = run.container.folder, run.contents
+    nodes = {array.path: folder.array_metadata(array) for array in contents.arrays.values()}
+    for array, _, name in contents.series_arrays() if contents.closed else ():
+        nodes[array.path] = folder.array_metadata(array, name)
+        try:
+            for index in range(len(array.checksums)):
+                run.container.read_chunk(array, index, f"the plain copy of series {name!r}")
+        except DamagedRunError as damage:
+            yield str(damage)
+    nodes |= {group: group_metadata(group) for group in groups_above(nodes)}
+    nodes |= {"manifest": MANIFEST_METADATA} if nodes else {}
+
+    def check(path: str) -> str | None:
+        try:
+            stored = msgspec.json.decode(
+                folder.files.read(metadata_key(path), _MAX_METADATA_BYTES), type=dict[str, Any]
+            )
+        except (FileNotFoundError, ValueError, RecursionError):
+            stored = {}
+        if all(stored.get(field) == value for field, value in nodes[path].items()):
+            return None
+        place = contents.places.get(path, "its Zarr structure")
+        return f"{run.address} is damaged at {place}: {metadata_key(path)} is missing or altered."
+
+    yield from filter(None, map_in_order(check, nodes))

@@ -1,0 +1,82 @@
+"""The demo: train a network until it overfits, record it, and say what the record shows."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Literal
+
+from ..analyze import best_step, correlate, metrics
+from ..capture import Recorder
+from ..service.curves import save_curves
+from ..store import Run, open_run
+from ..store.errors import ConflictError, InputError, RunNotFoundError
+from . import datasets
+from .training import VOVU_PAPER, Setting, Training
+
+Dataset = Literal["digits", "fashion-mnist"]
+
+# So little clean data is fitted without harm. Wrong labels give the network something to memorise.
+DIGITS = Setting(
+    widths=(256, 128, 64),
+    epochs=80,
+    learning_rate=0.02,
+    batch_size=32,
+    initial_std=0.1,
+    train_samples=900,
+    wrong_labels=0.1,
+)
+
+
+def record_demo(
+    address: Path, dataset: Dataset, data: Path | None = None, progress: Callable[[int, int], None] | None = None
+) -> Run:
+    """Train and record. An earlier demo at `address` is replaced, and any other run is refused."""
+    if dataset == "digits" and data:
+        raise InputError("The digits come with scikit-learn: a data folder is for fashion-mnist.")
+    _require_free(address)
+    setting = DIGITS if dataset == "digits" else VOVU_PAPER
+    images = datasets.digits(setting.train_samples) if dataset == "digits" else datasets.fashion_mnist(data)
+    training = Training(setting, images)
+    with Recorder(
+        training.model,
+        address,
+        probes={"train": training.train_set, "test": training.test_set},
+        class_names=images.class_names,
+        settings={"demo": dataset, **asdict(setting)},
+        overwrite=True,
+    ) as recorder:
+        for epoch in training.epochs():
+            recorder.capture(epoch)
+            if progress:
+                progress(epoch, setting.epochs)
+    return open_run(address)
+
+
+def _require_free(address: Path) -> None:
+    try:
+        earlier = open_run(address)
+    except RunNotFoundError:
+        return
+    if "demo" not in earlier.provenance.settings:
+        raise ConflictError(f"{address} is a run that the demo did not make: give the demo another folder.")
+
+
+def findings(run: Run, picture: Path) -> list[str]:
+    """What the run shows, in plain words. Also draws its curves to `picture`."""
+    scores, settings = run.scalars(), run.provenance.settings
+    best, last = scores["test_loss"].idxmin(), run.steps[-1]
+    lowest, final = scores["test_loss"][best], scores["test_loss"][last]
+    verdict = best_step(run, using="train")
+    signals = metrics(run, ["vovu", "diversity"])
+    table = correlate(run, "test_loss", ["vovu", "diversity"])
+    save_curves(run, signals, picture, chosen=verdict.step)
+    noise = f", {share:.0%} of them labelled wrongly on purpose" if (share := settings["wrong_labels"]) else ""
+    return [
+        f"Trained for {last} epochs on {settings['train_samples']:,} {settings['demo']} images{noise}.",
+        f"Test loss was lowest at epoch {best} ({lowest:.3f}) and ended {final / lowest - 1:.0%} higher ({final:.3f}), "
+        f"while training loss went from {scores['train_loss'][best]:.3f} to {scores['train_loss'][last]:.3f}.",
+        f"From training data alone: {verdict.summary}",
+        f"VOVU's correlation with test loss is r = {table['pearson']['vovu']:.2f}, and diversity's is "
+        f"{table['pearson']['diversity']:.2f}. The bare epoch number reaches {table['pearson']['step']:.2f}; "
+        f"allowing for such trends, VOVU's p-value is {table['p_value']['vovu']:.2g}.",
+    ]
