@@ -92,7 +92,11 @@ class Benchmark:
             )
 
     def main(self) -> None:
-        self.in_memory("MLP", *self.data("mlp"), self.methods)
+        data, labels = self.data("mlp")
+        self.in_memory("MLP", data, labels, self.methods)
+        if "mds" in self.methods:
+            peer = partial(peer_embedding, "mds-random-start", data, labels)
+            self.compare("mds, the peer from a random start", data, lambda: embed(data, "mds").coords, peer)
 
     def wide(self) -> None:
         for network in "cnn", "transformer":

@@ -11,7 +11,7 @@ NEIGHBOURS = 15
 
 
 def peer_embedding(method: str, data: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Each library's defaults, but for 15 neighbours and every core. Only the library that is needed is imported."""
+    """Each library's defaults, but for 15 neighbours, every core, and the faster of the two starts for MDS."""
     if method == "tsne":
         from openTSNE import TSNE
 
@@ -44,6 +44,7 @@ def peer_embedding(method: str, data: np.ndarray, labels: np.ndarray) -> np.ndar
         "lle": lambda: manifold.LocallyLinearEmbedding(random_state=0, **graph),
         "modified-lle": lambda: manifold.LocallyLinearEmbedding(method="modified", random_state=0, **graph),
         "spectral": lambda: manifold.SpectralEmbedding(random_state=0, **graph),
+        "mds-random-start": lambda: manifold.MDS(n_init=1, init="random", n_jobs=-1, random_state=0),
         "mds": lambda: manifold.MDS(n_init=1, init="classical_mds", n_jobs=-1, random_state=0),
     }
     return solvers[method]().fit_transform(data)

@@ -6,7 +6,6 @@ from .job import Layout
 
 # Movement is Procrustes disparity. The best axes may exceed the calmest ones' by this factor, and by this amount.
 _MOVEMENT_FACTOR, _MOVEMENT_EXCESS = 100, 0.02
-_LEAST_STRENGTH = 0.85  # of the best axes', whatever the movement
 
 
 def turn_towards(coords: np.ndarray, previous: np.ndarray) -> np.ndarray:
@@ -34,6 +33,6 @@ def steady_axes(layout: Layout, previous: np.ndarray) -> tuple[np.ndarray, float
     kept = (planes**2).sum(axis=2) @ strengths
     fit = np.linalg.svd(planes.mT @ overlap, compute_uv=False).sum(axis=1)
     movement = (1 - fit**2 / np.linalg.trace(planes.mT @ gram @ planes)).clip(min=1e-9)
-    movement[kept < _LEAST_STRENGTH] = np.inf
+    movement[kept < layout.least_strength] = np.inf
     chosen = np.argmax(movement <= min(_MOVEMENT_FACTOR * movement.min(), movement.min() + _MOVEMENT_EXCESS))
     return layout.coords @ planes[chosen], float(kept[chosen])

@@ -125,6 +125,6 @@ def _embedding(source: Source, recipe: Recipe, frame: Frame, step: int | None, q
         method=recipe.method.name,
         step=step,
         parameters=frame.parameters,
-        quality=frame_quality(frame) if quality else None,
+        quality=frame_quality(frame, quick=recipe.method.streams) if quality else None,
         notes=[*source.notes, *frame.notes],
     )

@@ -22,13 +22,16 @@ class Layout(NamedTuple):
 
     coords: np.ndarray
     strengths: np.ndarray | None = None
+    least_strength: float = 0.85  # the share of the best axes' strength that a trajectory's frame must hold
 
     @classmethod
     def of_smallest(cls, costs: np.ndarray, vectors: np.ndarray, dims: int) -> "Layout":
         """From the eigenpairs at the low end of a spectrum. Each axis gets a unit mean square and a fixed sign."""
         signs = np.where((vectors**3).sum(axis=0) < 0, -1, 1)
         costs = costs.clip(min=1e-15)
-        return cls(vectors * signs / np.sqrt((vectors**2).mean(axis=0)), 1 / (costs + costs[:dims][-1]))
+        coords = vectors * signs / np.sqrt((vectors**2).mean(axis=0))
+        # These eigenvalues swing with every change of a neighbour, so a trajectory may stray further from the best.
+        return cls(coords, 1 / (costs + costs[:dims][-1]), least_strength=0.5)
 
 
 class Frame(NamedTuple):

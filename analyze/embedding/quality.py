@@ -1,5 +1,6 @@
 """How far to believe a picture."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -7,13 +8,13 @@ import numpy as np
 from ...store.arrays import sample_rows
 from .cache import Arrays, cached
 from .job import Frame
-from .neighbours import as_queries, as_targets, nearest
+from .neighbours import nearest
 from .rows import Rows
 from .threads import parallel_map, single_threaded_blas, spans
 
 NEIGHBOURS = 15
-_MOST_SCORED, _FEWEST_SCORED = 1_000, 100
-_DISTANCES_HELD = 1 << 26
+_MOST_SCORED, _FEWEST_SCORED = 1_000, 200
+_DISTANCES_HELD, _QUICK_PRODUCTS = 1 << 26, 1 << 30
 
 
 class Quality(NamedTuple):
@@ -23,41 +24,56 @@ class Quality(NamedTuple):
     scored_rows: int  # a fixed sample, each compared exactly with all rows
 
 
-def frame_quality(frame: Frame) -> Quality:
+def frame_quality(frame: Frame, quick: bool) -> Quality:
     def compute() -> Arrays:
         with single_threaded_blas():
-            return {name: np.array(value) for name, value in score(frame.rows, frame.coords)._asdict().items()}
+            return {name: np.array(value) for name, value in score(frame.rows, frame.coords, quick)._asdict().items()}
 
     return Quality(**{name: value.item() for name, value in cached("embedding-quality", frame.key, compute).items()})
 
 
-def score(rows: Rows, coords: np.ndarray) -> Quality:
+def score(rows: Rows, coords: np.ndarray, quick: bool = False) -> Quality:
+    """`quick` scores fewer rows of a large matrix, for a method that would otherwise spend most of its time here."""
     total = len(rows)
     count = max(1, min(NEIGHBOURS, (total - 1) // 2))
-    scored = sample_rows(total, min(_MOST_SCORED, max(_FEWEST_SCORED, _DISTANCES_HELD // total)))
+    affordable = min(_DISTANCES_HELD // total, _QUICK_PRODUCTS // math.prod(rows.shape) if quick else total)
+    scored = sample_rows(total, min(_MOST_SCORED, max(_FEWEST_SCORED, affordable)))
     picture = coords - coords.mean(axis=0, dtype=float)
     picture /= np.abs(picture).max() or 1
     shown = nearest(picture[scored], picture, count, own=scored).indices
 
-    origin = rows.origin.astype(float)
-    sample = rows.take(scored) - origin
-    unit = np.vecdot(sample, sample).mean() or 1.0
-    queries = as_queries(sample) / unit
-    squared = np.empty((len(scored), total), np.float32)
-
-    def measure(span: slice, block: np.ndarray) -> None:
-        for part in spans(len(block), 1_024):
-            squared[:, span][:, part] = queries @ as_targets(block[part] - origin).T
-
-    list(rows.map(measure))
-    squared[np.arange(len(scored)), scored] = np.inf
+    sample = rows.take(scored) - rows.origin.astype(float)
+    for precision in np.float32, np.float64:
+        squared, sizes = _squared_distances(rows, sample, precision)
+        squared[np.arange(len(scored)), scored] = np.inf
+        limits = np.take_along_axis(squared, shown, 1)
+        if (limits > 1e-3 * sizes).all():  # otherwise single precision has blurred the shortest distances
+            break
+    # Rows at the same distance, up to rounding, share the best of their ranks.
+    limits = (limits * (1 - 1e-6) - 1e-14 * (1 + sizes)).astype(np.float32)
 
     def ranks_in_data(span: slice) -> list[np.ndarray]:
-        # Rows at the same distance, up to rounding, share the best of their ranks.
-        limits = np.take_along_axis(squared[span], shown[span], 1) * (1 - 1e-6) - 1e-14 * queries[span, -1:]
-        limits = (limits - 1e-14).astype(np.float32)
-        return [row.searchsorted(limit) + 1 for row, limit in zip(np.sort(squared[span]), limits, strict=True)]
+        return [row.searchsorted(limit) + 1 for row, limit in zip(np.sort(squared[span]), limits[span], strict=True)]
 
     ranks = np.concatenate(parallel_map(ranks_in_data, spans(len(scored), 1 + 2**20 // total)))
     penalty = 2 * (ranks - count).clip(min=0).mean() / max(1, 2 * total - 3 * count - 1)
     return Quality(float((ranks <= count).mean()), float(1 - penalty), count, len(scored))
+
+
+def _squared_distances(rows: Rows, sample: np.ndarray, precision: type) -> tuple[np.ndarray, np.ndarray]:
+    """From `sample`, given about the origin, to all rows and to the origin, in a unit that float32 can hold."""
+    origin = rows.origin.astype(np.promote_types(rows.origin.dtype, precision))
+    sizes = np.vecdot(sample, sample)[:, None]
+    unit = float(sizes.mean()) or 1.0
+    queries, sizes = (-2 / unit * sample).astype(origin.dtype), (sizes / unit).astype(origin.dtype)
+    squared = np.empty((len(sample), len(rows)), np.float32)
+
+    def measure(span: slice, block: np.ndarray) -> None:
+        for part in spans(len(block), 512):
+            shifted = block[part] - origin
+            products = queries @ shifted.T
+            products += np.vecdot(shifted, shifted) / unit
+            np.add(products, sizes, out=squared[:, span][:, part], casting="same_kind")
+
+    list(rows.map(measure))
+    return squared, sizes

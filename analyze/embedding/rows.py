@@ -32,9 +32,7 @@ class Rows:
         self._chosen = np.arange(values.shape[0]) if chosen is None else chosen
         self.shape = len(self._chosen), math.prod(values.shape[1:])
         stored = isinstance(values, LazyArray)
-        # Blocks are whole chunks, and tall enough for matrix products to run at full speed.
-        unit = values.chunk_rows if stored else 1
-        self._block_rows = unit * max(1, _BLOCK_VALUES // (self.shape[1] * unit))
+        self._block_rows = values.chunk_rows if stored else max(1, _BLOCK_VALUES // self.shape[1])
         edges = np.flatnonzero(np.diff(self._chosen // self._block_rows, prepend=-1, append=-1)).tolist()
         self._spans = list(map(slice, edges, edges[1:]))
         self._kept: dict[int, np.ndarray] | None = {} if stored and math.prod(self.shape) <= _KEPT_VALUES else None
@@ -45,9 +43,14 @@ class Rows:
     def _block(self, span: slice) -> np.ndarray:
         if self._kept and span.start in self._kept:
             return self._kept[span.start]
-        wanted = self._chosen[span]
-        block = as_numpy(self._values[int(wanted[0]) : int(wanted[-1]) + 1])
-        block = block if len(block) == len(wanted) else block[wanted - wanted[0]]
+        index = int(self._chosen[span.start]) // self._block_rows
+        start = index * self._block_rows
+        if isinstance(self._values, LazyArray):
+            block = self._values.chunk(index)
+        else:
+            block = as_numpy(self._values[start : start + self._block_rows])
+        if len(block) > span.stop - span.start:
+            block = block[self._chosen[span] - start]
         block = block.reshape(len(block), -1)
         block = np.ascontiguousarray(block, np.float64 if block.itemsize > 4 else np.float32)
         peak = float(np.maximum(block.max(), -block.min()))
