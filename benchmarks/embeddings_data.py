@@ -4,7 +4,6 @@ python benchmarks/embeddings_data.py FOLDER [--data DIR]
 """
 
 import argparse
-import gzip
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +11,7 @@ import torch
 from torch import nn
 
 from penult.store import create_run
+from penult.studies.datasets import fashion_mnist
 
 PROBE_ROWS = 5_000
 
@@ -72,16 +72,12 @@ def record(name: str, folder: Path, images: torch.Tensor, labels: np.ndarray) ->
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--data", type=Path, default="/usr/share/datasets/fashion-mnist", help="Its IDX files.")
+    parser.add_argument("--data", type=Path, help="The folder of Fashion-MNIST's IDX files.")
     arguments = parser.parse_args()
-    pixels, labels = (
-        np.frombuffer(gzip.decompress((arguments.data / name).read_bytes()), np.uint8, offset=header)
-        for name, header in [("train-images-idx3-ubyte.gz", 16), ("train-labels-idx1-ubyte.gz", 8)]
-    )
-    images, labels = torch.tensor(pixels).reshape(-1, 1, 28, 28) / 255.0, labels.astype(np.int64)
+    data = fashion_mnist(arguments.data)
     arguments.folder.mkdir(parents=True, exist_ok=True)
     for name in NETWORKS:
-        record(name, arguments.folder, images, labels)
+        record(name, arguments.folder, torch.from_numpy(data.train_images), data.train_labels)
 
 
 if __name__ == "__main__":

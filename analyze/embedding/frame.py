@@ -1,20 +1,18 @@
 """Runs one method on one matrix, through the result cache."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import xxhash
 
+from ..cache import cache_key, cached
+from ..threads import one_blas_thread
 from .align import steady_axes, turn_towards
-from .cache import Arrays, cache_key, cached
 from .job import Frame, Job, Layout
 from .principal import pad_columns, principal_scores
 from .registry import Method
 from .rows import Rows
-from .threads import single_threaded_blas
 
 
 @dataclass(frozen=True)
@@ -33,23 +31,22 @@ class Recipe:
         # The previous key stands for the whole history, so a step that arrives late redoes only those after it.
         key = cache_key(
             self.method.name,
-            self.parameters,
+            repr(self.parameters),  # not checked yet, so they may be anything
             self.dims,
             self.seed,
-            None if self.classes is None else xxhash.xxh3_128_hexdigest(self.classes.data),
+            self.classes,
             rows.digest,
             previous and previous.key,
         )
 
-        def compute() -> Arrays:
+        def compute() -> dict[str, Any]:
             job = Job(rows, self.dims, self.seed, self.classes, previous, progress)
             job.parameters.update(dims=self.dims, seed=self.seed, **self.parameters)
-            with single_threaded_blas():
+            with one_blas_thread():
                 coords = self._fit(job)
-            return {"coords": coords, "record": np.array(json.dumps([job.parameters, job.notes]))}
+            return {"coords": coords, "parameters": job.parameters, "notes": job.notes}
 
-        stored = cached("embeddings", key, compute)
-        return Frame(key, rows, stored["coords"], *json.loads(str(stored["record"])))
+        return Frame(key, rows, **cached(("embedding", key), compute))
 
     def _fit(self, job: Job) -> np.ndarray:
         job.rows.require_variation()

@@ -9,7 +9,7 @@ import numpy as np
 
 from .job import Job
 from .neighbours import as_queries, as_targets
-from .threads import spans
+from .spans import spans
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..once import once
 from .checks import whole_number
 from .neighbours import Neighbours
 from .points import Points
@@ -72,7 +72,7 @@ class Job:
         """Where the previous frame had each point, for an iterative method to carry on from."""
         return None if self.previous is None else self.previous.coords[self.points.first_rows]
 
-    @cached_property
+    @once
     def change(self) -> float:
         """The share of nearest neighbours that are new since the previous frame."""
         if self.previous is None:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .threads import parallel_map, spans
+from .spans import on_threads, spans
 
 EXACT_ROWS = 12_000
 _CANDIDATES = 8_192  # rows that each cell is compared with, above EXACT_ROWS
@@ -59,7 +59,7 @@ def nearest(queries: np.ndarray, targets: np.ndarray, count: int, own: np.ndarra
 
     # Wide rows need tall blocks to keep the product efficient.
     block_rows = max(min(128, lifted.shape[1]), _BLOCK_VALUES // max(lifted.shape))
-    parts = parallel_map(search, spans(len(queries), block_rows))
+    parts = on_threads(search, spans(len(queries), block_rows))
     found = Neighbours(*map(np.concatenate, zip(*parts, strict=True)))
     if queries.dtype == np.float32:
         # Far from the origin, the distances inside a tight cluster cancel to noise in single precision.
@@ -105,7 +105,7 @@ def search_cells(data: np.ndarray, count: int, candidates: int) -> Neighbours:
         indices, found.distances[rows] = nearest(near[: len(rows)], near, count, own=np.arange(len(rows)))
         found.indices[rows] = pool[indices]
 
-    parallel_map(search, np.flatnonzero(sizes).tolist())
+    on_threads(search, np.flatnonzero(sizes).tolist())
     return found
 
 

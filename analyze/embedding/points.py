@@ -1,12 +1,12 @@
 """A matrix's distinct rows, in memory, with their neighbours."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 import xxhash
 
-from .cache import cache_key, cached
+from ..cache import cached
+from ..once import once
 from .neighbours import Neighbours, find_neighbours, nearest
 
 SHARED_NEIGHBOURS = 90  # t-SNE's default needs the most; the other methods take the first few
@@ -38,12 +38,10 @@ class Points:
     def neighbours(self, count: int) -> Neighbours:
         """Found once for a matrix, whichever methods ask."""
         shared = min(max(count, SHARED_NEIGHBOURS), len(self) - 1)
-        key = cache_key(self._digest, shared)
-        return Neighbours(**cached("neighbours", key, lambda: find_neighbours(self.data, shared)._asdict())).first(
-            count
-        )
+        found = cached(("neighbours", self._digest, shared), lambda: find_neighbours(self.data, shared))
+        return Neighbours(*found).first(count)
 
-    @cached_property
+    @once
     def sampled_neighbours(self) -> np.ndarray:
         """The neighbours of a fixed sample of rows, as row numbers, which compare between steps."""
         sample = self.point_of_row[np.random.default_rng(0).permutation(len(self.point_of_row))[:256]]

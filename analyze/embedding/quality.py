@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ...store.arrays import sample_rows
-from .cache import Arrays, cached
+from ..cache import cached
+from ..threads import one_blas_thread
 from .job import Frame
 from .neighbours import nearest
 from .rows import Rows
-from .threads import parallel_map, single_threaded_blas, spans
+from .spans import on_threads, spans
 
 NEIGHBOURS = 15
 _MOST_SCORED, _FEWEST_SCORED = 1_000, 200
@@ -25,13 +26,10 @@ class Quality(NamedTuple):
 
 
 def frame_quality(frame: Frame, quick: bool) -> Quality:
-    def compute() -> Arrays:
-        with single_threaded_blas():
-            return {name: np.array(value) for name, value in score(frame.rows, frame.coords, quick)._asdict().items()}
-
-    return Quality(**{name: value.item() for name, value in cached("embedding-quality", frame.key, compute).items()})
+    return Quality(*cached(("embedding quality", frame.key), lambda: score(frame.rows, frame.coords, quick)))
 
 
+@one_blas_thread()
 def score(rows: Rows, coords: np.ndarray, quick: bool = False) -> Quality:
     """`quick` scores fewer rows of a large matrix, for a method that would otherwise spend most of its time here."""
     total = len(rows)
@@ -55,7 +53,7 @@ def score(rows: Rows, coords: np.ndarray, quick: bool = False) -> Quality:
     def ranks_in_data(span: slice) -> list[np.ndarray]:
         return [row.searchsorted(limit) + 1 for row, limit in zip(np.sort(squared[span]), limits[span], strict=True)]
 
-    ranks = np.concatenate(parallel_map(ranks_in_data, spans(len(scored), 1 + 2**20 // total)))
+    ranks = np.concatenate(on_threads(ranks_in_data, spans(len(scored), 1 + 2**20 // total)))
     penalty = 2 * (ranks - count).clip(min=0).mean() / max(1, 2 * total - 3 * count - 1)
     return Quality(float((ranks <= count).mean()), float(1 - penalty), count, len(scored))
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,8 +10,9 @@ import xxhash
 from ...store.arrays import LazyArray
 from ...store.errors import InputError
 from ...store.labels import as_numpy
+from ..once import once
 from .points import Points
-from .threads import lazy_map
+from .spans import lazily_on_threads
 
 Result = TypeVar("Result")
 _BLOCK_VALUES = 1 << 20
@@ -65,7 +65,7 @@ class Rows:
 
     def map(self, function: Callable[[slice, np.ndarray], Result]) -> Iterator[Result]:
         """`function(span, block)` of each block, in order, on threads. It must not change the block."""
-        return lazy_map(lambda span: function(span, self._block(span)), self._spans)
+        return lazily_on_threads(lambda span: function(span, self._block(span)), self._spans)
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         """These rows, which must be in rising order."""
@@ -73,13 +73,13 @@ class Rows:
             list(self.map(lambda span, block: block[rows[(rows >= span.start) & (rows < span.stop)] - span.start]))
         )
 
-    @cached_property
+    @once
     def origin(self) -> np.ndarray:
         """A point inside the data. Sums of squares taken about it do not cancel."""
         head = np.concatenate([self._block(span)[:31] for span in self._spans if span.start < 31])[:31]
         return np.sort(head, axis=0)[len(head) // 2]
 
-    @cached_property
+    @once
     def digest(self) -> str:
         hasher = xxhash.xxh3_128(repr(self.shape).encode())
         if isinstance(self._values, LazyArray):
@@ -96,7 +96,7 @@ class Rows:
                 f"{self.name} has the same values in every row, as a dead layer does, so there is nothing to embed."
             )
 
-    @cached_property
+    @once
     def points(self) -> Points:
         data, origin = np.empty(self.shape, np.float32), self.origin
         for _ in self.map(lambda span, block: np.subtract(block, origin, out=data[span], casting="same_kind")):

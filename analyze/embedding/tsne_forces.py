@@ -6,13 +6,13 @@ the children 2i and 2i + 1. Of the `width` nodes on a level, the j-th holds orde
 
 import numpy as np
 
-from .compiled import kernel
+from ..compiled import kernel
 
 # Columns of the table of nodes. CENTRE, LOW and HIGH each start three columns.
 CENTRE, LOW, HIGH, MASS, SQUARED_SIZE, NODE_COLUMNS = 0, 3, 6, 9, 10, 11
 
 
-@kernel(nogil=True, error_model="numpy")
+@kernel(error_model="numpy")
 def split(points: np.ndarray, order: np.ndarray, keys: np.ndarray, leaves: int) -> None:
     """Rearrange `order` so that every node is cut at the median of its widest axis. `keys` is scratch space."""
     width = 1
@@ -49,7 +49,7 @@ def split(points: np.ndarray, order: np.ndarray, keys: np.ndarray, leaves: int) 
         width *= 2
 
 
-@kernel(nogil=True, error_model="numpy")
+@kernel(error_model="numpy")
 def summarise(points: np.ndarray, order: np.ndarray, nodes: np.ndarray) -> None:
     """Fill in each node's centre of mass and bounding box, from the leaves up."""
     leaves = len(nodes) // 2
@@ -74,7 +74,7 @@ def summarise(points: np.ndarray, order: np.ndarray, nodes: np.ndarray) -> None:
         nodes[node, MASS], nodes[node, SQUARED_SIZE] = mass, squared_size
 
 
-@kernel(nogil=True, error_model="numpy", fastmath=True)
+@kernel(error_model="numpy", fastmath=True)
 def repel(
     points: np.ndarray,
     order: np.ndarray,
@@ -133,7 +133,7 @@ def repel(
             forces[point, 3] = total - one  # less the point's similarity to itself
 
 
-@kernel(nogil=True, error_model="numpy", fastmath=True)
+@kernel(error_model="numpy", fastmath=True)
 def attract(
     points: np.ndarray,
     starts: np.ndarray,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .compiled import kernel
+from ..compiled import kernel
 
 NEGATIVE_SAMPLES = 5
 _DROPPED_BITS = 17  # a squared distance's other bits, its exponent and six of its mantissa, index the tables
@@ -17,7 +17,7 @@ def force_tables(a: float, b: float) -> tuple[np.ndarray, np.ndarray]:
     return attraction.astype(np.float32), repulsion.astype(np.float32)
 
 
-@kernel(nogil=True, error_model="numpy", fastmath=True)
+@kernel(error_model="numpy", fastmath=True)
 def move(
     before: np.ndarray,
     after: np.ndarray,

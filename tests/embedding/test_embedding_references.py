@@ -17,7 +17,7 @@ from penult.analyze.embedding.methods.tsne import Gradient, joint_probabilities
 from penult.analyze.embedding.neighbours import find_neighbours, search_cells
 from penult.analyze.embedding.quality import score
 from penult.analyze.embedding.rows import Rows
-from penult.analyze.embedding.threads import workers
+from penult.analyze.embedding.spans import workers
 
 
 def assert_same_axes(ours, theirs, tolerance):

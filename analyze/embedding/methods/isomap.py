@@ -7,7 +7,7 @@ from ..graph import joining_links, sparse_rows
 from ..job import Job, Layout
 from ..principal import principal_scores
 from ..registry import method
-from ..threads import spans
+from ..spans import spans
 
 
 @method("isomap", "Isomap")

@@ -12,7 +12,7 @@ from ..graph import joining_links, sparse_rows
 from ..job import Job, Layout
 from ..neighbours import find_neighbours, nearest
 from ..registry import method
-from ..threads import parallel_map, spans
+from ..spans import on_threads, spans
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -70,7 +70,7 @@ def _local_grams(queries: np.ndarray, anchors: np.ndarray, indices: np.ndarray) 
         return offsets @ offsets.mT
 
     rows_at_once = 1 + 2**18 // (indices.shape[1] * anchors.shape[1])
-    return np.concatenate(parallel_map(grams, spans(len(queries), rows_at_once)))
+    return np.concatenate(on_threads(grams, spans(len(queries), rows_at_once)))
 
 
 def _rebuilding_weights(grams: np.ndarray) -> np.ndarray:
@@ -83,7 +83,7 @@ def _rebuilding_weights(grams: np.ndarray) -> np.ndarray:
 def _multiple_weights(grams: np.ndarray, dims: int, width: int) -> np.ndarray:
     """One set of weights for each direction in which a row's neighbourhood is nearly flat."""
     count = grams.shape[1]
-    parts = parallel_map(lambda span: np.linalg.eigh(grams[span]), spans(len(grams), 512))
+    parts = on_threads(lambda span: np.linalg.eigh(grams[span]), spans(len(grams), 512))
     values, vectors = map(np.concatenate, zip(*parts, strict=True))
     # ratios[i, s - 1] compares the s smallest eigenvalues with the rest. A row keeps as many as stay under the
     # typical ratio of off-manifold to on-manifold variance; those beyond the data's width are always flat.

@@ -10,7 +10,7 @@ from ..job import MAX_ITERATIONS, Job, Layout
 from ..neighbours import as_queries, as_targets
 from ..principal import principal_scores
 from ..registry import method
-from ..threads import spans, workers
+from ..spans import spans, workers
 
 _BLOCK_VALUES = 1 << 17
 _TOLERANCE = 1e-3  # of a step, relative to the picture's size

@@ -13,7 +13,7 @@ from ..neighbours import as_queries, as_targets
 from ..principal import pad_columns, principal_axes
 from ..registry import method
 from ..rows import Rows
-from ..threads import Spread, spans, workers
+from ..spans import Spread, spans, workers
 
 _BLOCK_VALUES = 1 << 18
 _RIDGE = 1e-3

@@ -7,7 +7,7 @@ from ..eigen import largest_of_operator
 from ..graph import sparse_rows
 from ..job import Job, Layout
 from ..registry import method
-from ..threads import parallel_map, spans
+from ..spans import on_threads, spans
 
 _DRAWS = 4  # columns that a node tries before it gives up on finding one that varies
 
@@ -25,7 +25,7 @@ def random_trees(job: Job, *, trees: int = 200, depth: int = 5, fit_rows: int | 
     cuts = random.random((trees, 2**depth), np.float32)
     varying = np.flatnonzero(np.ptp(sample, axis=0))
     draws = varying[np.searchsorted(varying, draws) % len(varying)]
-    grown = parallel_map(lambda span: _grow(sample, draws[span], cuts[span]), spans(trees, 10))
+    grown = on_threads(lambda span: _grow(sample, draws[span], cuts[span]), spans(trees, 10))
     columns, thresholds, leaves = map(np.concatenate, zip(*grown, strict=True))
     job.progress(0.5)
 
@@ -42,7 +42,7 @@ def random_trees(job: Job, *, trees: int = 200, depth: int = 5, fit_rows: int | 
         found = leaves if len(sample) == len(data) else _descend(data[rows], columns, thresholds)
         return sparse_rows(found.T + first_leaves, 1.0, len(vectors)) @ vectors
 
-    coords = np.concatenate(parallel_map(place, spans(len(data), len(data) if len(sample) == len(data) else 500)))
+    coords = np.concatenate(on_threads(place, spans(len(data), len(data) if len(sample) == len(data) else 500)))
     return Layout(coords - coords.mean(axis=0), values)
 
 

@@ -13,7 +13,7 @@ from ..job import MAX_ITERATIONS, MAX_NEIGHBOURS, Job, Layout
 from ..neighbours import Neighbours
 from ..principal import principal_scores
 from ..registry import method
-from ..threads import Spread, even_spans, workers
+from ..spans import Spread, even_spans, workers
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

@@ -14,7 +14,7 @@ from ..job import MAX_ITERATIONS, Job, Layout
 from ..neighbours import Neighbours
 from ..principal import principal_scores
 from ..registry import method
-from ..threads import even_spans, workers
+from ..spans import even_spans, workers
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

@@ -1,7 +1,4 @@
-"""Spreads work that releases the GIL over the cores.
-
-Numba's own threading layers are not safe to enter from several threads, so kernels are serial and run here.
-"""
+"""Cuts rows into spans, and spreads the work on them over threads."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -9,35 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from threadpoolctl import threadpool_limits
-
-from ...store.parallel import map_in_order, thread_count
+from ...store.parallel import thread_count
+from ..threads import parallel_map
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Spread = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
 
 _this_thread = threading.local()
-_blas_lock = threading.Lock()
-_blas_holders = 0
-_blas_limit: Any = None
-
-
-@contextmanager
-def single_threaded_blas() -> Iterator[None]:
-    """Our threads each call BLAS, whose own would fight them. The setting is global: the last one out restores it."""
-    global _blas_holders, _blas_limit
-    with _blas_lock:
-        if not _blas_holders:
-            _blas_limit = threadpool_limits(1, "blas")
-        _blas_holders += 1
-    try:
-        yield
-    finally:
-        with _blas_lock:
-            _blas_holders -= 1
-            if not _blas_holders:
-                _blas_limit.restore_original_limits()
 
 
 def spans(count: int, size: int) -> list[slice]:
@@ -49,7 +25,7 @@ def even_spans(count: int, smallest: int) -> list[slice]:
     return spans(count, -(-count // max(1, min(thread_count(), count // smallest))))
 
 
-def lazy_map(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+def lazily_on_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """`map` on threads. Inside another such map it stays on its thread, since the cores are already busy."""
 
     def marked(item: Item) -> Result:
@@ -58,16 +34,16 @@ def lazy_map(function: Callable[[Item], Result], items: Sequence[Item]) -> Itera
 
     if len(items) < 2 or thread_count() == 1 or getattr(_this_thread, "is_worker", False):
         return map(function, items)
-    return map_in_order(marked, items)
+    return parallel_map(marked, items)
 
 
-def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    return list(lazy_map(function, items))
+def on_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    return list(lazily_on_threads(function, items))
 
 
 @contextmanager
 def workers() -> Iterator[Spread]:
-    """A `parallel_map` that keeps its threads, for a loop that calls it every millisecond."""
+    """A `on_threads` that keeps its threads, for a loop that calls it every millisecond."""
     threads = thread_count()
     with ThreadPoolExecutor(threads) as pool:
 
