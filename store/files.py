@@ -59,7 +59,7 @@ def is_remote(address: str | os.PathLike[str]) -> bool:
 def files_at(address: str | os.PathLike[str], suffix: str = "") -> Files:
     """The storage at an address, or at the same address with `suffix` added to its last part."""
     if is_remote(address):
-        from .remote import RemoteFiles
+        from .remote.files import RemoteFiles
 
         return RemoteFiles(str(address), suffix)
     return LocalFiles(Path(address), suffix)

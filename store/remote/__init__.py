@@ -1,0 +1,1 @@
+"""Runs on S3 and, for reading, on web servers."""

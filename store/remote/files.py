@@ -1,0 +1,182 @@
+"""The storage operations of a run, on S3 and, for reading, on web servers."""
+
+import io
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError, StorageError
+from ..files import Files
+from ..manifest import HEAD_KEY
+from ..schema import MAX_MANIFEST_BYTES
+from . import requests
+from .lease import Lease, put_if, read_versioned
+from .places import S3Place, place_at
+from .requests import ChangedError, PastTheEndError
+
+_PART_BYTES = 2**23
+_MOST_PARTS = 10_000  # S3's limit for one object
+_DELETED_AT_ONCE = 1000
+_WRITE_ATTEMPTS = 20
+
+
+class RemoteFiles:
+    """See `Files`. Requests are safe to repeat, so a dropped connection costs only time."""
+
+    def __init__(self, address: str, suffix: str = "") -> None:
+        self._place = place_at(address, suffix)
+        self.address = self._place.address
+        self._lease: Lease | None = None
+        self._head_version: str | None = None
+
+    def _bucket(self, purpose: str) -> S3Place:
+        if not isinstance(self._place, S3Place):
+            raise InputError(f"A web address can be read, but not {purpose}: use a path or s3:// for {self.address}.")
+        return self._place
+
+    def read(self, key: str, limit: int) -> memoryview:
+        def request(store: Any, path: str) -> memoryview:
+            found = store.get(path)
+            if found.meta["size"] > limit:
+                raise ValueError(f"is larger than the {limit:,} bytes that it may hold")
+            return memoryview(found.bytes())
+
+        return self._place.send("read", key, request)
+
+    def read_range(self, key: str, start: int, length: int) -> memoryview:
+        if length > 0:
+            with suppress(PastTheEndError):
+                return memoryview(
+                    self._place.send("read", key, lambda store, path: store.get_range(path, start=start, length=length))
+                )
+        return memoryview(b"")
+
+    def size(self, key: str) -> int:
+        # A signed link allows GET alone, so this asks for one byte instead of sending HEAD.
+        try:
+            return self._place.send("read", key, lambda store, path: store.get(path, options={"range": (0, 1)})).meta[
+                "size"
+            ]
+        except PastTheEndError:
+            return 0
+
+    def write(self, key: str, data: Any, *, atomic: bool = False) -> None:
+        """Every put is atomic. Each is also conditional, so that one that was held up cannot undo a later writer's."""
+        place = self._bucket("written")
+        version = self._head_version if key == HEAD_KEY else None
+        for attempts_left in reversed(range(_WRITE_ATTEMPTS)):
+            if self._lease:
+                self._lease.check()
+            try:
+                version = put_if(place, key, data, version)
+                break
+            except ChangedError:
+                if not attempts_left:
+                    raise
+                version = self._version(key)
+                if self._lease:
+                    self._lease.renew()  # after reading the version, which therefore is not a later writer's
+        if key == HEAD_KEY:
+            self._head_version = version
+
+    def _version(self, key: str) -> str | None:
+        try:
+            return self._place.send("read", key, lambda store, path: store.head(path))["e_tag"]
+        except FileNotFoundError:
+            return None
+
+    @contextmanager
+    def staged(self, scratch: Files) -> Iterator[Path]:
+        assert isinstance(scratch, RemoteFiles) and scratch._lease
+        place, lease = self._bucket("written"), scratch._lease
+        with tempfile.TemporaryDirectory(prefix="penult-") as folder:
+            local = Path(folder, "run.h5")
+            yield local
+            part_bytes = max(_PART_BYTES, -(-local.stat().st_size // _MOST_PARTS))
+
+            def upload(store: Any, path: str) -> None:
+                # S3 shows the object only once its last part is in, and obstore abandons the upload on an error.
+                with _GuardedFile(local, lease.check) as file:
+                    store.put(path, file, chunk_size=part_bytes, max_concurrency=4)
+
+            place.patience = requests.WRITER_PATIENCE_SECONDS
+            try:
+                lease.renew()
+                place.send("write", "", upload)
+            finally:
+                place.patience = None
+                lease.check()  # obstore hides the reason why the file stopped giving bytes
+
+    def walk(self, prefix: str = "") -> Iterator[str]:
+        place = self._bucket("listed")
+        keys = place.send(
+            "list",
+            prefix,
+            lambda store, path: [found["path"] for page in store.list(path, chunk_size=1000) for found in page],
+        )
+        # Consoles mark a folder with an empty object, which obstore shows under the folder's own name.
+        return (key[len(place.prefix) :].lstrip("/") for key in keys if key != place.path(prefix))
+
+    def children(self, prefix: str = "") -> tuple[list[str], list[str]]:
+        place = self._bucket("listed")
+        listing = place.send("list", prefix, lambda store, path: store.list_with_delimiter(path))
+        files = [found["path"] for found in listing["objects"] if found["path"] != place.path(prefix)]
+        folders = listing["common_prefixes"]
+        return [path.rpartition("/")[2] for path in folders], [path.rpartition("/")[2] for path in files]
+
+    def delete(self, keys: list[str]) -> None:
+        place = self._bucket("written")
+
+        def delete_all(paths: list[str]) -> None:
+            if self._lease:
+                self._lease.renew()
+            place.send("delete from", "", lambda store, _: store.delete(paths))
+
+        for start in range(0, len(keys), _DELETED_AT_ONCE):
+            delete_all([place.path(key) for key in keys[start : start + _DELETED_AT_ONCE]])
+        if HEAD_KEY in keys:
+            self._head_version = None
+
+    @contextmanager
+    def claim(self) -> Iterator[None]:
+        place = self._bucket("written")
+        if place.prefix in ("", ".parts"):
+            raise InputError(f"{self.address} is a whole bucket: name the run, as in {self.address}/run.zarr.")
+        lease = Lease(place)
+        try:
+            lease.acquire()
+        except OSError as error:
+            raise StorageError(str(error)) from None
+        self._lease, self._head_version, place.patience = lease, None, requests.WRITER_PATIENCE_SECONDS
+        try:
+            if lease.taken_over:
+                self._fence_head()
+            yield
+        finally:
+            self._lease, place.patience = None, None
+            lease.release()
+
+    def _fence_head(self) -> None:
+        """Change the head's version but not its meaning, so that the last writer's commit fails if it still comes."""
+        while True:
+            head, version = read_versioned(self._place, HEAD_KEY, 2 * MAX_MANIFEST_BYTES)
+            with suppress(ChangedError):
+                if head:
+                    self._head_version = put_if(self._place, HEAD_KEY, b" " + head, version)
+                return
+
+
+class _GuardedFile(io.FileIO):
+    """Calls `guard` at every read, on another thread: obstore reads from where it allows no further request."""
+
+    def __init__(self, path: Path, guard: Callable[[], None]) -> None:
+        super().__init__(path)
+        self._guard = guard
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(self._guard).result()
+        return super().read(size)
