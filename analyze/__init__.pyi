@@ -7,8 +7,16 @@ from .embedding import class_pairs as class_pairs
 from .embedding import embed as embed
 from .embedding import trajectory as trajectory
 from .measure import metrics as metrics
+from .registry import Absent as Absent
+from .registry import known_metrics as known_metrics
 from .registry import register_metric as register_metric
+from .registry import unregister_metric as unregister_metric
 from .sample_sizes import sample_size_table as sample_size_table
+from .similarity import cka as cka
+from .similarity import cka_matrix as cka_matrix
+from .step_tables import spectrum as spectrum
+from .step_tables import unit_table as unit_table
 from .stopping import should_stop as should_stop
+from .summary import StepSummary as StepSummary
 from .verdict import Verdict as Verdict
 from .verdict import best_step as best_step

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import chain, groupby
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..store.arrays import sample_rows
 from ..store.container import Address
-from ..store.errors import DamagedRunError, InputError
+from ..store.errors import DamagedRunError, InputError, PenultError
 from ..store.run import Run, open_run
 from . import cache as result_cache
 from .registry import Absent, Metric, find_metrics
-from .scan import StepScan, StepSummary, Totals, merge_all
+from .scan import StepScan, Totals, merge_all
+from .subject import Subject
+from .summary import OtherStepDamaged, StepSummary
 from .threads import parallel_map
 
 if TYPE_CHECKING:
@@ -27,6 +29,8 @@ Values = dict[str, float | str]
 
 # Below this, loading numba would take longer than it saves.
 _COMPILE_FROM_BYTES = 2**29
+# Steps that take more memory than this are worked on one at a time.
+_LARGE_STEP_BYTES = 2**28
 
 
 def metrics(
@@ -37,17 +41,20 @@ def metrics(
     layer: str | None = None,
     steps: Iterable[int] | None = None,
     max_rows: int | None = None,
+    reference: int | None = None,
     skip_damaged: bool = False,
     cache: bool = True,
     progress: Callable[[int, int], None] | None = None,
 ) -> pd.DataFrame:
-    """A column for each metric, by default all of them, indexed by step.
+    """A column for each metric, by default all that apply, indexed by step.
 
     A value that does not apply is NaN, and `attrs["notes"]` says why. `max_rows` takes a seeded sample of the
-    probe. A damaged step raises DamagedRunError, unless `skip_damaged` leaves it out; `attrs["damaged"]` lists those.
+    probe. `reference` is the step that stands for the ideal model in the layer error. A damaged step raises
+    DamagedRunError, unless `skip_damaged` leaves it out; `attrs["damaged"]` lists those.
     """
-    plan = MetricPlan(open_run(run), find_metrics(names), probe, layer, steps, max_rows, cache)
-    for done, (step, outcome) in enumerate(_compute(plan), 1):
+    wanted = None if names is None else find_metrics(names)
+    plan = MetricPlan(open_run(run), wanted, probe, layer, steps, max_rows, cache, reference)
+    for done, (step, outcome) in enumerate(plan.compute(), 1):
         if isinstance(outcome, DamagedRunError) and not skip_damaged:
             raise outcome
         plan.record(step, outcome)
@@ -56,72 +63,82 @@ def metrics(
     return plan.table()
 
 
+class _PassingReason(str):
+    """A reason that may no longer hold next time."""
+
+
 @dataclass
 class _StepState:
     key: str
+    stored: Values  # the step's cache entry, in which each name comes with all else that its value depends on
+    stored_names: dict[str, str] = field(default_factory=dict)
     values: Values = field(default_factory=dict)
     damage: str | None = None
 
 
 class MetricPlan:
-    """What is known and what is left to compute. The work itself can run on threads or on a cluster."""
+    """What is known and what is left to compute. The work itself can run on threads or on a cluster.
+
+    With `wanted=None` the table has every metric that applies.
+    """
 
     def __init__(
         self,
         run: Run,
-        wanted: list[Metric],
+        wanted: list[Metric] | None,
         probe: str | None = None,
         layer: str | None = None,
         steps: Iterable[int] | None = None,
         max_rows: int | None = None,
         cache: bool = True,
+        reference: int | None = None,
     ) -> None:
-        if max_rows is not None and max_rows < 2:
-            raise InputError(f"A sample needs at least 2 rows, not {max_rows}.")
-        if not run.steps:
-            raise InputError(f"{run.address} has no steps yet.")
+        self._subject = subject = Subject(run, probe, layer, max_rows, reference)
+        self._only_applicable = wanted is None
+        if wanted is None:
+            wanted = [
+                metric for metric in find_metrics(None) if reference is not None or "reference" not in metric.needs
+            ]
         self.run, self.wanted, self._cache = run, wanted, cache
-        self.probe, self.layer = run.probe_name(probe), run.layer_name(layer)
-        rows = run.probes[self.probe].rows
-        self._rows = sample_rows(rows, max_rows) if max_rows and max_rows < rows else None
-        chosen = run.steps_with(self.probe, self.layer) if steps is None else sorted(set(steps))
-        self._steps = {step: self._look_up(step) for step in chosen}
+        self.probe, self.layer = subject.probe, subject.layer
+        self._steps = {step: self._look_up(step) for step in (subject.steps if steps is None else sorted(set(steps)))}
         self.missing = {
             step: lacking
             for step, state in self._steps.items()
             if (lacking := [metric for metric in wanted if metric.name not in state.values])
         }
-        to_read = sum(run.activations(step, self.probe, self.layer).nbytes for step in self.missing)
-        self._compiled = to_read >= _COMPILE_FROM_BYTES
+        self._compiled = sum(subject.activations(step).nbytes for step in self.missing) >= _COMPILE_FROM_BYTES
+        if reference is not None and any("reference" in metric.needs for metric in chain(*self.missing.values())):
+            # Damage to the reference is raised here, where it cannot be taken for damage to every other step.
+            run.head(reference, self.layer)
+            for _ in subject.activations(reference).blocks():
+                pass
 
     def _look_up(self, step: int) -> _StepState:
-        run, sampled = self.run, None if self._rows is None else len(self._rows)
-        content = run.activations(step, self.probe, self.layer).digest, run.head_digest(step, self.layer)
-        state = _StepState(result_cache.cache_key("metrics", content, sampled))
-        state.values = (self._cache and result_cache.load(state.key)) or {}
-        no_head = run.why_no_head(step, self.layer)
+        subject = self._subject
+        key = result_cache.cache_key("metrics", subject.content(step))
+        state = _StepState(key, (self._cache and result_cache.load(key)) or {})
         for metric in self.wanted:
-            if not run.is_finite(step, self.probe, self.layer):
-                state.values[metric.name] = "the activations hold NaN or infinity, so training diverged"
-            elif no_head and metric.needs & {"head", "output_squares"}:
-                state.values[metric.name] = no_head
+            if reason := subject.why_absent(step, metric.needs):
+                state.values[metric.name] = reason
+            elif metric.built_in and self._cache:
+                context = subject.context(step, metric.needs)
+                name = f"{metric.name} {result_cache.cache_key(context)}" if context else metric.name
+                state.stored_names[metric.name] = name
+                if name in state.stored:
+                    state.values[metric.name] = state.stored[name]
         return state
+
+    def compute(self) -> Iterator[tuple[int, Values | DamagedRunError]]:
+        """Each missing step's outcome, in order, worked out on this machine. Nothing is recorded."""
+        return _compute(self)
 
     def scan(self, step: int) -> StepScan:
         needs = {need for metric in self.missing[step] for need in metric.needs}
-        return StepScan(self.run, step, self.probe, self.layer, needs, self._rows, self._compiled)
+        return StepScan(self._subject, step, needs, self._compiled)
 
-    def evaluate(self, scan: StepScan, totals: Totals) -> Values:
-        summary = StepSummary(scan, totals)
-        values: Values = {}
-        for metric in self.missing[scan.step]:
-            try:
-                with np.errstate(all="ignore"):
-                    value = float(metric.compute(summary))
-                values[metric.name] = value if np.isfinite(value) else "the result is not a finite number"
-            except Absent as reason:
-                values[metric.name] = str(reason)
-        return values
+    def evaluate(self, scan: StepScan, totals: Totals, threads: int = 1) -> Values:
+        return evaluate(self.missing[scan.step], scan, totals, threads)
 
     def record(self, step: int, outcome: Values | DamagedRunError) -> None:
         state = self._steps[step]
@@ -129,8 +146,14 @@ class MetricPlan:
             state.damage = str(outcome)
             return
         state.values |= outcome
-        if self._cache:
-            result_cache.save(state.key, state.values)
+        lasting = {
+            state.stored_names[name]: value
+            for name, value in outcome.items()
+            if name in state.stored_names and not isinstance(value, _PassingReason)
+        }
+        if lasting:
+            # Read again, since steps with equal content share an entry.
+            result_cache.save(state.key, (result_cache.load(state.key) or {}) | lasting)
 
     def table(self) -> pd.DataFrame:
         import pandas as pd
@@ -141,16 +164,76 @@ class MetricPlan:
         table = pd.DataFrame(numbers, pd.Index(list(whole), dtype=np.int64, name="step"), names, dtype=float)
         damaged = {step: state.damage for step, state in self._steps.items() if state.damage}
         notes = [*damaged.values(), *_absence_notes(whole, names)]
+        if self._only_applicable and whole:
+            table = table.dropna(axis="columns", how="all")
+        notes += self._sampling_notes(table.columns[table.notna().any()])
         probe = self.run.probes[self.probe]
         if probe.role_assumed:
             notes.append(f"Probe {probe.name!r} was given no role, and is taken to be {probe.role} data.")
         table.attrs = {"probe": self.probe, "layer": self.layer, "notes": notes, "damaged": list(damaged)}
         return table
 
+    def _sampling_notes(self, names: Iterable[str]) -> list[str]:
+        subject, names = self._subject, set(names)
+        weights = max((math.prod(subject.head_shape(step)) for step in self._steps), default=0)
+        sampled = defaultdict(list)
+        for metric in self.wanted:
+            count = min(subject.held_count, metric.most_rows(weights)) if metric.most_rows else subject.held_count
+            if metric.name in names and "rows" in metric.needs and count < subject.count:
+                sampled[count].append(metric.name)
+        return [
+            f"For {', '.join(group)}, a seeded sample of at most {count:,} of the {subject.count:,} rows is used."
+            for count, group in sampled.items()
+        ]
+
+
+def evaluate(wanted: list[Metric], scan: StepScan, totals: Totals, threads: int = 1) -> Values:
+    """The metrics of one step. Those of one module share most of their work, so they share a thread too."""
+    summary = StepSummary(scan, totals)
+
+    def of_group(group: list[Metric]) -> list[tuple[str, float | str]]:
+        return [(metric.name, _value(metric, summary)) for metric in group]
+
+    groups = [[*group] for _, group in groupby(wanted, key=lambda metric: metric.compute.__module__)]
+    return dict(chain(*parallel_map(of_group, groups, min(threads, len(groups)))))
+
+
+def _value(metric: Metric, summary: StepSummary) -> float | str:
+    try:
+        with np.errstate(all="ignore"):
+            value = float(metric.compute(summary))
+    except OtherStepDamaged as reason:
+        return _PassingReason(reason)
+    except Absent as reason:
+        return str(reason)
+    except np.linalg.LinAlgError:
+        value = math.nan
+    except Exception as error:
+        if metric.built_in or isinstance(error, PenultError):
+            raise
+        problem = f"{type(error).__name__}: {error}"
+        raise InputError(f"Your metric {metric.name!r} failed at step {summary.step} with {problem}") from error
+    return value if math.isfinite(value) else "the result is not a finite number"
+
 
 def _compute(plan: MetricPlan) -> Iterator[tuple[int, Values | DamagedRunError]]:
-    """Each missing step's values, in order. Threads share out the steps, and the parts of a large step."""
+    """Each missing step's values, in order. Threads share out the steps, or else the parts and metrics of each."""
+    if not plan.missing:
+        return
+    largest = max(map(plan.scan, plan.missing), key=lambda scan: scan.working_bytes)
+    if largest.working_bytes < _LARGE_STEP_BYTES and len(plan.missing) > 1:
+        yield from _compute_together(plan, largest.threads)
+        return
+    for scan in map(plan.scan, plan.missing):
+        outcome: Values | DamagedRunError
+        try:
+            outcome = plan.evaluate(scan, merge_all(parallel_map(scan.read, scan.parts, scan.threads)), scan.threads)
+        except DamagedRunError as damage:
+            outcome = damage
+        yield scan.step, outcome
 
+
+def _compute_together(plan: MetricPlan, threads: int) -> Iterator[tuple[int, Values | DamagedRunError]]:
     def work(task: tuple[StepScan, list[int]]) -> tuple[StepScan, Totals | Values | DamagedRunError]:
         scan, part = task
         try:
@@ -166,13 +249,13 @@ def _compute(plan: MetricPlan) -> Iterator[tuple[int, Values | DamagedRunError]]
         return result
 
     tasks = ((scan, part) for scan in map(plan.scan, plan.missing) for part in scan.parts)
-    for scan, results in groupby(parallel_map(work, tasks), key=lambda result: result[0]):
+    for scan, results in groupby(parallel_map(work, tasks, threads), key=lambda result: result[0]):
         try:
             if len(scan.parts) == 1:
                 outcome = next(results)[1]
                 assert not isinstance(outcome, Totals)
             else:
-                outcome = plan.evaluate(scan, merge_all(checked(result) for _, result in results))
+                outcome = plan.evaluate(scan, merge_all(checked(result) for _, result in results), threads)
         except DamagedRunError as damage:
             outcome = damage
         yield scan.step, outcome

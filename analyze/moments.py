@@ -6,6 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+_STRIP_VALUES = 2**16
+
+
+def add_products(scatter: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
+    """Add `left * right` to a vector, or their outer product to a matrix, in strips that stay in the cache."""
+    if scatter.ndim == 1:
+        scatter += left * right
+        return
+    size = max(1, _STRIP_VALUES // len(right))
+    for start in range(0, len(left), size):
+        scatter[start : start + size] += left[start : start + size, None] * right
+
 
 @dataclass
 class Moments:
@@ -28,7 +40,7 @@ class Moments:
             sums = np.ones(len(block)) @ shifted
             products = shifted.T @ shifted if covariance else np.einsum("ij,ij->j", shifted, shifted)
         offset = sums / len(block)
-        products -= np.outer(sums, offset) if covariance else sums * offset
+        add_products(products, sums, -offset)
         return cls(len(block), shift + offset, products)
 
     def merge(self, other: Moments) -> Moments:
@@ -37,7 +49,7 @@ class Moments:
         gap = other.mean - self.mean
         weighted = gap * (self.count * other.count / count)
         self.scatter += other.scatter
-        self.scatter += np.outer(gap, weighted) if self.scatter.ndim == 2 else gap * weighted
+        add_products(self.scatter, gap, weighted)
         self.mean = self.mean + gap * (other.count / count)
         self.count = count
         return self
@@ -53,5 +65,5 @@ class Moments:
 
     @property
     def covariance(self) -> np.ndarray:
-        assert self.scatter.ndim == 2, "these moments were taken without the covariance"
+        assert self.scatter.ndim == 2, "add 'covariance' to the metric's needs"
         return self.scatter / self.count

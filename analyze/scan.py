@@ -2,114 +2,146 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..store.chunks import split
-from ..store.run import Head, Run
+from ..store.parallel import thread_count
+from ..store.run import Head
+from .classes import ClassMoments
 from .moments import Moments
-
-# What a metric may ask for beyond each unit's mean and variance.
-NEEDS = ("covariance", "head", "output_squares")
+from .once import once, without_computed
+from .output_gap import OutputGap
+from .subject import MOST_COVARIANCE_UNITS, Subject
 
 # A part is what one thread or worker takes. Its size is fixed, so results do not depend on how many there are.
 _CHUNKS_A_PART = 16
-_VALUES_AT_A_TIME = 2**21
+_BYTES_FOR_THREADS = 2**30
 
 
 @dataclass
 class Totals:
-    """What a part of a step adds up to."""
+    """What a part of a step adds up to. Parts are merged in order."""
 
-    moments: Moments
-    output_squares: np.ndarray | None
+    moments: Moments | None = None
+    labelled: Moments | None = None  # only where some rows have no label
+    classes: ClassMoments | None = None
+    lowest: np.ndarray | None = None
+    sums: dict[str, np.ndarray] = field(default_factory=dict)
+    rows: list[np.ndarray] = field(default_factory=list)
 
     def merge(self, other: Totals) -> Totals:
-        self.moments.merge(other.moments)
-        if self.output_squares is not None:
-            self.output_squares += other.output_squares
+        for name in ("moments", "labelled", "classes"):
+            if getattr(self, name) is None:
+                setattr(self, name, getattr(other, name))
+            elif getattr(other, name) is not None:
+                getattr(self, name).merge(getattr(other, name))
+        if other.lowest is not None:
+            self.lowest = other.lowest if self.lowest is None else np.minimum(self.lowest, other.lowest)
+        self.sums = {name: self.sums.get(name, 0) + value for name, value in other.sums.items()}
+        self.rows += other.rows
         return self
+
+
+def merge_all(totals: Iterable[Totals]) -> Totals:
+    merged = Totals()
+    for other in totals:
+        merged.merge(other)
+        del other  # a wide layer's totals are large, and the next are about to be made
+    return merged
 
 
 class StepScan:
     """The pass over one step, probe and layer. Its `parts` may be read in any order and anywhere."""
 
-    def __init__(
-        self, run: Run, step: int, probe: str, layer: str, needs: Iterable[str], rows: np.ndarray | None, compiled: bool
-    ) -> None:
-        self.run, self.step, self.probe, self.layer = run, step, probe, layer
-        self.activations = run.activations(step, probe, layer)
-        self._rows, self._compiled = rows, compiled
-        needs = set(needs)
-        head = run.head_arrays(step, layer) if "output_squares" in needs else None
+    __getstate__ = without_computed
+
+    def __init__(self, subject: Subject, step: int, needs: Iterable[str], compiled: bool = False) -> None:
+        self.subject, self.step, self.needs, self._compiled = subject, step, frozenset(needs), compiled
+        self.activations = subject.activations(step)
+        outputs, units = subject.head_shape(step)
         # With many outputs, as in a language model, their mean squares come cheaper from the covariance.
-        self._covariance = "covariance" in needs or bool(head and 2 * len(head[0]) > self.activations.shape[1])
-        self._through_head = bool(head) and not self._covariance
-        chunks = range(self.activations.chunk_count) if rows is None else np.unique(rows // self.activations.chunk_rows)
-        self.parts = [list(chunks[start : start + _CHUNKS_A_PART]) for start in range(0, len(chunks), _CHUNKS_A_PART)]
-
-    @cached_property
-    def head(self) -> Head:
-        head = self.run.head(self.step, self.layer)
-        assert head, "a metric that uses the head must declare that it needs it"
-        return head
-
-    def _blocks(self, part: list[int]) -> Iterator[np.ndarray]:
-        size = self.activations.chunk_rows
-        for index in part:
-            chunk = self.activations.chunk(index)
-            if self._rows is None:
-                yield chunk
-            else:
-                first, last = np.searchsorted(self._rows, [index * size, (index + 1) * size])
-                yield chunk[self._rows[first:last] - index * size]
-
-    def read(self, part: list[int]) -> Totals:
-        weight = self.head.weight.astype(np.float64) if self._through_head else None
-
-        def totals(block: np.ndarray) -> Totals:
-            moments = Moments.of(block, covariance=self._covariance, compiled=self._compiled)
-            if weight is None:
-                return Totals(moments, None)
-            outputs = block.astype(np.float64) @ weight.T
-            return Totals(moments, np.einsum("ij,ij->j", outputs, outputs))
-
-        return merge_all(map(totals, self._blocks(part)))
-
-
-def merge_all(totals: Iterable[Totals]) -> Totals:
-    remaining = iter(totals)
-    merged = next(remaining)
-    for other in remaining:
-        merged.merge(other)
-    return merged
-
-
-class StepSummary:
-    """What a metric is computed from."""
-
-    def __init__(self, scan: StepScan, totals: Totals) -> None:
-        self._scan, self._totals = scan, totals
-        self.step = scan.step
-        self.moments = totals.moments
+        many_outputs = "output_squares" in self.needs and 2 * outputs > units and units <= MOST_COVARIANCE_UNITS
+        self._covariance = "covariance" in self.needs or many_outputs
+        rows, size = subject.rows, self.activations.chunk_rows
+        chunks = list(range(self.activations.chunk_count)) if rows is None else np.unique(rows // size).tolist()
+        self.parts = [chunks[start : start + _CHUNKS_A_PART] for start in range(0, len(chunks), _CHUNKS_A_PART)]
 
     @property
+    def working_bytes(self) -> int:
+        """Roughly what one thread holds while it reads or evaluates this step."""
+        subject = self.subject
+        sizes = {"rows": 12 * subject.held_count, "head": 12 * subject.head_shape(self.step)[0]}
+        if "class_moments" in self.needs:
+            sizes["class_moments"] = 32 * len(subject.classes.numbers)
+        by_unit = 32 * subject.units * self._covariance + sum(sizes.get(need, 0) for need in self.needs)
+        return by_unit * subject.units
+
+    @property
+    def threads(self) -> int:
+        """As many as memory allows."""
+        return min(thread_count(), max(2, _BYTES_FOR_THREADS // (1 + self.working_bytes)))
+
+    @once
     def head(self) -> Head:
-        return self._scan.head
+        head = self.subject.run.head(self.step, self.subject.layer)
+        assert head
+        return head
 
-    def by_output(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """`function` of the head's rows in float64, a block of them at a time."""
-        weight = self.head.weight
-        blocks = split(weight, max(1, _VALUES_AT_A_TIME // weight.shape[1]))
-        return np.concatenate([function(block.astype(np.float64)) for block in blocks])
+    @once
+    def _output_gap(self) -> OutputGap:
+        assert self.subject.reference is not None
+        reference = self.subject.run.head(self.subject.reference, self.subject.layer)
+        assert reference
+        return OutputGap(self.head.weight, reference.weight)
 
-    @cached_property
-    def output_squares(self) -> np.ndarray:
-        """The mean square of each output, without the bias."""
-        if self._totals.output_squares is not None:
-            return self._totals.output_squares / self.moments.count
-        covariance, mean = self.moments.covariance, self.moments.mean
-        return self.by_output(lambda weight: np.einsum("ij,ij->i", weight @ covariance, weight) + (weight @ mean) ** 2)
+    def _blocks(self, part: list[int]) -> Iterator[tuple[int, np.ndarray]]:
+        """Blocks of the chosen rows, each with its first row's place among them."""
+        rows, size = self.subject.rows, self.activations.chunk_rows
+
+        def place(index: int) -> int:
+            return index * size if rows is None else int(np.searchsorted(rows, index * size))
+
+        def chosen(index: int) -> np.ndarray:
+            chunk = self.activations.chunk(index)
+            return chunk if rows is None else chunk[rows[place(index) : place(index + 1)] - index * size]
+
+        # Merging a block's covariance costs more than computing it, unless the block is tall.
+        together = -(-self.subject.units // size) if self._covariance else 1
+        for start in range(0, len(part), together):
+            indices = part[start : start + together]
+            yield place(indices[0]), np.concatenate([*map(chosen, indices)]) if indices[1:] else chosen(indices[0])
+
+    @np.errstate(all="ignore")  # a head that has diverged gives NaN, which is reported for what it is
+    def read(self, part: list[int]) -> Totals:
+        totals = Totals()
+        if "class_moments" in self.needs:
+            totals.classes = ClassMoments.empty(len(self.subject.classes.numbers), self.subject.units)
+        for start, block in self._blocks(part):
+            totals.merge(self._gather(start, block))
+            if totals.classes:
+                totals.classes.add(block, self.subject.classes.of_row[start : start + len(block)])
+        return totals
+
+    def _gather(self, start: int, block: np.ndarray) -> Totals:
+        subject, needs, stop = self.subject, self.needs, start + len(block)
+        totals = Totals(Moments.of(block, covariance=self._covariance, compiled=self._compiled))
+        if "output_squares" in needs and not self._covariance:
+            outputs = block.astype(np.float64) @ self.head.weight.astype(np.float64).T
+            totals.sums["output_squares"] = np.einsum("ij,ij->j", outputs, outputs)
+        if "zeros" in needs:
+            totals.sums["zeros"] = np.add.reduce(block == 0, dtype=np.int32).astype(np.int64)
+        if "class_moments" in needs:
+            totals.lowest = block.min(axis=0)
+        if "labelled_covariance" in needs and subject.classes.of_row.min() < 0:
+            labelled = block[subject.classes.of_row[start:stop] >= 0]
+            totals.labelled = Moments.of(labelled, covariance=True) if len(labelled) else None
+        if "reference" in needs:
+            assert subject.reference is not None
+            reference = subject.read(subject.reference, np.arange(start, stop))
+            totals.sums["output_gap"] = self._output_gap.sum_of_squares(block, reference)
+        if "rows" in needs:
+            first, last = np.searchsorted(subject.held, [start, stop])
+            totals.rows.append(block if last - first == len(block) else block[subject.held[first:last] - start])
+        return totals

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..registry import Absent, register_metric
-from ..scan import StepSummary
+from ..summary import StepSummary
 
 
 def _member_squares(step: StepSummary, signed: bool = False) -> np.ndarray:
@@ -46,3 +46,21 @@ def diversity_ratio(step: StepSummary) -> float:
     if not live.any():
         raise Absent("no output reads a unit that is ever active")
     return np.clip(1 - step.output_squares[live] / members[live], 0, 1).mean()
+
+
+@register_metric(needs=["reference"], better="lower")
+def estimation_error(step: StepSummary) -> float:
+    """The mean square of the outputs' distance from those at the reference step."""
+    return step.output_gap
+
+
+@register_metric(needs=["output_squares", "reference"], better="lower")
+def layer_error(step: StepSummary) -> float:
+    """How far the units are from the reference step's outputs: diversity plus estimation_error."""
+    return diversity(step) + step.output_gap
+
+
+@register_metric(needs=["output_squares", "reference"], better="lower")
+def layer_error_signed(step: StepSummary) -> float:
+    """The layer error with the weights' own signs: diversity_signed plus estimation_error."""
+    return diversity_signed(step) + step.output_gap

@@ -1,10 +1,56 @@
 """Metrics of single units."""
 
-from ..registry import register_metric
-from ..scan import StepSummary
+import numpy as np
+
+from ..registry import Absent, register_metric
+from ..summary import StepSummary
+
+_UNITS_AT_A_TIME = 128
 
 
 @register_metric(better="lower")
 def vovu(step: StepSummary) -> float:
     """The variance, across units, of each unit's variance across samples."""
     return step.moments.variance.var()
+
+
+@register_metric(better="lower")
+def dead_units(step: StepSummary) -> float:
+    """The share of units that are constant."""
+    return np.mean(step.moments.variance == 0)
+
+
+@register_metric(needs=["zeros"])
+def sparsity(step: StepSummary) -> float:
+    """The share of activations that are exactly zero."""
+    return step.zeros.mean()
+
+
+@register_metric(needs=["covariance"], better="lower")
+def unit_correlation(step: StepSummary) -> float:
+    """The mean absolute correlation between units that are not constant."""
+    step.require_spread()
+    scatter, live = step.moments.scatter, step.moments.variance > 0
+    count = np.count_nonzero(live)
+    if count < 2:
+        raise Absent("only one unit is not constant")
+    scale = np.where(live, 1 / np.sqrt(scatter.diagonal()), 0)
+    strips = [slice(start, start + _UNITS_AT_A_TIME) for start in range(0, len(scale), _UNITS_AT_A_TIME)]
+    total = sum(scale[strip] @ np.abs(scatter[strip]) @ scale for strip in strips)
+    return np.clip((total - count) / (count * (count - 1)), 0, 1)
+
+
+def unit_selectivity(step: StepSummary) -> np.ndarray:
+    """From 0 to 1 by unit. The ratio presumes no negative value, so a unit that has one counts from its lowest."""
+    means, floor = step.class_moments.means, np.minimum(step.lowest, 0)
+    top = means.max(axis=0)
+    others = (means.sum(axis=0) - top) / (len(means) - 1)
+    total = top + others - 2 * floor
+    responds = (total > 0) & (step.moments.variance > 0)
+    return np.divide(top - others, total, out=np.zeros(len(top)), where=responds).clip(0, 1)
+
+
+@register_metric(needs=["class_moments"], better="lower")
+def selectivity(step: StepSummary) -> float:
+    """How much more a unit responds to its top class than to the others, from 0 to 1, averaged over units."""
+    return unit_selectivity(step).mean()

@@ -1,0 +1,65 @@
+"""Single-direction reliance (Morcos et al., 2018)."""
+
+import numpy as np
+
+from ..classifier import Classifier
+from ..registry import register_metric
+from ..summary import StepSummary
+
+ORDERS = 10
+LEVELS = 20
+_OUTPUTS_AT_A_TIME = 2**18
+_MULTIPLICATIONS_AN_ORDER = 2**33
+
+
+def _most_rows(weights: int) -> int:
+    return min(20_000, max(250, _MULTIPLICATIONS_AN_ORDER // max(weights, 1)))
+
+
+@register_metric(needs=["classifier", "classes", "rows"], better="lower", most_rows=_most_rows)
+def sdr(step: StepSummary) -> float:
+    """Single-direction reliance: one minus the area under accuracy as units are zeroed in random order."""
+    rows, labels = step.labelled_sample(_most_rows(step.head.weight.size))
+    units = rows.shape[1]
+    zeroed = np.unique(np.arange(LEVELS + 1) * units // LEVELS)
+    generator = np.random.default_rng(0)  # every step gets the same orders, so that their noise is no trend
+    orders = [generator.permutation(units) for _ in range(ORDERS)]
+    correct = _count_correct(step.classifier, rows, labels, [np.split(order, zeroed[1:-1]) for order in orders])
+    return 1 - np.trapezoid(correct / (ORDERS * len(rows)), zeroed / units)
+
+
+def _count_correct(
+    classifier: Classifier, rows: np.ndarray, labels: np.ndarray, orders: list[list[np.ndarray]]
+) -> np.ndarray:
+    """The right answers, over all orders, with none of an order's groups of units zeroed, then one, and so on.
+
+    Groups are put back one after another, so a whole curve costs one product with the head.
+    """
+    classes = len(classifier.weight)
+    columns = np.ascontiguousarray(rows.T)
+    weights = np.ascontiguousarray(classifier.weight.T, np.result_type(rows, classifier.weight))
+    correct = np.zeros(len(orders[0]) + 1)
+    correct[-1] = len(orders) * np.count_nonzero(labels == classifier.bias.argmax())
+    size = max(256 if classes < 2**16 else 16, _OUTPUTS_AT_A_TIME // classes)
+    for start in range(0, len(rows), size):
+        block, truth = columns[:, start : start + size], labels[start : start + size]
+        # NumPy reduces quickly only along a long axis, so that one lies together in memory.
+        layout = "F" if classes < 64 else "C"
+        outputs, added = (np.empty((len(truth), classes), weights.dtype, layout) for _ in range(2))
+        own = np.ravel_multi_index((np.arange(len(truth)), truth), outputs.shape, order=layout)
+        for groups in orders:
+            outputs[:] = classifier.bias
+            for level, group in reversed(list(enumerate(groups))):
+                outputs += np.matmul(block[group].T, weights[group], out=added)
+                correct[level] += _count_winners(outputs, own, truth)
+    return correct
+
+
+def _count_winners(outputs: np.ndarray, own: np.ndarray, labels: np.ndarray) -> int:
+    """The number of rows whose `argmax` is their label. `own` is where the labels' outputs lie in memory."""
+    if outputs.flags.c_contiguous:
+        return int(np.count_nonzero(outputs.argmax(axis=1) == labels))
+    best = outputs.max(axis=1)
+    if np.count_nonzero(outputs == best[:, None]) > len(best):  # a tie, which goes to the first class
+        return int(np.count_nonzero(outputs.argmax(axis=1) == labels))
+    return int(np.count_nonzero(outputs.ravel("F").take(own) == best))

@@ -1,0 +1,52 @@
+"""Metrics of how the variance is spread over directions."""
+
+import numpy as np
+
+from ..moments import add_products
+from ..registry import Absent, register_metric
+from ..summary import StepSummary
+
+_SATURATION_SHARE = 0.99
+_ROUNDING = 1e-12  # of the largest eigenvalue
+
+
+@register_metric(needs=["covariance"], better="higher")
+def rankme(step: StepSummary) -> float:
+    """The effective rank: exp of the entropy of the uncentred activations' singular values."""
+    moments = step.moments
+    used = np.flatnonzero(moments.mean_square)
+    if not len(used):
+        raise Absent("every activation is zero")
+    products = moments.scatter[np.ix_(used, used)]
+    add_products(products, moments.mean[used], moments.count * moments.mean[used])
+    squares = np.linalg.eigvalsh(products)[-moments.count :]
+    singular = np.sqrt(squares[squares > 4 * np.finfo(float).eps * squares[-1]])
+    shares = singular / singular.sum()
+    return np.exp(-shares @ np.log(shares))
+
+
+@register_metric(needs=["covariance"], better="higher")
+def participation_ratio(step: StepSummary) -> float:
+    """The number of directions that share the variance: the eigenvalues' squared sum over their sum of squares."""
+    step.require_spread()
+    scatter = step.moments.scatter
+    return scatter.trace() ** 2 / np.vdot(scatter, scatter)
+
+
+@register_metric(needs=["covariance"])
+def saturation(step: StepSummary) -> float:
+    """The share of directions that hold 99% of the variance."""
+    held = np.cumsum(step.eigenvalues)
+    return (np.searchsorted(held, (_SATURATION_SHARE - _ROUNDING) * held[-1]) + 1) / len(held)
+
+
+@register_metric(needs=["covariance"])
+def alpha(step: StepSummary) -> float:
+    """The exponent of the power law by which the covariance's eigenvalues decay."""
+    values = step.eigenvalues
+    # Ranks 11 to 500, as in Stringer et al. (2019), as far as the layer allows. The lower half is bent by its width.
+    first, last = min(10, len(values) // 10) + 1, min(500, np.count_nonzero(values > _ROUNDING * values[0]) // 2)
+    ranks = np.arange(first, last + 1)
+    if len(ranks) < 3:
+        raise Absent("too few directions have any variance to fit a power law")
+    return -np.polyfit(np.log(ranks), np.log(values[ranks - 1]), 1, w=ranks**-0.5)[0]
