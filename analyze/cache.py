@@ -6,11 +6,13 @@ The cache is only ever a short cut: an entry that cannot be read or written is c
 import os
 import time
 import uuid
-from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 import numpy as np
@@ -23,9 +25,16 @@ _TRIM_EVERY_SECONDS = 3600
 _ARRAY = 1  # MessagePack extension code
 _CHECKSUM_BYTES = 8
 
+_carried: ContextVar[ChainMap[str, bytes] | None] = ContextVar("carried", default=None)
+
 
 def cache_folder() -> Path:
-    if chosen := os.environ.get("PENULT_CACHE_DIR"):
+    return _folder(os.environ.get("PENULT_CACHE_DIR"))
+
+
+@lru_cache(maxsize=1)
+def _folder(chosen: str | None) -> Path:
+    if chosen:
         return Path(chosen).expanduser()
     import platformdirs
 
@@ -57,39 +66,73 @@ def _unpack(code: int, data: memoryview) -> np.ndarray:
     return np.frombuffer(values, dtype).reshape(shape)
 
 
-def _path(key: str) -> Path:
-    return cache_folder() / "results" / key[:2] / key
+@contextmanager
+def carrying(known: Mapping[str, bytes]) -> Iterator[dict[str, bytes]]:
+    """Lets entries travel between machines that share no disk. It holds for the calling thread alone.
+
+    `known` entries are found before those on disk. Yields the entries that were loaded or saved meanwhile.
+    """
+    entries = ChainMap({}, cast(dict[str, bytes], known))
+    token = _carried.set(entries)
+    try:
+        yield cast(dict[str, bytes], entries.maps[0])
+    finally:
+        _carried.reset(token)
 
 
-def _checksum(key: str, body: bytes | memoryview) -> bytes:
+def _path(key: str) -> str:
+    """As text, since pathlib would take longer than the read."""
+    return os.path.join(cache_folder(), "results", key[:2], key)
+
+
+def _checksum(key: str, body: bytes) -> bytes:
     digest = xxhash.xxh3_64(key.encode())
     digest.update(body)
     return digest.digest()
 
 
+def _read(key: str) -> bytes | None:
+    with suppress(OSError), open(_path(key), "rb", buffering=0) as file:
+        checksum, body = file.read(_CHECKSUM_BYTES), file.read()
+        if checksum == _checksum(key, body):
+            return body
+    return None
+
+
+def _write(key: str, body: bytes) -> None:
+    path = _path(key)
+    folder, temporary = os.path.dirname(path), f"{path}.{uuid.uuid4().hex}"
+    results = os.path.dirname(folder)
+    try:
+        if not os.path.isdir(folder):
+            os.makedirs(results, mode=0o700, exist_ok=True)  # results are as private as their runs
+            os.makedirs(folder, exist_ok=True)
+        with open(temporary, "wb") as file:
+            file.write(_checksum(key, body) + body)
+        os.replace(temporary, path)
+        _trim(results)
+    except OSError:
+        with suppress(OSError):
+            os.unlink(temporary)
+
+
 def load(key: str) -> Any:
     """The stored value, or None. Tuples come back as lists."""
-    with suppress(OSError):
-        entry = memoryview(_path(key).read_bytes())
-        if entry[:_CHECKSUM_BYTES] == _checksum(key, entry[_CHECKSUM_BYTES:]):
-            return msgspec.msgpack.decode(entry[_CHECKSUM_BYTES:], ext_hook=_unpack)
-    return None
+    carried = _carried.get()
+    body = carried[key] if carried is not None and key in carried else _read(key)
+    if body is None:
+        return None
+    if carried is not None:
+        carried[key] = body
+    return msgspec.msgpack.decode(body, ext_hook=_unpack)
 
 
 def save(key: str, value: Any) -> None:
     """Store numbers, text, arrays, and lists and dicts of them."""
     body = msgspec.msgpack.encode(value, enc_hook=_pack)
-    path = _path(key)
-    temporary = path.with_suffix(f".{uuid.uuid4().hex}")
-    try:
-        path.parents[1].mkdir(mode=0o700, parents=True, exist_ok=True)  # results are as private as their runs
-        path.parent.mkdir(exist_ok=True)
-        temporary.write_bytes(_checksum(key, body) + body)
-        temporary.replace(path)
-        _trim(path.parents[1])
-    except OSError:
-        with suppress(OSError):
-            temporary.unlink()
+    if (carried := _carried.get()) is not None:
+        carried[key] = body
+    _write(key, body)
 
 
 def cached(parts: tuple[Any, ...], compute: Callable[[], Result], enabled: bool = True) -> Result:
@@ -103,13 +146,14 @@ def cached(parts: tuple[Any, ...], compute: Callable[[], Result], enabled: bool 
     return value
 
 
-def _trim(results: Path) -> None:
+def _trim(results: str) -> None:
     """Now and then, drop the oldest entries beyond the size limit."""
-    stamp = results / "trimmed"
-    if stamp.exists() and time.time() - stamp.stat().st_mtime < _TRIM_EVERY_SECONDS:
-        return
-    stamp.touch()
-    entries = [(path.stat(), path) for path in results.glob("??/" + "[0-9a-f]" * 32 + "*")]
+    stamp = os.path.join(results, "trimmed")
+    with suppress(FileNotFoundError):
+        if time.time() - os.path.getmtime(stamp) < _TRIM_EVERY_SECONDS:
+            return
+    Path(stamp).touch()
+    entries = [(path.stat(), path) for path in Path(results).glob("??/" + "[0-9a-f]" * 32 + "*")]
     kept = 0
     for status, path in sorted(entries, key=lambda entry: entry[0].st_mtime, reverse=True):
         kept += status.st_size

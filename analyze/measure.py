@@ -121,8 +121,10 @@ class MetricPlan:
         for metric in self.wanted:
             if reason := subject.why_absent(step, metric.needs):
                 state.values[metric.name] = reason
-            elif metric.built_in and self._cache:
+            elif self._cache and (metric.built_in or metric.version is not None):
                 context = subject.context(step, metric.needs)
+                if not metric.built_in:
+                    context.append(str(metric.version))
                 name = f"{metric.name} {result_cache.cache_key(context)}" if context else metric.name
                 state.stored_names[metric.name] = name
                 if name in state.stored:

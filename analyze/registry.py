@@ -46,6 +46,7 @@ class Metric:
     better: Literal["lower", "higher"] | None
     description: str
     built_in: bool
+    version: str | None = None
     most_rows: Callable[[int], int] | None = None  # how many rows it samples, given the number of weights in the head
 
 
@@ -61,11 +62,13 @@ def register_metric(
     needs: Iterable[str] | str = (),
     better: Literal["lower", "higher"] | None = None,
     name: str | None = None,
+    version: str | None = None,
     most_rows: Callable[[int], int] | None = None,
 ) -> Callable:
     """Register a function of a `StepSummary`. The first line of its docstring explains it to users.
 
-    A user's metric is computed afresh on every call, since no key could cover all that its code depends on.
+    No key could cover all that a user's code depends on, so such a metric is cached only if it states a `version`,
+    which must change whenever its results would.
     """
     wanted = {needs} if isinstance(needs, str) else set(needs)
     if unknown := wanted - NEEDS.keys():
@@ -83,7 +86,7 @@ def register_metric(
         if not built_in and chosen in (*_built_in_metrics(), "step"):
             raise InputError(f"{chosen!r} is taken by Penult: rename the function, or pass another name=.")
         description = (function.__doc__ or "").strip().partition("\n")[0]
-        metric = Metric(chosen, function, with_implied(wanted), better, description, built_in, most_rows)
+        metric = Metric(chosen, function, with_implied(wanted), better, description, built_in, version, most_rows)
         (_BUILT_IN if built_in else _USERS)[chosen] = metric
         return function
 
