@@ -14,6 +14,7 @@ from .arrays import sample_rows
 from .container import Address, Container
 from .contents import arrays_in
 from .errors import DamagedRunError, InputError
+from .privacy import opaque_ids
 from .run import Run, open_run
 from .schema import AnyRecord, Array, Closed, Header, Probe, Scalars, Step, StoredHead
 from .writer import RunWriter, create_run
@@ -174,12 +175,9 @@ class _Copy:
         return self._copied[path]
 
     def _opaque_ids(self, probe: Probe) -> Array | None:
-        """Samples numbered in order of appearance, so that the tokens of one sample still share an id."""
         if not probe.sample_ids:
             return None
         if probe.sample_ids.path in self._copied:
             return self._copied[probe.sample_ids.path]
-        ids = self._source.sample_ids(probe.name)[self._rows.get(probe.name, slice(None))]
-        _, first, number = np.unique(ids, return_index=True, return_inverse=True)
-        opaque = np.argsort(np.argsort(first))[number].astype(np.int64)
+        opaque = opaque_ids(self._source.sample_ids(probe.name)[self._rows.get(probe.name, slice(None))])
         return self._write(probe.sample_ids.path, ("row",), len(opaque), iter([opaque]))

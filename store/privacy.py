@@ -8,6 +8,7 @@ from platform import python_version
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from .errors import InputError
 from .schema import Provenance
@@ -32,6 +33,12 @@ def relative_ids(ids: list[str]) -> list[str]:
     shared = os.path.commonprefix(ids)  # noqa: RUF071 (the ids may be paths of any system, or addresses)
     cut = max(shared.rfind("/"), shared.rfind("\\")) + 1
     return [text[cut:] for text in ids]
+
+
+def opaque_ids(ids: np.ndarray) -> np.ndarray:
+    """Samples numbered in order of appearance, so that the tokens of one sample still share an id."""
+    _, first, number = np.unique(ids, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[number].astype(np.int64)
 
 
 def _setting(value: Any) -> Any:

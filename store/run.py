@@ -11,6 +11,7 @@ from .arrays import LazyArray
 from .chunks import content_digest
 from .container import Address, Container
 from .contents import Contents, StepContents
+from .display import Displayed
 from .errors import InputError
 from .roles import role_from_name
 from .schema import Activations, Array, Origin, Rewind, Role, StepInfo
@@ -43,7 +44,7 @@ def open_run(run: Address | Run, *, history: int | None = None) -> Run:
     return Run(run, history)
 
 
-class Run:
+class Run(Displayed):
     """A snapshot of a run: `refresh` shows what was recorded since. It holds no open file, and can be pickled.
 
     Wherever `probe` or `layer` is None, the default one is meant.
