@@ -1,0 +1,1 @@
+"""The viewer: its data, its page, and the report that holds both."""

@@ -1,0 +1,76 @@
+"""The viewer's one page: with links to its scripts when it is served, and with them inside it as a report."""
+
+import base64
+import hashlib
+from collections.abc import Iterable
+from html import escape
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+
+STATIC = Path(__file__).with_name("static")
+GENERATOR = '<meta name="generator" content="Penult">'
+
+# In the order in which they must load.
+_SCRIPTS = (
+    "dom",
+    "theme",
+    "files",
+    "source",
+    "page",
+    "card",
+    "chart",
+    "scatter",
+    "colouring",
+    "step_bar",
+    "verdict_panel",
+    "curve_panels",
+    "correlation_panel",
+    "embedding_panel",
+    "structure_panels",
+    "pairs_panel",
+    "provenance_panel",
+    "run_page",
+    "comparison_page",
+    "list_page",
+    "main",
+)
+
+
+def plotly_path() -> Path:
+    return Path(str(files("plotly") / "package_data" / "plotly.min.js"))
+
+
+def _read(path: Path) -> str:
+    return path.read_text(encoding="utf-8")
+
+
+def fill(template: str, **markup: str) -> str:
+    return Template(_read(STATIC / template)).substitute(markup)
+
+
+def served_page() -> str:
+    scripts = "\n".join(f'<script src="static/{name}.js"></script>' for name in ("plotly", *_SCRIPTS))
+    return fill("page.html", title="Penult", head='<link rel="stylesheet" href="static/viewer.css">', scripts=scripts)
+
+
+def data_block(id: str, media_type: str, text: str) -> str:
+    """JSON or Base64 for the page to read. In JSON, `<` occurs only in strings, where an escape stands for it."""
+    inert = text.replace("<", "\\u003c")
+    return f'<script id="{id}" type="{media_type}">{inert}</script>'
+
+
+def report_page(title: str, blocks: Iterable[str]) -> str:
+    scripts = [_read(plotly_path()), "\n".join(_read(STATIC / f"{name}.js") for name in _SCRIPTS)]
+    digests = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts)
+    # The browser itself then refuses every request, and every script but these.
+    policy = "default-src 'none'; style-src 'unsafe-inline'; img-src data: blob:; script-src " + " ".join(
+        f"'sha256-{digest}'" for digest in digests
+    )
+    head = [GENERATOR, f'<meta http-equiv="Content-Security-Policy" content="{policy}">']
+    return fill(
+        "page.html",
+        title=escape(f"{title} · Penult"),
+        head="\n".join([*head, f"<style>{_read(STATIC / 'viewer.css')}</style>"]),
+        scripts="\n".join([*blocks, *(f"<script>{script}</script>" for script in scripts)]),
+    )

@@ -1,0 +1,34 @@
+"""Results as JSON, in which a missing or infinite number is null."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+Progress = Callable[[int, int], None]
+Data = dict[str, Any]
+
+
+def encode(value: Any) -> bytes:
+    return msgspec.json.encode(value, enc_hook=lambda item: None if item is pd.NA else item.tolist())
+
+
+def records(table: pd.DataFrame) -> list[dict[Any, Any]]:
+    return table.reset_index().to_dict("records")
+
+
+def rounded(values: Any) -> list[float]:
+    """To five significant digits, which is more than a picture shows."""
+    return [float(f"{value:.5g}") for value in np.asarray(values, float).tolist()]
+
+
+def part_of(progress: Progress | None, index: int, parts: int) -> Progress:
+    """The callback for one of several equal parts of some work."""
+
+    def report(done: int, total: int) -> None:
+        if progress:
+            progress(100 * index + 100 * done // max(total, 1), 100 * parts)
+
+    return report

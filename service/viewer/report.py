@@ -1,0 +1,141 @@
+"""The viewer and its data as one HTML file."""
+
+import base64
+import gzip
+import logging
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ...analyze.embedding.checks import whole_number
+from ...store.container import Address
+from ...store.errors import InputError, PenultError, StorageError
+from ...store.files import LocalFiles
+from ...store.run import Run, open_run
+from .limits import MAX_FRAMES, MAX_RUNS
+from .naming import as_text, explain, open_as, short_names
+from .page import GENERATOR, data_block, report_page
+from .plain import Data, Progress, encode, part_of
+from .report_plan import ReportPlan
+from .views import answer
+
+log = logging.getLogger("penult")
+
+Runs = Run | Address | Iterable[Run | Address] | Mapping[str, Run | Address]
+Names = str | Sequence[str] | None
+
+_COMPRESS_FROM_BYTES = 20_000
+_HEAD_BYTES = 4_096
+
+
+def write_report(runs: Runs, path: Address, **options: Any) -> Path:
+    """Write the report on one run or several. `options` are those of `report_html`.
+
+    An earlier report at `path` is replaced only by a whole new one, and any other file is refused.
+    """
+    path = Path(path).expanduser()
+    _require_free(path)
+    path.parent.mkdir(parents=True, exist_ok=True)  # fails before the work, not after it
+    target = path.resolve()
+    LocalFiles(target.parent).write(target.name, report_html(runs, **options).encode(), atomic=True)
+    return path
+
+
+def _require_free(path: Path) -> None:
+    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
+        raise InputError(f"Cannot write a report to {path}: name a file that ends in .html.")
+    if path.exists() and path.stat().st_size:
+        with path.open("rb") as file:
+            if GENERATOR.encode() not in file.read(_HEAD_BYTES):
+                raise InputError(f"{path} exists and is not a Penult report: choose another name, or remove it.")
+
+
+def report_html(
+    runs: Runs,
+    *,
+    methods: Names = None,
+    probes: Names = None,
+    layers: Names = None,
+    frames: int | None = None,
+    keep_ids: bool = False,
+    title: str | None = None,
+    progress: Progress | None = None,
+) -> str:
+    """The report's text. A mapping gives the runs names of your own.
+
+    `methods` are the embeddings, by default PCA and t-SNE, and `frames` is the most steps that each embeds.
+    `probes` and `layers` choose what is shown. Sample ids are replaced by opaque ones unless `keep_ids`.
+    """
+    if frames is not None:
+        whole_number("frames", frames, 2, MAX_FRAMES)
+    opened = _open(runs)
+    lists = [[names] if isinstance(names, str) else names for names in (methods, probes, layers)]
+    plan = ReportPlan(opened, lists[0], lists[1], lists[2], frames, keep_ids)
+    answers = _Answers(opened)
+    for index, run in enumerate(opened):
+        of_run = part_of(progress, index, len(opened))
+        verdict = answers.add("verdict", [run], {}, {}, lambda done, total: None)
+        questions = list(plan.questions(run, verdict and verdict["step"]))
+        for number, question in enumerate(questions):
+            advance = part_of(of_run, number, len(questions))
+            answers.add(question.view, [run], question.parameters, question.settings, advance)
+            advance(1, 1)
+    names = [run.name for run in opened]
+    if len(opened) > 1:
+        answers.add("comparison", opened, {}, {}, lambda done, total: None)
+    title = title and as_text(title)
+    index_text = encode({"title": title, "runs": names, "keep_ids": keep_ids, "entries": answers.entries}).decode()
+    blocks = [data_block("report-index", "application/json", index_text), *answers.blocks]
+    return report_page(title or (", ".join(names) if len(names) <= 3 else f"{len(names)} runs"), blocks)
+
+
+def _open(runs: Runs) -> list[Run]:
+    given = (
+        [runs]
+        if isinstance(runs, Run | str | os.PathLike)
+        else [*(runs.values() if isinstance(runs, Mapping) else runs)]
+    )
+    if not 1 <= len(given) <= MAX_RUNS:
+        raise InputError(f"A report takes 1 to {MAX_RUNS} runs, not {len(given):,}: `penult serve` takes any number.")
+    opened = [open_run(run) for run in given]
+    if isinstance(runs, Mapping):
+        names = [as_text(str(name)) for name in runs]
+    else:
+        opened = list({(run.container.location, run.digest): run for run in opened}.values())
+        names = short_names(opened)
+    if not any(run.steps for run in opened):
+        raise InputError(f"{opened[0].address} has no steps yet, so there is nothing to report.")
+    return [open_as(run, name) for run, name in zip(opened, names, strict=True)]
+
+
+class _Answers:
+    """A question that a run cannot answer leaves its reason in the report, and the other panels as they are."""
+
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self._addresses = {run.name: run.container.location for run in runs}
+        self._damaged: set[tuple[str, int]] = set()
+        self.entries: list[Data] = []
+        self.blocks: list[str] = []
+
+    def add(self, view: str, runs: Sequence[Run], parameters: Data, settings: Data, progress: Progress) -> Data | None:
+        names = [run.name for run in runs]
+        entry: Data = {"view": view, "parameters": {"run": names if names[1:] else names[0], **parameters}}
+        self.entries.append(entry)
+        try:
+            found = answer(view, runs, progress, **parameters, **settings)
+        except PenultError as error:
+            if isinstance(error, StorageError):  # not the run's own answer: a later attempt may succeed
+                raise
+            entry["error"] = explain(error, self._addresses)
+            return None
+        for step in sorted({(names[0], step) for step in found.get("damaged", ())} - self._damaged):
+            self._damaged.add(step)
+            log.warning("%s is damaged at step %s, which the report leaves out.", *step)
+        entry["id"], body = f"answer-{len(self.blocks)}", encode(found)
+        if len(body) < _COMPRESS_FROM_BYTES:
+            self.blocks.append(data_block(entry["id"], "application/json", body.decode()))
+        else:
+            packed = base64.b64encode(gzip.compress(body, compresslevel=4, mtime=0)).decode()
+            self.blocks.append(data_block(entry["id"], "application/gzip", packed))
+        return found

@@ -1,0 +1,81 @@
+"""The application: the viewer's page, the API, and the guard in front of both."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.responses import FileResponse, HTMLResponse, Response
+from starlette.staticfiles import StaticFiles
+
+from ...store.container import Address
+from ...store.errors import PenultError, RunNotFoundError
+from ..viewer.page import STATIC, plotly_path, served_page
+from .api import api_router
+from .api_docs import docs_page
+from .desk import Desk, json_response
+from .guards import HEALTH_PATH, Access, Guard
+from .jobs import QueueFullError
+
+_DESCRIPTION = (
+    "Read-only analysis of a folder of runs. An answer that takes longer than `wait` seconds is a 202 that describes "
+    "its job: ask the job's `result` address until it gives the answer. An error is an object with a `detail`."
+)
+
+
+def create_app(root: Address, access: Access | None = None, *, workers: int = 2, queue_size: int = 64) -> FastAPI:
+    """An ASGI application for the runs under `root`. By default it answers to loopback names only."""
+    desk = Desk(root, workers, queue_size)
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        try:
+            yield
+        finally:
+            desk.close()
+
+    app = FastAPI(
+        title="Penult",
+        version=version("penult"),
+        description=_DESCRIPTION,
+        docs_url=None,
+        redoc_url=None,
+        lifespan=lifespan,
+    )
+    app.state.desk = desk
+    app.add_middleware(Guard, access=access or Access())
+    app.include_router(api_router(desk))
+    for kind in (PenultError, OSError, QueueFullError, RequestValidationError):
+        app.add_exception_handler(kind, _refuse)
+
+    @app.get(HEALTH_PATH)
+    async def health() -> Response:
+        """Whether the service is up. It needs no token."""
+        return json_response({"status": "ok"})
+
+    @app.get("/", include_in_schema=False)
+    def viewer() -> Response:
+        return HTMLResponse(served_page())
+
+    @app.get("/docs", include_in_schema=False)
+    def docs() -> Response:
+        return HTMLResponse(docs_page(app.openapi()))
+
+    @app.get("/static/plotly.js", include_in_schema=False)
+    def plotly() -> Response:
+        return FileResponse(plotly_path(), headers={"Cache-Control": "private, max-age=86400"})
+
+    app.mount("/static", StaticFiles(directory=STATIC))
+    return app
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    if isinstance(error, QueueFullError):
+        return json_response({"detail": str(error)}, 429, {"Retry-After": "2"})
+    if isinstance(error, RequestValidationError):
+        return json_response({"detail": " ".join(f"{each['loc'][-1]}: {each['msg']}." for each in error.errors())}, 422)
+    if isinstance(error, RunNotFoundError):
+        return json_response({"detail": str(error)}, 404)
+    # The message of any other error may name a path on this machine.
+    return json_response({"detail": f"The served folder cannot be read ({type(error).__name__})."}, 503)

@@ -1,0 +1,93 @@
+"""The runs under the served folder: their names, and a summary of each that follows its changes."""
+
+import os
+import threading
+import time
+from typing import Any, NamedTuple
+
+from ...store.container import PARTS_SUFFIX, Address
+from ...store.discovery import find_runs
+from ...store.errors import PenultError, RunNotFoundError
+from ...store.files import is_remote
+from ...store.manifest import HEAD_KEY
+from ..viewer.naming import as_text, explain, open_as
+
+_LISTING_SECONDS = 1
+_REMOTE_SECONDS = 5  # an object store is asked about a run at most this often
+
+
+class Entry(NamedTuple):
+    address: str
+    stamp: object
+    summary: dict[str, Any]
+
+
+def require_inside(name: str, address: str) -> None:
+    """Addresses are made without links, so one that now passes through a link may lead anywhere."""
+    if not is_remote(address) and os.path.realpath(address) != address:
+        raise RunNotFoundError(f"There is no run {name!r} here: links are not followed.")
+
+
+class Catalogue:
+    """A request's text is only ever looked up among the names found, and never joined to a path."""
+
+    def __init__(self, root: Address) -> None:
+        self._root = os.fspath(root) if is_remote(root) else os.path.realpath(os.path.expanduser(root))
+        self._lock = threading.Lock()
+        self._entries: dict[str, Entry] = {}
+        self._list()
+
+    def _list(self) -> None:
+        self._addresses = {as_text(name): address for name, address in find_runs(self._root).items()}
+        self._listed_at = time.monotonic()
+        self._entries = {name: entry for name, entry in self._entries.copy().items() if name in self._addresses}
+
+    def names(self) -> list[str]:
+        with self._lock:
+            if time.monotonic() - self._listed_at > (_REMOTE_SECONDS if is_remote(self._root) else _LISTING_SECONDS):
+                self._list()
+            return list(self._addresses)
+
+    def entry(self, name: str) -> Entry:
+        if name not in self._addresses:
+            self.names()
+        if not (address := self._addresses.get(name)):
+            raise RunNotFoundError(f"There is no run {name!r} here: /api/runs lists them.")
+        require_inside(name, address)
+        stamp, known = _stamp(address), self._entries.get(name)
+        if not known or known.stamp != stamp or "error" in known.summary:
+            self._entries[name] = known = Entry(address, stamp, _summary(name, address))
+        return known
+
+
+def _stamp(address: str) -> object:
+    """Changes whenever the run may have. Every commit replaces one of these files."""
+    if is_remote(address):
+        return time.monotonic() // _REMOTE_SECONDS
+    stamps = []
+    for path in (address, f"{address}/{HEAD_KEY}", f"{address}{PARTS_SUFFIX}/{HEAD_KEY}"):
+        try:
+            status = os.lstat(path)
+        except OSError:
+            continue
+        stamps.append((path, status.st_ino, status.st_size, status.st_ctime_ns))
+    return stamps
+
+
+def _summary(name: str, address: str) -> dict[str, Any]:
+    try:
+        run = open_as(address, name)
+    except RunNotFoundError:
+        raise RunNotFoundError(f"The run {name!r} is no longer here.") from None
+    except (PenultError, OSError) as error:
+        return {"name": name, "error": explain(error, {name: address})}
+    return {
+        "name": name,
+        "version": run.digest,
+        "model": run.provenance.model,
+        "step_unit": run.step_unit,
+        "steps": len(run.steps),
+        "last_step": run.steps[-1] if run.steps else None,
+        "probes": list(run.probes),
+        "closed": run.contents.closed,
+    }

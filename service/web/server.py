@@ -1,0 +1,43 @@
+"""Runs the application on a port."""
+
+import socket
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+import uvicorn
+
+from ...store.container import Address
+from ...store.errors import InputError
+from .app import create_app
+from .guards import Access
+
+
+def serve(
+    root: Address,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    token: str | None = None,
+    no_token: bool = False,
+    allowed_hosts: Iterable[str] = (),
+    workers: int = 2,
+    queue_size: int = 64,
+    announce: Callable[[str], None] = print,
+) -> None:
+    """Serve the runs under `root` until interrupted. `announce` gets the address to open; port 0 takes a free one."""
+    access = Access.for_host(host, token, no_token, allowed_hosts)
+    app = create_app(root, access, workers=workers, queue_size=queue_size)
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        app.state.desk.close()
+        raise InputError(f"Cannot listen on {host} port {port} ({error.strerror}): choose another.") from None
+    with listener, suppress(KeyboardInterrupt):
+        # Accepted connections inherit this. Without it each small answer waits 40 ms for an acknowledgement.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        shown = "localhost" if host in ("0.0.0.0", "::", "") else f"[{host}]" if ":" in host else host
+        # A token that the user chose stays out of the log.
+        secret = f"?token={access.token}" if access.token and not token else ""
+        announce(f"http://{shown}:{listener.getsockname()[1]}/{secret}")
+        config = uvicorn.Config(app, log_level="warning", ws="none", server_header=False, timeout_graceful_shutdown=2)
+        uvicorn.Server(config).run([listener])
