@@ -70,6 +70,7 @@ class LocalFiles:
         self.address = f"{path}{suffix}"
         # The user may name a run through a link. Links inside it are refused: see `_path`.
         self.root = os.path.realpath(path.expanduser()) + suffix
+        self._holds_parts = bool(suffix)
 
     def _path(self, key: str) -> str:
         path = self.root
@@ -171,6 +172,9 @@ class LocalFiles:
             # Removed while still held, so that it cannot be the file that the next writer has just locked.
             with suppress(OSError):
                 self.delete([CLAIM_KEY])
+                # A kill between a file's removal and its folder's leaves that folder among an HDF5 run's parts.
+                for folder, _, _ in os.walk(self.root, topdown=False) if self._holds_parts else ():
+                    os.rmdir(folder)
             lock.release()
 
 

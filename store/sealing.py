@@ -1,8 +1,10 @@
 """Writes a whole run as one HDF5 file."""
 
+import io
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import h5py
 import msgspec
@@ -31,11 +33,12 @@ def write_hdf5(path: Path, manifest: Manifest, contents: Contents, read_chunk: C
     encoded = map_in_order(lambda place: chunks.encode(read_chunk(*place), place[0].chunk_rows, codec), places)
 
     path.unlink(missing_ok=True)
-    # Through a Python file, a full disk is an ordinary OSError. Version 1.8 objects can hold large attributes.
+    # Version 1.8 objects can hold large attributes.
     with (
-        open(path, "x+b", buffering=0) as raw,
+        _Target(path, "x+") as raw,
         h5py.File(raw, "w", userblock_size=USER_BLOCK_BYTES, libver=("v108", "v108")) as file,
     ):
+        encoded = raw.while_writable(encoded)
         file.attrs["penult_format"] = FORMAT_VERSION
         dimensions = _Dimensions(file)
         # These two come first, so that a truncated file still gives up its earlier steps.
@@ -64,6 +67,39 @@ def write_hdf5(path: Path, manifest: Manifest, contents: Contents, read_chunk: C
     with open(path, "r+b") as start:
         start.write(msgspec.json.encode(block).ljust(USER_BLOCK_BYTES - 1) + b"\n")
     _read_back(path, arrays)
+
+
+class _Target(io.FileIO):
+    """Keeps a failed write from HDF5, which cannot close a file after one, and raises it outside that library."""
+
+    _failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data)
+        try:
+            while rest:  # a nearly full disk takes part of a write, and h5py does not look at the count
+                rest = rest[super().write(rest) :]
+        except OSError as failure:
+            self._failure = failure
+        return len(data)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as failure:
+            self._failure = failure
+            return 0
+
+    def while_writable(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
+        for piece in pieces:
+            if self._failure:
+                raise self._failure
+            yield piece
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+        if self._failure:
+            raise self._failure
 
 
 def _write_array(file: h5py.File, array: Array, encoded: Iterator[bytes], codec: chunks.Codec) -> h5py.Dataset:

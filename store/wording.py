@@ -8,3 +8,8 @@ def listed(names: Iterable[str], most: int = 8) -> str:
     names = list(names)
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(f"{name!r:.200}" for name in names[:most]) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 step`, `2,000 steps`."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,5 +1,6 @@
 import typer
 
+from ...store.wording import counted
 from ..options import RunArgument
 from ..output import note, progress, say
 
@@ -13,6 +14,6 @@ def command(run: RunArgument) -> None:
     for problem in result.problems:
         note(problem)
     if not result.whole:
-        say(f"Damaged in {len(result.problems):,} place{'s' * (len(result.problems) > 1)}.")
+        say(f"Damaged in {counted(len(result.problems), 'place')}.")
         raise typer.Exit(1)
-    say(f"Whole: {result.steps:,} steps, {result.chunks:,} chunks, {result.bytes / 1e6:,.1f} MB of values.")
+    say(f"Whole: {counted(result.steps, 'step')}, {result.chunks:,} chunks, {result.bytes / 1e6:,.1f} MB of values.")
