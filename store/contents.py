@@ -120,7 +120,11 @@ class Contents:
     def _add_scalars(self, record: Scalars) -> None:
         for name, pairs in record.values.items():
             values = self.series.setdefault(name, {}).setdefault(record.origin, {})
-            values.update((step, float(value)) for step, value in pairs)
+            for step, value in pairs:
+                if value is None:
+                    values.pop(step, None)
+                else:
+                    values[step] = float(value)
             if record.source:
                 self.series_sources[name] = record.source
         self.series_roles.update(record.roles)
@@ -136,6 +140,21 @@ class Contents:
             for values in origins.values():
                 for step in later(values):
                     del values[step]
+
+    def logged_from(self, source_digest: str) -> list[tuple[str, int]]:
+        """The names and steps of the logged values that this source was the last to give."""
+        latest = {
+            (name, step): record.source_digest
+            for record in self.records
+            if isinstance(record, Scalars) and record.origin == "logged"
+            for name, pairs in record.values.items()
+            for step, _ in pairs
+        }
+        return [
+            (name, step)
+            for (name, step), digest in latest.items()
+            if digest == source_digest and step in self.series[name]["logged"]
+        ]
 
     def series_origin(self, name: str) -> Origin | None:
         """Under one name, the logged series wins. None if no value is left."""

@@ -141,9 +141,10 @@ class Step(Record, frozen=True, tag="step"):
 
 class Scalars(Record, frozen=True, tag="scalars"):
     origin: Origin
-    values: dict[Name, list[tuple[StepNumber, Scalar]]]
+    values: dict[Name, list[tuple[StepNumber, Scalar | None]]]  # None withdraws an earlier value
     roles: dict[Name, Role] = {}
     source: str | None = None
+    source_digest: str | None = None
 
 
 class Rewind(Record, frozen=True, tag="rewind"):

@@ -227,17 +227,24 @@ class RunWriter:
         *,
         roles: Mapping[str, str] | None = None,
         source: str | None = None,
+        source_digest: str | None = None,
     ) -> None:
-        """Store whole series, by name and step, in one commit. `roles` overrides what their names suggest."""
-        changed: dict[str, list[tuple[int, Scalar]]] = {}
+        """Store whole series, by name and step, in one commit. `roles` overrides what their names suggest.
+
+        Values that were stored under the same `source_digest`, and are not given again, are withdrawn.
+        """
+        changed: dict[str, list[tuple[int, Scalar | None]]] = {}
+        for name, step in self.contents.logged_from(source_digest) if source_digest else ():
+            if step not in series.get(name, ()):
+                changed.setdefault(name, []).append((step, None))
         for name, values in series.items():
             stored = self.contents.series.get(name, {}).get("logged", {})
             given = ((checked_step(step), checked_scalar(name, v)) for step, v in values.items() if v is not None)
             if pairs := [(step, value) for step, value in given if repr(stored.get(step)) != repr(float(value))]:
-                changed[name] = pairs
+                changed.setdefault(name, []).extend(pairs)
         told = {name: checked_role(role) for name, role in (roles or {}).items()}
         if changed or not told.items() <= self.contents.series_roles.items():
-            self.commit([Scalars("logged", changed, told, source and without_location(source))])
+            self.commit([Scalars("logged", changed, told, source and without_location(source), source_digest)])
 
     def rewind(self, to: int | None) -> None:
         """Supersede every step and value after step `to`, or all of them if None. Nothing is deleted."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..chunks import checksum
 from ..container import Address
 from ..errors import InputError
 from ..roles import checked_role, role_from_name
@@ -104,10 +105,17 @@ def attach_log(
         raise _no_match(read[0], scales)
     with ExitStack() as stack:
         writer = run if isinstance(run, RunWriter) else stack.enter_context(create_run(run))
-        writer.log_series(values, roles=told, source=", ".join(dict.fromkeys(log.path.name for log in read)))
+        source = ", ".join(dict.fromkeys(log.path.name for log in read))
+        writer.log_series(values, roles=told, source=source, source_digest=_digest(read))
     for text in (report.rule, *report.notes):
         logging.getLogger("penult").info(printable(text))
     return report
+
+
+def _digest(logs: list[Log]) -> str:
+    """The same for the same logs however they are joined, so that a corrected join replaces the first."""
+    columns = (part for log in logs for name, column in log.series.items() for part in (name.encode(), column.values))
+    return checksum(b"".join(map(bytes, columns)))
 
 
 def _join_log(

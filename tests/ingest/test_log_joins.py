@@ -154,3 +154,15 @@ def test_through_an_open_writer(run_path, tmp_path):
         attach_log(writer, tmp_path / "log.csv")
         writer.add(2, np.ones((2, 2)))
     assert open_run(run_path).series_info["loss"].source == "log.csv"
+
+
+def test_a_corrected_offset_replaces_the_first_join_and_no_other_log(tmp_path):
+    with create_run(run := tmp_path / "run.zarr") as writer:
+        for step in range(1, 7):
+            writer.add(step, np.ones((2, 2)))
+    (tmp_path / "first.csv").write_text(table("epoch", [1, 2, 3], ["loss"]))
+    (tmp_path / "resumed.csv").write_text(table("epoch", [5, 6], ["loss"]))
+    attach_log(run, tmp_path / "resumed.csv", offset=0)
+    attach_log(run, tmp_path / "first.csv", offset=1)
+    attach_log(run, tmp_path / "first.csv", offset=0)
+    assert open_run(run).series("loss").to_dict() == {1: 1, 2: 2, 3: 3, 5: 5, 6: 6}
