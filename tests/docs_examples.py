@@ -1,0 +1,13 @@
+"""The code blocks of the documentation, so that tests run them as they are written."""
+
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+
+
+def examples(page, language="python"):
+    """The fenced blocks in one language of a page, given from the project's root, such as docs/metrics.md."""
+    return re.findall(
+        rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
+    )
