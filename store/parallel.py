@@ -4,6 +4,8 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 from .errors import InputError
@@ -13,10 +15,23 @@ Result = TypeVar("Result")
 
 # Each thread holds a few chunks, so this also bounds memory on a large machine.
 _MOST_THREADS_BY_DEFAULT = 16
+_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
+
+
+@contextmanager
+def limited_threads(count: int) -> Iterator[None]:
+    """Sets `thread_count` for the calling thread alone, as for one task among others in a process."""
+    token = _limit.set(count)
+    try:
+        yield
+    finally:
+        _limit.reset(token)
 
 
 def thread_count() -> int:
     """`PENULT_THREADS`, or the number of cores that this process may use."""
+    if limit := _limit.get():
+        return limit
     if asked := os.environ.get("PENULT_THREADS"):
         if not asked.isdecimal() or int(asked) < 1:
             raise InputError(f"PENULT_THREADS must be a positive whole number, not {asked!r}.")
