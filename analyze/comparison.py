@@ -3,32 +3,51 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from ..store.container import Address
+from ..store.display import Displayed
 from ..store.errors import InputError
 from ..store.run import Run, open_run
 from ..store.schema import Role
+from ..store.wording import listed
 from .curves import depends_on_scale, lower_is_better, signal_curves
 from .series import Kind, series_named
 from .significance import holm
 from .verdict import Using, Verdict, best_step
+from .witness import Witness
 
 _FEWEST_RUNS_FOR_TAU = 3
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Standing:
+    """All that ranking needs to know of one run, in plain values."""
+
+    verdict: Verdict
+    values: dict[str, float]  # the finite signals and scores at the verdict's step
+    lower_is_better: dict[str, bool]  # for those values that have a good direction
+    scale_dependent: tuple[str, ...]
+    perturbed: tuple[str, ...]  # the values that are scores of perturbed probes
+    signature: str | None  # of the network's shape
+    units: int | None
+    labels: dict[str, str]  # a digest for each role
+
+
+@dataclass(frozen=True)
+class Comparison(Displayed):
     ranking: pd.DataFrame  # a row for each run, the best first
     agreement: pd.DataFrame  # a row for each signal; empty without test scores
     best: str | None  # None if nothing makes the runs comparable
     ranked_by: str | None
     notes: tuple[str, ...]
     summary: str
+    damaged: tuple[str, ...] = ()  # runs with steps that could not be read
 
 
 def compare(
@@ -44,122 +63,160 @@ def compare(
     `using` and `objective` are those of `best_step`. `signals` limits the metrics whose ranking is checked against
     the test score.
     """
-    opened = _by_name(runs)
-    notes: list[str] = []
-    if using == "auto" and not all(series_named(run, "validation", objective) for run in opened.values()):
-        using = "train"  # the same kind of evidence for every run
-    verdicts, rows = {}, {}
-    checked = sum(bool(series_named(run, "test", objective)) for run in opened.values()) >= _FEWEST_RUNS_FOR_TAU
+    given = _by_name(runs)
+    opened = {name: run for name, run in given.items() if len(Witness(run).steps)}
+    if not opened:
+        raise InputError("None of these runs has a step without NaN or infinity, so there is nothing to rank.")
+    notes = []
+    if lost := [name for name in given if name not in opened]:
+        notes.append(f"Left out, for having no step without NaN or infinity: {listed(lost)}.")
+    if using == "auto":
+        lacking = [name for name, run in opened.items() if not series_named(run, "validation", objective)]
+        using = "train" if lacking else using  # the same kind of evidence for every run
+        if 0 < len(lacking) < len(opened):
+            notes.append(
+                f"Training data judges every run, since validation {objective} is missing in {listed(lacking)}."
+            )
+    if sum(bool(series_named(run, "test", objective)) for run in opened.values()) < _FEWEST_RUNS_FOR_TAU:
+        signals = ["vovu"]  # the only metric that may rank
+    standings = {}
     for done, (name, run) in enumerate(opened.items(), 1):
-        verdicts[name] = verdict = best_step(run, using=using, objective=objective)
-        rows[name] = _values_at(run, verdict.step, objective, signals if checked else ["vovu"])
+        standings[name] = standing(run, using=using, objective=objective, signals=signals)
         if progress:
             progress(done, len(opened))
-    values = pd.DataFrame.from_dict(rows, orient="index", dtype=float).reindex(list(opened)).dropna(axis=1, how="all")
-    first = next(iter(opened.values()))
-    if not _alike(opened):
-        unfair = [name for name in values if depends_on_scale(name)]
-        values = values.drop(columns=unfair)
-        if unfair:
-            notes.append(f"The networks differ, so {', '.join(unfair)} cannot be compared: scale and width matter.")
-    measure = _measure(values, opened, verdicts, using, objective, notes)
-    ranking = pd.DataFrame.from_dict({name: verdict.row() for name, verdict in verdicts.items()}, orient="index")
-    ranking = ranking[["step", "checkpoint", "state", "confidence"]].rename_axis("run")
-    truth = f"test_{objective}"
-    ranking = ranking.join(values[[name for name in dict.fromkeys((measure, truth)) if name in values]])
-    ranking.insert(0, "rank", pd.NA)
-    if measure:
-        ranks = values[measure].rank(method="min", ascending=bool(lower_is_better(first, measure)))
-        ranking = ranking.assign(rank=ranks.astype("Int64")).sort_values("rank", kind="stable")
-    agreement = _agreement(values, truth, first)
-    best = str(ranking.index[0]) if measure else None
-    return Comparison(ranking, agreement, best, measure, tuple(notes), _summary(best, measure, verdicts, agreement))
+    return rank(standings, using=using, objective=objective, notes=notes)
 
 
 def _by_name(runs: Sequence[Address | Run]) -> dict[str, Run]:
-    opened = {} if isinstance(runs, str) else {run.address: run for run in map(open_run, runs)}
+    opened = {} if isinstance(runs, str | os.PathLike | Run) else {run.address: run for run in map(open_run, runs)}
     if len(opened) < 2:
         raise InputError("A comparison needs two or more different runs.")
-    by_name = {run.name: run for run in opened.values()}
-    return by_name if len(by_name) == len(opened) else opened
+    # Runs that are all called run.zarr go by as much of their addresses as tells them apart.
+    parts = [address.replace("\\", "/").rstrip("/").split("/") for address in opened]
+    for length in range(1, max(map(len, parts))):
+        names = ["/".join(each[-length:]) for each in parts]
+        if len(set(names)) == len(names):
+            return dict(zip(names, opened.values(), strict=True))
+    return opened
 
 
-def _values_at(run: Run, step: int, kind: Kind, signals: Sequence[str] | None) -> dict[str, float]:
-    """Signals and scores at one step. Scores get the same names in every run."""
-    values: dict[str, float] = {}
-    if run.probes and run.probes[run.probe_name()].role == "train" and step in run.steps_with():
+def standing(
+    run: Address | Run, *, using: Using = "auto", objective: Kind = "loss", signals: Sequence[str] | None = None
+) -> Standing:
+    """Judge one run, and measure `signals` at its best step: by default every metric."""
+    run = open_run(run)
+    verdict = best_step(run, using=using, objective=objective)
+    step, values = verdict.step, {}
+    if Witness(run).training_probe and step in run.steps_with():
         values |= signal_curves(run, signals, steps=[step]).loc[step].to_dict()  # type: ignore[arg-type]
+    directions = {name: lower_is_better(run, name) for name in values}
+    # Scores get the same names in every run.
     roles: tuple[Role, ...] = ("train", "validation", "test")
-    for role in roles:
-        for name in series_named(run, role, kind)[:1]:
-            values[f"{role}_{kind}"] = run.series(name).get(step, math.nan)
-    return values | {name: run.series(name).get(step, math.nan) for name in series_named(run, "perturbed", kind)}
+    scores = {f"{role}_{objective}": name for role in roles for name in series_named(run, role, objective)[:1]}
+    perturbed = series_named(run, "perturbed", objective)
+    for column, name in (scores | {name: name for name in perturbed}).items():
+        values[column], directions[column] = run.series(name).get(step, math.nan), objective == "loss"
+    digests = {probe.role: run.labels_digest(name) for name, probe in reversed(run.probes.items())}
+    return Standing(
+        verdict,
+        {name: float(value) for name, value in values.items() if math.isfinite(value)},
+        {name: lower for name, lower in directions.items() if lower is not None},
+        tuple(filter(depends_on_scale, values)),
+        tuple(perturbed),
+        run.provenance.signature,
+        run.layers[run.layer_name()].units if run.layers else None,
+        {role: digest for role, digest in digests.items() if digest},
+    )
 
 
-def _alike(runs: dict[str, Run]) -> bool:
-    """Whether the networks have the same shape, as far as the runs tell."""
-    signatures = {run.provenance.signature for run in runs.values()} - {None}
-    widths = {run.layers[run.layer_name()].units for run in runs.values() if run.layers}
-    return len(signatures) <= 1 and len(widths) <= 1
+def rank(
+    standings: Mapping[str, Standing], *, using: Using = "auto", objective: Kind = "loss", notes: Sequence[str] = ()
+) -> Comparison:
+    """Rank one or more standings that were made with this `using` and `objective`. It reads no run."""
+    notes, everyone = [*notes], standings.values()
+    values = pd.DataFrame([each.values for each in everyone], list(standings), dtype=float)
+    lower = {name: direction for each in everyone for name, direction in each.lower_is_better.items()}
+    if _differ([each.signature for each in everyone]) or _differ([each.units for each in everyone]):
+        unfair = values.columns.intersection(list({name for each in everyone for name in each.scale_dependent}))
+        values = values.drop(columns=unfair)
+        if len(unfair):
+            notes.append(f"The networks differ, so what depends on scale or width is left out: {', '.join(unfair)}.")
+    if damaged := tuple(name for name, each in standings.items() if each.verdict.damaged):
+        notes.append(f"Damaged steps were left out of {listed(damaged)}: penult verify names them.")
+    measure = _measure(values, standings, using, objective, notes)
+    ranking = pd.DataFrame([each.verdict.row() for each in everyone], pd.Index(list(standings), name="run"))
+    truth = f"test_{objective}"
+    shown = values[[name for name in dict.fromkeys((measure, truth)) if name in values]]
+    ranking = ranking[["step", "checkpoint", "state", "confidence"]].join(shown)
+    ranks = (
+        values[measure].rank(method="min", ascending=lower[measure]) if measure else pd.Series(math.nan, values.index)
+    )
+    ranking.insert(0, "rank", ranks.astype("Int64"))
+    ranking = ranking.sort_values("rank", kind="stable")
+    agreement = _agreement(values, truth, lower)
+    best = str(ranking.index[0]) if measure else None
+    summary = _summary(ranking, measure, standings, agreement)
+    return Comparison(ranking, agreement, best, measure, tuple(notes), summary, damaged)
 
 
-def _same_rows(runs: dict[str, Run], role: Role) -> bool:
-    """False if the runs' probes of this role are known to hold different samples."""
-    probes = [(run, name) for run in runs.values() for name, probe in run.probes.items() if probe.role == role]
-    firsts = dict(reversed(probes)).items()
-    return len({run.labels_digest(name) for run, name in firsts} - {None}) <= 1
+def _differ(values: Sequence[object]) -> bool:
+    """Whether the values that are known differ."""
+    return len(set(values) - {None}) > 1
 
 
 def _measure(
-    values: pd.DataFrame, runs: dict[str, Run], verdicts: dict[str, Verdict], using: Using, kind: Kind, notes: list[str]
+    values: pd.DataFrame, standings: Mapping[str, Standing], using: Using, kind: Kind, notes: list[str]
 ) -> str | None:
     """The column that ranks the runs."""
-    if using not in ("train", "activations"):
-        role: Role = "test" if using == "test" else "validation"
-        if not _same_rows(runs, role):
-            notes.append(f"The runs' {role} probes differ in their labels, so their scores may not be comparable.")
+    role = {"train": "train", "activations": "train", "test": "test"}.get(using, "validation")
+    if _differ([each.labels.get(role) for each in standings.values()]):
+        notes.append(f"The runs' {role} probes differ in their labels, so their scores may not be comparable.")
+    if role != "train":
         return f"{role}_{kind}" if f"{role}_{kind}" in values else None
-    if not _same_rows(runs, "train"):
-        notes.append("The runs' training probes differ in their labels, so they may not be comparable.")
     # A run that learned nothing is flat under every perturbation and has a tiny VOVU. It must not win by that.
-    failed = [name for name, verdict in verdicts.items() if verdict.confidence == "none"]
+    failed = [name for name, each in standings.items() if each.verdict.confidence == "none"]
     if failed:
-        notes.append(f"Not ranked, since nothing speaks for any of their steps: {', '.join(failed)}.")
+        notes.append(f"Not ranked, since nothing speaks for any of their steps: {listed(failed)}.")
     values.loc[failed, values.columns.drop(f"test_{kind}", errors="ignore")] = math.nan
     complete = values.drop(index=failed).dropna(axis=1)
     if not len(complete):
         return None
-    rungs = [name for name in series_named(runs[complete.index[0]], "perturbed", kind) if name in complete]
+    rungs = [name for name in standings[complete.index[0]].perturbed if name in complete]
     if rungs and using == "train":
         # One strength for all, or the run with the weakest perturbation would win.
-        return max(rungs, key=lambda name: sum(each.strengths.get(_prefix(name), 0) for each in verdicts.values()))
+        strengths = [each.verdict.strengths for each in standings.values()]
+        return max(rungs, key=lambda name: sum(each.get(name.rpartition("_")[0], 0) for each in strengths))
     return "vovu" if "vovu" in complete else None
 
 
-def _prefix(series: str) -> str:
-    return series.rpartition("_")[0]
-
-
-def _agreement(values: pd.DataFrame, truth: str, run: Run) -> pd.DataFrame:
+def _agreement(values: pd.DataFrame, truth: str, lower: Mapping[str, bool]) -> pd.DataFrame:
     """Kendall's tau of each signal with the test score, signed so that 1 is the right order."""
     rows: dict[str, Any] = {}
     for name in values.columns.drop(truth) if truth in values else ():
-        pair, lower = values[[name, truth]].dropna(), lower_is_better(run, name)
-        if lower is not None and len(pair) >= _FEWEST_RUNS_FOR_TAU and pair.nunique().min() > 1:
+        pair = values[[name, truth]].dropna()
+        if name in lower and len(pair) >= _FEWEST_RUNS_FOR_TAU and pair.nunique().min() > 1:
             from scipy.stats import kendalltau
 
             tau, p_value = kendalltau(pair[name], pair[truth])
-            rows[name] = (tau if lower == lower_is_better(run, truth) else -tau, p_value, len(pair))
+            rows[name] = (tau if lower[name] == lower[truth] else -tau, p_value, len(pair))
     table = pd.DataFrame.from_dict(rows, orient="index", columns=["tau", "p_value", "runs"]).rename_axis("signal")
     table.insert(2, "p_adjusted", holm(table["p_value"].to_numpy(float)))
     return table.sort_values("tau", ascending=False, kind="stable")
 
 
-def _summary(best: str | None, measure: str | None, verdicts: dict[str, Verdict], agreement: pd.DataFrame) -> str:
-    if best is None or measure is None:
+def _summary(
+    ranking: pd.DataFrame, measure: str | None, standings: Mapping[str, Standing], agreement: pd.DataFrame
+) -> str:
+    if measure is None:
         return "These runs cannot be ranked: they share no validation score, perturbed probe or comparable signal."
-    text = f"{best} ranks first, at {verdicts[best].step_unit} {verdicts[best].step}, by {measure}."
-    if not measure.startswith(("validation_", "test_")):
+    best = ranking.index[0]
+    verdict = standings[best].verdict
+    text = f"{best} ranks first, at {verdict.step_unit} {verdict.step}, by {measure}."
+    if (ties := int((ranking["rank"] == 1).sum())) > 1:
+        text += f" It is one of {ties:,} runs with the same value."
+    if measure == "vovu":
+        text += " VOVU is a weak guide to which run is best: a validation loss would be far better."
+    elif not measure.startswith(("validation_", "test_")):
         text += " Training data alone ranks runs only roughly."
     if measure in agreement.index:
         text += f" Kendall's tau between this order and the test score's is {agreement['tau'][measure]:.2f}."

@@ -92,7 +92,7 @@ def signal_row(run: Run, name: str, curve: pd.Series, target: pd.Series) -> dict
         if target_lower is not None:
             row |= {"d": abs(step - best_of(target, target_lower)), "regret": regret(target, step, target_lower)}
     if name == STEP and not math.isnan(found["pearson"]):
-        row |= {"p_value": math.nan, "note": "baseline: any trend correlates this well"}
+        row |= {"r_detrended": math.nan, "p_value": math.nan, "note": "baseline: any trend correlates this well"}
     return row
 
 

@@ -73,13 +73,12 @@ def from_held_out(witness: Witness, name: str, kind: Kind) -> Choice:
 
 def from_signal(witness: Witness, name: str, layer: str | None = None) -> Choice:
     """The step that one signal chooses among the trained ones."""
-    lower = lower_is_better(witness.run, name)
-    if lower is None:
-        raise InputError(f"{name!r} has no good direction, so it cannot choose a step: name another signal.")
     info, kind = witness.run.series_info.get(name), kind_of(name)
     if info and kind and info.role in ("validation", "test"):
         return from_held_out(witness, name, kind)
-    curve = witness.signal(name, layer)
+    curve, lower = witness.signal(name, layer), lower_is_better(witness.run, name)
+    if lower is None:
+        raise InputError(f"{name!r} has no good direction, so it cannot choose a step: name another signal.")
     trained = curve.index[curve.index.isin(witness.trained_steps)]
     if curve.nunique() < 3 or not len(trained):
         return no_information(witness, f"{name} has too few different values to show a turn")

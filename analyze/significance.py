@@ -20,6 +20,7 @@ class Association(NamedTuple):
     high: float = math.nan
     spearman: float = math.nan
     r_changes: float = math.nan
+    r_detrended: float = math.nan
     p_value: float = math.nan
     p_naive: float = math.nan
     note: str = ""
@@ -37,15 +38,21 @@ def associate(signal: np.ndarray, target: np.ndarray, steps: np.ndarray) -> Asso
     # Fisher's interval, for the number of independent steps that the two curves are worth.
     width = _NORMAL_QUANTILE / math.sqrt(max(count / _bartlett_factor(signal, target) - 3, 1))
     centre = math.atanh(min(max(pearson, -1 + 1e-15), 1 - 1e-15))
-    p_value, note = _calibrated_p_value(signal, target, steps)
+    r_detrended, p_value, note = _test_surprises(signal, target, steps)
+    p_naive = _t_test(pearson, count - 2)
+    # Tracking takes both: the curves correlate, and their surprises correlate in the same direction.
+    if r_detrended * pearson < 0:
+        note = "its step-to-step surprises and its overall course point opposite ways" if p_value < 0.05 else ""
+        p_value = 1.0
     return Association(
         pearson,
         min(math.tanh(centre - width), pearson),
         max(math.tanh(centre + width), pearson),
         _pearson(_ranks(signal), _ranks(target)),
         _pearson(np.diff(signal), np.diff(target)),
-        p_value,
-        _t_test(pearson, count - 2),
+        r_detrended,
+        float(np.maximum(p_value, p_naive)),
+        p_naive,
         note,
     )
 
@@ -58,23 +65,24 @@ def holm(p_values: np.ndarray) -> np.ndarray:
     return adjusted
 
 
-def _calibrated_p_value(signal: np.ndarray, target: np.ndarray, steps: np.ndarray) -> tuple[float, str]:
-    """Test whether the curves' surprises go together. Any two trends correlate, so trends are no evidence."""
+def _test_surprises(signal: np.ndarray, target: np.ndarray, steps: np.ndarray) -> tuple[float, float, str]:
+    """The rank correlation of the curves' surprises, and its p-value. Any two trends correlate: that is no evidence."""
     if len(steps) < FEWEST_STEPS_FOR_P_VALUE:
-        return math.nan, f"a p_value needs {FEWEST_STEPS_FOR_P_VALUE} steps"
+        return math.nan, math.nan, f"a p_value needs {FEWEST_STEPS_FOR_P_VALUE} steps"
     # Training changes fastest at first, so the trend is a polynomial in the root of time.
     time = np.sqrt((steps[1:] - steps[0]) / (steps[-1] - steps[0]))
     degree = min(max(2, round(math.sqrt(len(steps)) / 2)), 40)
     trend = np.polynomial.legendre.legvander(2 * time - 1, degree)
     surprises = [_surprises(curve, trend) for curve in (signal, target)]
     if any(map(_is_flat, surprises)):
-        return math.nan, "a pure trend has no fluctuations to test"
+        return math.nan, math.nan, "a pure trend has no fluctuations to test"
     first, second = (_ranks(values) - (len(values) + 1) / 2 for values in surprises)
     # Both curves are often noisy over the same stretch, which chance alone then makes look more alike.
     a, b = first**2 / np.mean(first**2), second**2 / np.mean(second**2)
     shared_unrest = max(1, np.mean(a[1:] * b[:-1] + a[:-1] * b[1:]) / 2)
     independent = (len(first) - degree - 2) / _bartlett_factor(first, second) / shared_unrest
-    return _t_test(_pearson(first, second), max(independent - 1, 1)), ""
+    r = _pearson(first, second)
+    return r, _t_test(r, max(independent - 1, 1)), ""
 
 
 def _surprises(curve: np.ndarray, trend: np.ndarray) -> np.ndarray:

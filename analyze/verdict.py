@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from ..store.container import Address
+from ..store.display import Displayed
 from ..store.errors import InputError
 from ..store.run import Run, open_run
 from ..store.schema import Role
 from ..store.wording import listed
+from .curves import signal_curves
 from .evidence import Choice, Confidence, from_held_out, from_signal
+from .head_scores import steps_with_head, underconfidence
 from .series import Kind, series_named
 from .training_evidence import from_training
 from .turning import regret
@@ -33,7 +36,7 @@ _CONFIDENCE_WORDS = {
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Verdict(Displayed):
     """`dataclasses.asdict` gives plain values."""
 
     step: int
@@ -104,6 +107,18 @@ def best_step(
         tuple(dict.fromkeys([*notes, *witness.notes])),
         _summary(run.step_unit, choice, checkpoint, state, since, score),
     )
+
+
+def read_ahead(run: Address | Run, steps: Iterable[int], *, using: Using = "auto", objective: Kind = "loss") -> None:
+    """Put into the result cache what `best_step` reads from these steps' activations, so that workers can share it."""
+    witness = Witness(open_run(run))
+    held_out = using == "auto" and any(_held_out(witness, "validation", kind) for kind in get_args(Kind))
+    if held_out or using in ("validation", "test") or not (probe := witness.training_probe):
+        return
+    wanted = witness.steps.intersection(list(steps))
+    scored = wanted.intersection(steps_with_head(witness.run, probe))
+    if not len(underconfidence(witness.run, probe, scored.tolist())):
+        signal_curves(witness.run, ["vovu"], wanted.tolist(), probe=probe)
 
 
 def _check(witness: Witness, using: str, objective: str, signal: str | None, layer: str | None) -> None:

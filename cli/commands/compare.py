@@ -44,3 +44,5 @@ def command(
         say(f"\n{found.summary}")
     for text in found.notes:
         note(text)
+    if found.damaged:
+        raise typer.Exit(1)

@@ -49,7 +49,7 @@ def command(
 
 def _for_reading(table: "pd.DataFrame") -> "pd.DataFrame":
     """Rounded, and with each row's note moved under the table."""
-    shown = table.drop(columns=["steps", "note"]).round(dict.fromkeys(table.columns[:5], 3))
+    shown = table.drop(columns=["steps", "note"]).round(dict.fromkeys(table.columns[:6], 2))
     for name in ("p_value", "p_adjusted", "p_naive"):
         shown[name] = shown[name].map("{:.2g}".format, na_action="ignore")
     shown["regret"] = shown["regret"].map("{:.1%}".format, na_action="ignore")
