@@ -1,6 +1,8 @@
+from .cache import cache_folder as cache_folder
 from .comparison import Comparison as Comparison
 from .comparison import compare as compare
 from .correlation import correlate as correlate
+from .embedding import METHODS as METHODS
 from .embedding import Embedding as Embedding
 from .embedding import Trajectory as Trajectory
 from .embedding import class_pairs as class_pairs
@@ -13,6 +15,7 @@ from .registry import register_metric as register_metric
 from .registry import unregister_metric as unregister_metric
 from .sample_sizes import sample_size_table as sample_size_table
 from .similarity import cka as cka
+from .similarity import cka_layers as cka_layers
 from .similarity import cka_matrix as cka_matrix
 from .step_tables import spectrum as spectrum
 from .step_tables import unit_table as unit_table

@@ -14,6 +14,7 @@ from ..store.run import Run
 class Classes(NamedTuple):
     numbers: np.ndarray  # of the classes that occur, in rising order
     of_row: np.ndarray  # each row's place in `numbers`, or -1 for a row with no label
+    some_unlabelled: bool
 
 
 def why_not_classification(run: Run, probe: str) -> str | None:
@@ -36,7 +37,7 @@ def read_classes(run: Run, probe: str, rows: np.ndarray | None) -> Classes | str
     numbers = np.unique(labels[labels >= 0])
     if not len(numbers):
         return "no row has a label"
-    return Classes(numbers, np.where(labels >= 0, np.searchsorted(numbers, labels), -1))
+    return Classes(numbers, np.where(labels >= 0, np.searchsorted(numbers, labels), -1), bool(labels.min() < 0))
 
 
 @dataclass

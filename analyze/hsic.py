@@ -11,6 +11,7 @@ from .registry import Absent
 from .threads import parallel_map
 
 FEWEST_ROWS = 4
+UNDEFINED = "the rows are all equally far apart"
 _DOUBLE_UP_TO_VALUES = 2**17
 _TILE_VALUES = 2**23
 

@@ -7,7 +7,9 @@ import os
 import re
 import runpy
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -54,6 +56,7 @@ _BUILT_IN: dict[str, Metric] = {}
 _USERS: dict[str, Metric] = {}
 _loaded_plugins: set[str] = set()
 _plugin_lock = threading.RLock()
+_lent: ContextVar[dict[str, Metric] | None] = ContextVar("lent metrics", default=None)
 
 
 def register_metric(
@@ -121,8 +124,20 @@ def _built_in_metrics() -> dict[str, Metric]:
     return _BUILT_IN
 
 
+@contextmanager
+def own_metrics(metrics: Iterable[Metric]) -> Iterator[None]:
+    """For the calling thread, these stand in for all that users registered, so a shared worker keeps none of them."""
+    token = _lent.set({metric.name: metric for metric in metrics if not metric.built_in})
+    try:
+        yield
+    finally:
+        _lent.reset(token)
+
+
 def known_metrics() -> dict[str, Metric]:
     """The built-in metrics, then the user's, which include those of the files that `PENULT_PLUGINS` lists."""
+    if (lent := _lent.get()) is not None:
+        return _built_in_metrics() | lent
     with _plugin_lock:
         for path in os.environ.get("PENULT_PLUGINS", "").split(os.pathsep):
             if path and path not in _loaded_plugins:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ..store.files import is_remote
 from ..store.parallel import thread_count
 from ..store.run import Head
 from .classes import ClassMoments
@@ -18,6 +19,8 @@ from .subject import MOST_COVARIANCE_UNITS, Subject
 # A part is what one thread or worker takes. Its size is fixed, so results do not depend on how many there are.
 _CHUNKS_A_PART = 16
 _BYTES_FOR_THREADS = 2**30
+# On smaller steps, threads spend more time waiting for the interpreter than they save.
+_THREADS_FROM_BYTES = 2**18
 
 
 @dataclass
@@ -60,27 +63,34 @@ class StepScan:
     def __init__(self, subject: Subject, step: int, needs: Iterable[str], compiled: bool = False) -> None:
         self.subject, self.step, self.needs, self._compiled = subject, step, frozenset(needs), compiled
         self.activations = subject.activations(step)
-        outputs, units = subject.head_shape(step)
+        self._outputs, units = subject.head_shape(step)
         # With many outputs, as in a language model, their mean squares come cheaper from the covariance.
-        many_outputs = "output_squares" in self.needs and 2 * outputs > units and units <= MOST_COVARIANCE_UNITS
+        many_outputs = "output_squares" in self.needs and 2 * self._outputs > units and units <= MOST_COVARIANCE_UNITS
         self._covariance = "covariance" in self.needs or many_outputs
+        self._labelled_apart = "labelled_covariance" in self.needs and subject.classes.some_unlabelled
         rows, size = subject.rows, self.activations.chunk_rows
         chunks = list(range(self.activations.chunk_count)) if rows is None else np.unique(rows // size).tolist()
         self.parts = [chunks[start : start + _CHUNKS_A_PART] for start in range(0, len(chunks), _CHUNKS_A_PART)]
 
     @property
+    def totals_bytes(self) -> int:
+        """Roughly the size of one part's totals, without the rows that they hold."""
+        subject = self.subject
+        classes = len(subject.classes.numbers) if "class_moments" in self.needs else 0
+        return 8 * subject.units * (4 + classes + subject.units * (self._covariance + self._labelled_apart))
+
+    @property
     def working_bytes(self) -> int:
         """Roughly what one thread holds while it reads or evaluates this step."""
-        subject = self.subject
-        sizes = {"rows": 12 * subject.held_count, "head": 12 * subject.head_shape(self.step)[0]}
-        if "class_moments" in self.needs:
-            sizes["class_moments"] = 32 * len(subject.classes.numbers)
-        by_unit = 32 * subject.units * self._covariance + sum(sizes.get(need, 0) for need in self.needs)
-        return by_unit * subject.units
+        rows = self.subject.held_count * ("rows" in self.needs) + self._outputs * ("head" in self.needs)
+        return 4 * self.totals_bytes + 12 * rows * self.subject.units
 
     @property
     def threads(self) -> int:
-        """As many as memory allows."""
+        """As many as memory allows, where they pay."""
+        size = self.activations.nbytes + 4 * self._outputs * self.subject.units * ("head" in self.needs)
+        if size < _THREADS_FROM_BYTES and not is_remote(self.subject.run.container.location):
+            return 1
         return min(thread_count(), max(2, _BYTES_FOR_THREADS // (1 + self.working_bytes)))
 
     @once
@@ -134,7 +144,7 @@ class StepScan:
             totals.sums["zeros"] = np.add.reduce(block == 0, dtype=np.int32).astype(np.int64)
         if "class_moments" in needs:
             totals.lowest = block.min(axis=0)
-        if "labelled_covariance" in needs and subject.classes.of_row.min() < 0:
+        if self._labelled_apart:
             labelled = block[subject.classes.of_row[start:stop] >= 0]
             totals.labelled = Moments.of(labelled, covariance=True) if len(labelled) else None
         if "reference" in needs:

@@ -22,14 +22,18 @@ MOST_HELD_VALUES = 2**25
 DIVERGED = "the activations hold NaN or infinity, so training diverged"
 
 
+def check_sample_size(max_rows: int | None) -> None:
+    if max_rows is not None and (not isinstance(max_rows, Integral) or max_rows < 2):
+        raise InputError(f"A sample needs a whole number of rows, at least 2, not {max_rows!r}.")
+
+
 class Subject:
     __getstate__ = without_computed
 
     def __init__(
         self, run: Run, probe: str | None, layer: str | None, max_rows: int | None = None, reference: int | None = None
     ) -> None:
-        if max_rows is not None and (not isinstance(max_rows, Integral) or max_rows < 2):
-            raise InputError(f"A sample needs a whole number of rows, at least 2, not {max_rows!r}.")
+        check_sample_size(max_rows)
         if not run.steps:
             raise InputError(f"{run.address} has no steps yet.")
         self.run, self.probe, self.layer = run, run.probe_name(probe), run.layer_name(layer)
@@ -107,6 +111,10 @@ class Subject:
             return reason
         if "head" in needs and (reason := self.run.why_no_head(step, self.layer)):
             return reason
+        if "reference" in needs and self.reference is not None:
+            outputs, expected = self.head_shape(step)[0], self.head_shape(self.reference)[0]
+            if outputs != expected:
+                return f"the head has {outputs:,} outputs, and that of the reference step {expected:,}"
         if "classifier" in needs and (reason := self._why_no_classifier(step, "classes" in needs)):
             return reason
         if "previous" in needs:

@@ -1,10 +1,14 @@
 """The exact distances from each row to its two nearest neighbours."""
 
+from itertools import combinations_with_replacement
+
 import numpy as np
 
 from .hsic import centred
 
-_DISTANCES_AT_A_TIME = 2**19
+_TILE_ROWS = 320  # a tile of distances stays in the CPU's cache
+# Single precision cannot rank neighbours whose squared distance is less than this share of the row's squared norm.
+_BLURRED = 1e-3
 
 
 def distinct_rows(rows: np.ndarray) -> np.ndarray:
@@ -17,32 +21,51 @@ def distinct_rows(rows: np.ndarray) -> np.ndarray:
 
 def two_nearest_distances(rows: np.ndarray) -> np.ndarray:
     """For distinct rows, the nearer one first. Single precision finds the neighbours, and double measures them."""
-    everyone = np.arange(len(rows))
-    neighbours, blurred = _search(centred(rows, np.float32), everyone)
-    if len(blurred):
-        neighbours[blurred] = _search(centred(rows, np.float64), blurred)[0]
+    search = _Search(centred(rows, np.float32))
+    neighbours, squares = search.within(search.likely_tiles())
+    blurred = squares[:, 1] < _BLURRED * search.norms
+    if blurred.any():
+        everywhere = np.broadcast_to(blurred, (len(search.tiles), len(rows)))
+        neighbours[blurred] = _Search(centred(rows, np.float64)).within(everywhere)[0][blurred]
     squares = np.empty(neighbours.shape)
-    for places in np.array_split(everyone, -(-rows.size // 2**16)):
+    for places in np.array_split(np.arange(len(rows)), -(-rows.size // 2**16)):
         offsets = np.subtract(rows[neighbours[places]], rows[places, None], dtype=np.float64)
         squares[places] = np.vecdot(offsets, offsets)
     return np.sqrt(np.sort(squares, axis=1))
 
 
-def _search(rows: np.ndarray, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The two nearest rows to each of `queries`, and the queries whose neighbours are too near for this precision."""
-    half_norms = np.vecdot(rows, rows) / 2
-    # With a column for the norms, one product ranks the rows: the largest `q.r - |r|^2 / 2` is the nearest.
-    targets = np.column_stack([rows, -half_norms])
-    neighbours, closeness = np.empty((len(queries), 2), np.int64), np.empty(len(queries))
-    size = max(min(512, rows.shape[1]), _DISTANCES_AT_A_TIME // len(rows))
-    for start in range(0, len(queries), size):
-        span = slice(start, start + size)
-        block = targets[queries[span]]
-        block[:, -1] = 1
-        scores, lines = block @ targets.T, np.arange(len(block))
-        scores[lines, queries[span]] = -np.inf
-        neighbours[span, 0] = scores.argmax(axis=1)
-        scores[lines, neighbours[span, 0]] = -np.inf
-        neighbours[span, 1] = scores.argmax(axis=1)
-        closeness[span] = scores[lines, neighbours[span, 1]]
-    return neighbours, queries[closeness > (1 - 1e-3) * half_norms[queries]]
+class _Search:
+    def __init__(self, rows: np.ndarray) -> None:
+        self.norms = np.vecdot(rows, rows)
+        self.tiles = [slice(start, start + _TILE_ROWS) for start in range(0, len(rows), _TILE_ROWS)]
+        # With columns for the norms, one product gives `|q|^2 + |r|^2 - 2 q.r`.
+        self._queries = np.column_stack([rows, self.norms, np.ones_like(self.norms)])
+        self._targets = np.column_stack([-2 * rows, np.ones_like(self.norms), self.norms])
+
+    def likely_tiles(self) -> np.ndarray:
+        """Tiles by rows: whether the tile is one of the row's two nearest, which hold its two nearest neighbours.
+
+        A pair of tiles is multiplied once, and read along both axes.
+        """
+        nearest = np.empty((len(self.tiles), len(self.norms)), self.norms.dtype)
+        for (i, down), (j, across) in combinations_with_replacement(enumerate(self.tiles), 2):
+            squares = self._queries[down] @ self._targets[across].T
+            if i == j:
+                np.fill_diagonal(squares, np.inf)
+            nearest[j, down], nearest[i, across] = squares.min(axis=1), squares.min(axis=0)
+        return nearest <= np.sort(nearest, axis=0)[:2][-1]
+
+    def within(self, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's two nearest neighbours in the tiles that are `wanted` for it, and their squared distances."""
+        found = np.zeros((len(self.norms), 2 * len(self.tiles)), np.int64)
+        distances = np.full(found.shape, np.inf, self.norms.dtype)
+        for number, (tile, queries) in enumerate(zip(self.tiles, map(np.flatnonzero, wanted), strict=True)):
+            squares, lines = self._queries[queries] @ self._targets[tile].T, np.arange(len(queries))
+            own = (tile.start <= queries) & (queries < tile.stop)
+            squares[own, queries[own] - tile.start] = np.inf
+            for column in (2 * number, 2 * number + 1):
+                best = squares.argmin(axis=1)
+                found[queries, column], distances[queries, column] = tile.start + best, squares[lines, best]
+                squares[lines, best] = np.inf
+        two = np.argpartition(distances, 1, axis=1)[:, :2]
+        return np.take_along_axis(found, two, 1), np.take_along_axis(distances, two, 1)

@@ -32,6 +32,7 @@ def intrinsic_dimension(step: StepSummary) -> float:
     """The dimension of the surface that the rows lie on, from each one's two nearest neighbours (TwoNN)."""
     step.require_spread()
     rows = take(step.rows, sample_rows(len(step.rows), _NEIGHBOUR_ROWS))
+    rows = rows.compress(step.moments.variance > 0, axis=1)
     rows = take(rows, distinct_rows(rows))
     if len(rows) < _FEWEST_NEIGHBOUR_ROWS:
         raise Absent(f"fewer than {_FEWEST_NEIGHBOUR_ROWS} rows are distinct")

@@ -1,5 +1,8 @@
 """Single-direction reliance (Morcos et al., 2018)."""
 
+from itertools import pairwise
+from typing import Literal
+
 import numpy as np
 
 from ..classifier import Classifier
@@ -8,7 +11,7 @@ from ..summary import StepSummary
 
 ORDERS = 10
 LEVELS = 20
-_OUTPUTS_AT_A_TIME = 2**18
+_OUTPUTS_AT_A_TIME = 2**16
 _MULTIPLICATIONS_AN_ORDER = 2**33
 
 
@@ -24,8 +27,10 @@ def sdr(step: StepSummary) -> float:
     zeroed = np.unique(np.arange(LEVELS + 1) * units // LEVELS)
     generator = np.random.default_rng(0)  # every step gets the same orders, so that their noise is no trend
     orders = [generator.permutation(units) for _ in range(ORDERS)]
-    correct = _count_correct(step.classifier, rows, labels, [np.split(order, zeroed[1:-1]) for order in orders])
-    return 1 - np.trapezoid(correct / (ORDERS * len(rows)), zeroed / units)
+    groups = [[order[start:stop] for start, stop in pairwise(zeroed.tolist())] for order in orders]
+    return 1 - np.trapezoid(
+        _count_correct(step.classifier, rows, labels, groups) / (ORDERS * len(rows)), zeroed / units
+    )
 
 
 def _count_correct(
@@ -40,26 +45,22 @@ def _count_correct(
     weights = np.ascontiguousarray(classifier.weight.T, np.result_type(rows, classifier.weight))
     correct = np.zeros(len(orders[0]) + 1)
     correct[-1] = len(orders) * np.count_nonzero(labels == classifier.bias.argmax())
-    size = max(256 if classes < 2**16 else 16, _OUTPUTS_AT_A_TIME // classes)
+    size = max(128 if classes < 2**16 else 16, _OUTPUTS_AT_A_TIME // classes)
+    # NumPy reduces quickly only along a long axis, so that one lies together in memory.
+    layout: Literal["F", "C"] = "F" if classes < size else "C"
     for start in range(0, len(rows), size):
-        block, truth = columns[:, start : start + size], labels[start : start + size]
-        # NumPy reduces quickly only along a long axis, so that one lies together in memory.
-        layout = "F" if classes < 64 else "C"
-        outputs, added = (np.empty((len(truth), classes), weights.dtype, layout) for _ in range(2))
-        own = np.ravel_multi_index((np.arange(len(truth)), truth), outputs.shape, order=layout)
+        block, truth = np.ascontiguousarray(columns[:, start : start + size]), labels[start : start + size]
+        rivals, added = (np.empty((len(truth), classes), weights.dtype, layout) for _ in range(2))
+        places = np.ravel_multi_index((np.arange(len(truth)), truth), rivals.shape, order=layout)
         for groups in orders:
-            outputs[:] = classifier.bias
+            # The label's own output is summed apart, so that one maximum says whether it wins.
+            own, rivals[:] = classifier.bias[truth].astype(weights.dtype), classifier.bias
+            rivals.ravel(layout)[places] = -np.inf
             for level, group in reversed(list(enumerate(groups))):
-                outputs += np.matmul(block[group].T, weights[group], out=added)
-                correct[level] += _count_winners(outputs, own, truth)
+                rivals += np.matmul(block[group].T, weights[group], out=added)
+                own += added.ravel(layout).take(places)
+                best = rivals.max(axis=1)
+                correct[level] += np.count_nonzero(own > best)
+                if np.count_nonzero(tied := own == best):  # as with argmax, the first class wins
+                    correct[level] += np.count_nonzero(truth[tied] < rivals[tied].argmax(axis=1))
     return correct
-
-
-def _count_winners(outputs: np.ndarray, own: np.ndarray, labels: np.ndarray) -> int:
-    """The number of rows whose `argmax` is their label. `own` is where the labels' outputs lie in memory."""
-    if outputs.flags.c_contiguous:
-        return int(np.count_nonzero(outputs.argmax(axis=1) == labels))
-    best = outputs.max(axis=1)
-    if np.count_nonzero(outputs == best[:, None]) > len(best):  # a tie, which goes to the first class
-        return int(np.count_nonzero(outputs.argmax(axis=1) == labels))
-    return int(np.count_nonzero(outputs.ravel("F").take(own) == best))
