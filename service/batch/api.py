@@ -1,0 +1,238 @@
+"""`run_batch`: finds the runs, does what is missing, and writes the results."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
+
+import loky
+
+from ...analyze.series import Kind
+from ...analyze.verdict import Using
+from ...store.container import Address, Container
+from ...store.discovery import find_runs
+from ...store.errors import InputError
+from ...store.files import is_remote
+from ...store.parallel import map_in_order
+from ...store.text import to_csv
+from ...store.wording import counted, listed
+from ..viewer.naming import as_text
+from .extras import Extras
+from .flow import Flow, complete, each
+from .folder import Folder
+from .index_page import index_page
+from .job import Job, Target, chosen_metrics, digest_at, pickled
+from .outcome import Summary
+from .ranking import comparisons, ranking_table
+from .replays import Checkpoints, Replay, Training, replay_here, replay_on_worker, trainings
+from .results_table import write_results
+from .tasks import Failure
+from .workers import workers_at
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from distributed import Client
+
+_notes = logging.getLogger("penult")
+
+TASK_BYTES = 2**26
+_REMOTE_CHECKS_AT_A_TIME = 16
+
+
+@dataclass(frozen=True)
+class BatchResult:
+    folder: Path
+    ranking: pd.DataFrame  # a row for each run, as in ranking.csv
+    problems: dict[str, list[str]]  # by run; empty if all went well
+    analysed: list[str]  # the runs that this call worked on; the others were up to date
+
+    def table(self) -> pd.DataFrame:
+        """The tidy table, read from results.parquet."""
+        import pandas as pd
+
+        return pd.read_parquet(self.folder / "results.parquet").astype({"step": "Int64"})
+
+    @property
+    def summary(self) -> str:
+        total, fresh = len(self.ranking), len(self.analysed)
+        kept = f", {total - fresh:,} up to date" if fresh < total else ""
+        troubled = f", {len(self.problems):,} with problems" if self.problems else ""
+        return f"{counted(total, 'run')}: {fresh:,} analysed{kept}{troubled}. Open {self.folder / 'index.html'}."
+
+
+def run_batch(
+    root: Address,
+    output: str | os.PathLike[str],
+    *,
+    metrics: Iterable[str] | str | None = None,
+    probe: str | None = None,
+    layer: str | None = None,
+    max_rows: int | None = None,
+    against: str | None = None,
+    using: Using = "auto",
+    objective: Kind = "loss",
+    embeddings: Iterable[str] | str = (),
+    reports: bool = False,
+    scheduler: str | Client | None = None,
+    workers: int | None = None,
+    task_bytes: int = TASK_BYTES,
+    checkpoints: Checkpoints = (),
+    replay: Replay | None = None,
+    replay_to: Address | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> BatchResult:
+    """Analyse every run under `root`, and write the tables and the index page to the folder `output`.
+
+    `scheduler` is a Dask `Client`, or a scheduler's address or .json file. Without it `workers` processes do the
+    work, by default one for each core; with 0, this process does. `replay(folder, address)` first turns each of the
+    folders in `checkpoints` into a run under `replay_to`. docs/batch.md explains the rest.
+
+    A bad run raises nothing: it is listed in the result's `problems`.
+    """
+    _check_choices(using=(using, Using), objective=(objective, Kind))
+    _check_counts(workers=(workers, 0), max_rows=(max_rows, 2), task_bytes=(task_bytes, 1))
+    if scheduler is not None and workers is not None:
+        raise InputError("A scheduler has workers of its own: give either the scheduler or a number of workers.")
+    if checkpoints and not replay:
+        raise InputError("Checkpoints need replay=, such as functools.partial(penult.capture.replay, model=, data=).")
+    chosen = chosen_metrics(metrics)
+    versions = {metric.name: metric.version for metric in chosen}
+    rows = max_rows and int(max_rows)
+    job = Job(versions, metrics is None, pickled(chosen), probe, layer, rows, against, using, objective, task_bytes)
+    folder = Folder(output)
+    batch = _Batch(folder, Extras(folder, _methods(embeddings), reports), scheduler, workers, progress)
+
+    place, runs_at = _absolute(root), _absolute(replay_to or folder.path / "runs")
+    targets = [Target(job, as_text(name), address) for name, address in find_runs(place).items()]
+    replays = trainings(job, place, checkpoints, runs_at, [target.name for target in targets])
+    replayed = {training.target.address: training.target for training in replays}
+    targets = [target for target in targets if target.address not in replayed]  # they may lie under the root
+    shown = Container(root).address
+    if not targets and not replays:
+        wanted = "run or checkpoint folder" if replay else "run: for checkpoints, add --model and --data"
+        raise InputError(f"{shown} holds no {wanted}.")
+    with folder.claim():
+        unrecorded = batch.replay(replays, replay) if replay else {}
+        failed = {run.name for run in replayed.values() if run.name in unrecorded and not digest_at(run.address)}
+        analysed = batch.analyse([target for target in [*targets, *replayed.values()] if target.name not in failed])
+        for name, reason in unrecorded.items():
+            batch.summaries.setdefault(name, Summary()).problems.insert(0, reason)
+        title = as_text(Container(place).address.replace(os.sep, "/").rstrip("/").rpartition("/")[2])
+        ranking = batch.write(title, objective)
+    problems = {name: run.problems for name, run in sorted(batch.summaries.items()) if run.problems}
+    return BatchResult(folder.path, ranking, problems, sorted([*analysed, *failed]))
+
+
+class _Batch:
+    def __init__(
+        self,
+        folder: Folder,
+        extras: Extras,
+        scheduler: str | Client | None,
+        workers: int | None,
+        progress: Callable[[int, int], None] | None,
+    ) -> None:
+        self._folder, self._extras, self._scheduler = folder, extras, scheduler
+        self._worker_count = loky.cpu_count() if workers is None else int(workers)
+        self._progress = progress or (lambda done, total: None)
+        self.summaries: dict[str, Summary] = {}
+
+    def replay(self, trainings: list[Training], replay: Replay) -> dict[str, str]:
+        """What went wrong, by run."""
+        failures: dict[str, str] = {}
+        pending = [one for one in trainings if (one.state() or "") != self._folder.load(one.target.name).replayed]
+        done = 0
+
+        def record(training: Training, failure: Failure | None) -> None:
+            nonlocal done
+            name = training.target.name
+            saved = self._folder.load(name)
+            saved.replayed = None if failure else training.state()
+            self._folder.save(name, saved)
+            if failure:
+                failures[name] = failure.reason
+            self._progress(done := done + 1, len(pending))
+
+        if pending:
+            _notes.info(f"Replaying {counted(len(pending), 'checkpoint folder')}.")
+        if self._scheduler is None:
+            # One model already takes all the cores or the GPU, and several might not fit in memory.
+            for training in pending:
+                record(training, replay_here(training, replay))
+        elif pending:
+            with workers_at(self._scheduler, 0) as workers:
+
+                async def on_cluster(training: Training) -> None:
+                    record(training, await workers.run(replay_on_worker, training, replay))
+
+                complete(each(on_cluster, pending, workers.in_flight))
+        return failures
+
+    def analyse(self, targets: list[Target]) -> list[str]:
+        """Returns the names of the runs that needed work. If none does, no worker is started."""
+        pending: list[tuple[Target, bool]] = []
+        threads = _REMOTE_CHECKS_AT_A_TIME if any(is_remote(target.address) for target in targets) else 1
+        for target, (is_current, summary) in zip(targets, map_in_order(self._earlier, targets, threads), strict=True):
+            if summary:
+                self.summaries[target.name] = summary
+            else:
+                pending.append((target, is_current))
+        self._progress(len(self.summaries), len(targets))
+        if pending:
+            with workers_at(self._scheduler, self._worker_count) as workers:
+                flow = Flow(workers, self._folder, self._extras)
+
+                async def analyse(item: tuple[Target, bool]) -> None:
+                    self.summaries[item[0].name] = await flow.analyse(*item)
+                    self._progress(len(self.summaries), len(targets))
+
+                complete(each(analyse, pending, workers.in_flight))
+        return [target.name for target, _ in pending]
+
+    def _earlier(self, target: Target) -> tuple[bool, Summary | None]:
+        """Whether the saved outcome still holds and, if no file is missing either, its summary."""
+        saved = self._folder.load(target.name)
+        summary = saved.outcome.summary
+        if not summary.key or summary.problems or summary.key != target.job.key(digest_at(target.address)):
+            return False, None
+        return True, None if self._extras.missing(target, saved) else self._extras.summary(target, saved)
+
+    def write(self, title: str, objective: Kind) -> pd.DataFrame:
+        summaries = dict(sorted(self.summaries.items()))
+        compared = comparisons(summaries, objective)
+        ranking = ranking_table(summaries, compared, objective)
+        write_results(self._folder, summaries, ranking)
+        self._folder.write("ranking.csv", to_csv(ranking).encode())
+        self._folder.write("index.html", index_page(title, summaries, compared).encode())
+        return ranking
+
+
+def _absolute(address: Address) -> str:
+    """Workers have working directories of their own."""
+    return Container(address).location.rstrip("/") or "/"
+
+
+def _methods(embeddings: Iterable[str] | str) -> list[str]:
+    names = [embeddings] if isinstance(embeddings, str) else list(dict.fromkeys(embeddings))
+    if names:
+        from ...analyze.embedding.registry import find_method
+
+        return [find_method(name).name for name in names]
+    return []
+
+
+def _check_choices(**options: tuple[str, Any]) -> None:
+    for name, (value, allowed) in options.items():
+        if value not in get_args(allowed):
+            raise InputError(f"{name} must be one of {listed(get_args(allowed))}, not {value!r}.")
+
+
+def _check_counts(**options: tuple[int | None, int]) -> None:
+    for name, (value, least) in options.items():
+        if value is not None and not (isinstance(value, Integral) and value >= least):
+            raise InputError(f"{name} must be a whole number from {least} up, not {value!r}.")

@@ -1,0 +1,93 @@
+"""A run's metrics, correlations and verdict, from the same functions as the single commands, as tidy rows."""
+
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+
+import msgspec
+import pandas as pd
+
+from ...analyze.comparison import standing
+from ...analyze.correlation import correlate, default_target
+from ...analyze.measure import metrics
+from ...analyze.series import kind_of, series_named
+from ...store.errors import InputError
+from ...store.run import Run
+from .job import Job
+from .outcome import Outcome, Row, Summary, cell
+
+_SKETCH_POINTS = 40
+
+
+def conclusion(job: Job, run: Run) -> Outcome:
+    table = metrics(run, None if job.all_metrics else list(job.metrics), skip_damaged=True, **job.subject)
+    summary = Summary(job.key(run.digest), run.digest, len(run.steps), run.step_unit)
+    _take_notes(summary, table.attrs["notes"], table.attrs["damaged"])
+    measured = table.dropna(axis="columns", how="all")
+    rows = [*_by_step("metric", measured), *_by_step("series", run.scalars().reindex(run.steps))]
+    with _reporting(summary):
+        rows += _correlations(job, run, list(measured), summary)
+    with _reporting(summary):
+        rows += _verdict(job, run, list(measured), summary)
+    return Outcome(summary, msgspec.msgpack.encode(rows))
+
+
+@contextmanager
+def _reporting(summary: Summary) -> Iterator[None]:
+    """A run that allows no correlation or no verdict still has its other results."""
+    try:
+        yield
+    except InputError as error:
+        summary.problems.append(str(error))
+
+
+def _take_notes(summary: Summary, notes: Iterable[str], damaged: Collection[int]) -> None:
+    """Those about damage make the run fail, and the others only inform."""
+    known = {*summary.notes, *summary.problems}
+    for note in notes:
+        if note not in known:
+            (summary.problems if damaged and " is damaged at " in note else summary.notes).append(note)
+    if damaged and not summary.problems:
+        summary.problems.append(f"Step {min(damaged)} is damaged: `penult verify` says where.")
+
+
+def _by_step(kind: str, table: pd.DataFrame) -> Iterator[Row]:
+    steps = table.index.tolist()
+    for name, values in zip(table.columns, table.to_numpy(float).T.tolist(), strict=True):
+        yield from ((kind, name, None, step, x, None) for step, x in zip(steps, values, strict=True) if x == x)
+
+
+def _correlations(job: Job, run: Run, measured: list[str], summary: Summary) -> list[Row]:
+    try:
+        against = job.against or default_target(run)
+    except InputError:
+        summary.notes.append("No correlations: the run has no test or validation loss.")
+        return []
+    scores = [name for name, info in run.series_info.items() if kind_of(name) and info.role != "test"]
+    signals = [name for name in dict.fromkeys([*measured, *scores]) if name != against]
+    table = correlate(run, against, signals, **job.subject)
+    _take_notes(summary, table.attrs["notes"], table.attrs["damaged"])
+    return [
+        row
+        for signal, *values in table.itertuples(name=None)
+        for statistic, value in zip(["against", *table.columns], [against, *values], strict=True)
+        for row in cell("correlation", signal, statistic, value)
+    ]
+
+
+def _verdict(job: Job, run: Run, measured: list[str], summary: Summary) -> list[Row]:
+    ranked_on: str = job.using
+    if job.using == "auto":
+        ranked_on = "validation" if series_named(run, "validation", job.objective) else "train"
+    # Runs are compared on all rows of their default probe and layer, which other metrics would have to read again.
+    signals = [] if any(job.subject.values()) else measured
+    if ranked_on in ("train", "activations") and "vovu" not in signals:
+        signals = [*signals, "vovu"]
+    found = standing(run, using=job.using, objective=job.objective, signals=signals)
+    verdict = found.verdict
+    _take_notes(summary, verdict.notes, verdict.damaged)
+    steps = list(verdict.curve)
+    shown = {*steps[:: len(steps) // _SKETCH_POINTS + 1], *steps[-1:], verdict.step}
+    summary.verdict, summary.sentence = verdict.row(), verdict.summary
+    summary.curve = [point for point in verdict.curve.items() if point[0] in shown]
+    summary.ranked_on, summary.standing = ranked_on, msgspec.msgpack.encode(found)
+    return [row for name, value in summary.verdict.items() for row in cell("verdict", name, None, value)]

@@ -1,0 +1,87 @@
+"""The output folder: its lock, its files, and what a rerun finds there."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import filelock
+import msgspec
+
+from ...store.chunks import checksum, slug
+from ...store.errors import InputError, RunBusyError
+from ...store.files import LocalFiles, is_remote
+from .job import Entries
+from .outcome import Outcome
+
+STATE = ".penult-batch"
+_OWN_NAMES = ("index.html", "results.parquet", "results.csv", "ranking.csv", "embeddings", "reports")
+
+
+class Saved(msgspec.Struct):
+    """All that is done for one run."""
+
+    entries: Entries = {}
+    outcome: Outcome = msgspec.field(default_factory=Outcome)
+    files: dict[str, str] = {}  # what each was made from, by path
+    replayed: str | None = None  # names the checkpoints as they were, and the run that they gave
+
+    def add(self, entries: Entries) -> None:
+        """A step's metrics share one entry, of which two workers may each hold a part."""
+        for key, body in entries.items():
+            if self.entries.setdefault(key, body) != body:
+                old, new = map(msgspec.msgpack.decode, (self.entries[key], body))
+                self.entries[key] = msgspec.msgpack.encode(old | new) if isinstance(new, dict) else body
+
+
+class Folder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        if is_remote(path):
+            raise InputError("Results are written to a local folder: name one, and copy it to the bucket afterwards.")
+        self.path = Path(path).expanduser().absolute()
+        self._files = LocalFiles(self.path)
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{path} is a file: name a folder for the results.")
+        if not (self.path / STATE).is_dir() and (taken := [x for x in _OWN_NAMES if os.path.lexists(self.path / x)]):
+            raise InputError(f"{path} holds {taken[0]}, which no batch wrote: choose another folder for the results.")
+
+    @contextmanager
+    def claim(self) -> Iterator[None]:
+        (self.path / STATE).mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.path / STATE / "lock").acquire(timeout=0)
+        except filelock.Timeout:
+            raise RunBusyError(
+                f"Another batch is writing to {self.path}: wait for it, or use another folder."
+            ) from None
+        with lock:
+            yield
+
+    def load(self, name: str) -> Saved:
+        """What cannot be read is done again."""
+        with suppress(OSError, msgspec.DecodeError):
+            check, _, body = (self.path / _state_of(name)).read_bytes().partition(b"\n")
+            if check == checksum(body).encode():
+                return msgspec.msgpack.decode(body, type=Saved)
+        return Saved()
+
+    def save(self, name: str, saved: Saved) -> None:
+        body = msgspec.msgpack.encode(saved)
+        self.write(_state_of(name), checksum(body).encode() + b"\n" + body)
+
+    def write(self, path: str, content: bytes) -> None:
+        self._files.write(path, content, atomic=True)
+
+    @contextmanager
+    def replacing(self, name: str) -> Iterator[Path]:
+        """A path to fill. The older file stays until the new one is whole."""
+        draft = self.path / STATE / f"{name}.draft"
+        try:
+            yield draft
+            draft.replace(self.path / name)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _state_of(name: str) -> str:
+    return f"{STATE}/runs/{slug(name)}"
