@@ -1,5 +1,8 @@
 from .checkpoints import find_checkpoint_folders as find_checkpoint_folders
 from .checkpoints import load_tensors as load_tensors
+from .checkpoints.pickles import InertUnpickler as InertUnpickler
+from .checkpoints.pickles import numpy_value as numpy_value
+from .image_files import images_by_class as images_by_class
 from .lightning_callback import LightningRecorder as LightningRecorder
 from .recorder import Recorder as Recorder
 from .replaying import Replayed as Replayed

@@ -15,6 +15,7 @@ from .logs import find_log as find_log
 from .run import Head as Head
 from .run import Run as Run
 from .run import open_run as open_run
+from .text import to_csv as to_csv
 from .verification import verify as verify
 from .writer import RunWriter as RunWriter
 from .writer import create_run as create_run

@@ -1,4 +1,4 @@
-"""The demo, and the data sets and networks that it trains."""
+"""The demo, the experiments of three papers, and the data sets, data variants and networks that they train."""
 
 import lazy_loader
 

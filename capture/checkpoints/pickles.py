@@ -85,6 +85,7 @@ def numpy_value(value: Any) -> np.ndarray | None:
     else:
         return None
     dtype = np.dtype(str(kind.arguments[0])).newbyteorder(kind.state[1])
+    data = data.encode("latin-1") if isinstance(data, str) else data  # as Python 2 wrote bytes
     if dtype.kind not in "biufSU" or not isinstance(data, bytes | bytearray):
         return None
     return np.frombuffer(data, dtype).reshape(shape, order="F" if order == "F" else "C")

@@ -1,0 +1,86 @@
+"""Runs one paper's experiments, from its data to its results page."""
+
+import importlib
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+
+import torch
+
+from ..store import ConflictError, InputError
+from .datasets import DATASETS, load_dataset
+from .trials import Trainer
+from .write_up import WriteUp
+
+# Each is a module of `papers`, with TITLE, DATASETS, SCALES and run().
+STUDIES = ("vovu", "diversity", "memorization")
+
+_MARKER = "penult-study.txt"
+
+
+def run_study(
+    name: str,
+    folder: Path | str,
+    scale: str = "quick",
+    *,
+    data: Mapping[str, Path | str] | None = None,
+    skip: Collection[str] = (),
+    device: str = "auto",
+    progress: Callable[[int, int], None] | None = None,
+) -> WriteUp:
+    """Train what `folder` lacks, then write the study's tables, figures and results.md there.
+
+    `data` gives the folder of a data set by its name; any other is downloaded. `skip` leaves out the experiments on
+    some data sets. `progress` counts the epochs of the training under way.
+    """
+    _require_known("study", [name], STUDIES)
+    paper, data = importlib.import_module(f".papers.{name}", __package__), data or {}
+    _require_known("scale", [scale], paper.SCALES)
+    _require_known("data set", [*data, *skip], DATASETS)
+    if not (wanted := [each for each in paper.DATASETS if each not in skip]):
+        raise InputError(f"Nothing is left of the {name} study without {' and '.join(paper.DATASETS)}: skip less.")
+    folder, identity = Path(folder).expanduser(), f"{name} at {scale} scale"
+    trainer = Trainer(folder, _device(device), progress)
+    _require_own(folder, identity)
+    # All at once, so that missing data is found before any training.
+    loaded = {each: load_dataset(each, data.get(each)) for each in wanted}
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _MARKER).write_text(identity, encoding="utf-8")
+
+    page = WriteUp(folder)
+    page.heading(f"{paper.TITLE}, at {scale} scale", level=1)
+    page.text(
+        "\n".join(
+            f"- {DATASETS[each].title}: "
+            + (f"read from {loaded[each].source}." if each in loaded else "skipped, and its experiments were not run.")
+            for each in paper.DATASETS
+        )
+    )
+    paper.run(paper.SCALES[scale], loaded, trainer, page)
+    page.save()
+    return page
+
+
+def _require_known(kind: str, names: list[str], known: Collection[str]) -> None:
+    if unknown := [name for name in names if name not in known]:
+        raise InputError(f"There is no {kind} {unknown[0]!r}: choose from {', '.join(known)}.")
+
+
+def _device(name: str) -> torch.device:
+    gpus = torch.cuda.device_count()
+    if name == "auto":
+        return torch.device("cuda" if gpus else "cpu")
+    usable = ["cpu", *["cuda"] * bool(gpus), *(f"cuda:{number}" for number in range(gpus))]
+    if name not in usable:
+        raise InputError(f"PyTorch finds no device {name!r} here: choose from auto, {', '.join(usable)}.")
+    return torch.device(name)
+
+
+def _require_own(folder: Path, identity: str) -> None:
+    """A study replaces its page, tables and figures, so it keeps to a folder that it began."""
+    marker = folder / _MARKER
+    if (
+        folder.exists()
+        and any(folder.iterdir())
+        and not (marker.is_file() and marker.read_bytes() == identity.encode())
+    ):
+        raise ConflictError(f"{folder} holds something other than the study {identity}: give an empty folder with -o.")
