@@ -8,11 +8,11 @@ from typing import Literal
 import numpy as np
 
 from .contents import Contents
-from .errors import ConflictError, DamagedRunError, InputError, RunNotFoundError
-from .files import LinkError, files_at, is_remote
+from .errors import ConflictError, DamagedRunError, InputError, RunNotFoundError, StorageError
+from .files import LinkError, files_at, is_remote, is_web
 from .hdf5_file import NotARunError, SealedFile, read_user_block
 from .manifest import HEAD_KEY, Manifest, NewerFormatError
-from .schema import FORMAT_VERSION, MAX_MANIFEST_BYTES, Array
+from .schema import FORMAT_VERSION, MAX_MANIFEST_BYTES, Array, Closed
 from .zarr_folder import ZarrFolder
 
 Address = str | os.PathLike[str]
@@ -29,16 +29,28 @@ class Container:
         address = os.fspath(address)
         if address.rstrip("/").lower().endswith(tuple(suffix + PARTS_SUFFIX for suffix in HDF5_SUFFIXES)):
             address = address.rstrip("/")[: -len(PARTS_SUFFIX)]
+        self._given = address
         self.file = files_at(address)
         self.address = self.file.address
         # Where the run can be opened again, from any working directory. Unlike `address`, it may hold credentials.
         self.location = address if is_remote(address) else os.path.abspath(os.path.expanduser(address))
-        is_hdf5 = self.address.lower().endswith(HDF5_SUFFIXES) or os.path.isfile(self.location)
-        self.format: Literal["zarr", "hdf5"] = "hdf5" if is_hdf5 else "zarr"
-        self.files = files_at(address, PARTS_SUFFIX) if is_hdf5 else self.file
-        self.folder = ZarrFolder(self.files, compressed=False)
+        self._set_format(self.address.lower().endswith(HDF5_SUFFIXES) or os.path.isfile(self.location))
         self.sealed: SealedFile | None = None
         self.has_folder = False
+
+    def _set_format(self, is_hdf5: bool) -> None:
+        self.format: Literal["zarr", "hdf5"] = "hdf5" if is_hdf5 else "zarr"
+        self.files = files_at(self._given, PARTS_SUFFIX) if is_hdf5 else self.file
+        self.folder = ZarrFolder(self.files, compressed=False)
+
+    def _is_file_without_suffix(self) -> bool:
+        """Download links often end in a number or in /content, which says nothing of the format."""
+        if self.format == "hdf5" or not is_web(self.location) or self.file.address.lower().endswith(".zarr"):
+            return False
+        with suppress(NotARunError, OSError, StorageError):
+            read_user_block(self.file)
+            return True
+        return False
 
     def is_same_as(self, other: "Container") -> bool:
         if is_remote(self.location) or is_remote(other.location):
@@ -48,6 +60,8 @@ class Container:
     def load(self) -> tuple[Manifest, Contents]:
         """The newest committed state."""
         with self._naming_manifest_damage():
+            if self._is_file_without_suffix():
+                self._set_format(is_hdf5=True)
             try:
                 state = self._load_folder()
             except ValueError:
@@ -65,19 +79,28 @@ class Container:
             state = self.sealed.manifest, self.sealed.contents
         if not state:
             raise RunNotFoundError(self._why_not_found())
+        if self.format == "hdf5" and not self.sealed and state[1].header.job:
+            # Every step of a copy may have arrived, but the file that was asked for has not.
+            state[1].complete = any(isinstance(record, Closed) for record in state[1].records[:-1])
         self.folder = ZarrFolder(self.files, state[1].header.compressed)
         return state
 
     def _load_folder(self) -> tuple[Manifest, Contents] | None:
+        on_the_web = is_web(self.location)
+        is_plain_name = "?" not in self.location and self.location.lower().endswith(HDF5_SUFFIXES)
+        if self.format == "hdf5" and on_the_web and not is_plain_name:
+            return None  # such a link leads to the one file alone
         try:
             head = bytes(self.files.read(HEAD_KEY, MAX_MANIFEST_BYTES + 2**20))
         except FileNotFoundError:
             return None
         except PermissionError:
-            # A signed link opens the one file alone, and S3 denies what is missing to those who may not list.
+            # S3 denies what is missing to those who may not list.
             if self.format == "hdf5" and is_remote(self.location):
                 return None
             raise
+        if on_the_web and head.lstrip().startswith(b"<"):
+            return None  # some servers answer every unknown address with a page
         manifest = Manifest.parse(head, self.files)
         return manifest, Contents(manifest.records())
 
@@ -100,6 +123,8 @@ class Container:
         return False
 
     def _why_not_found(self) -> str:
+        if is_web(self.location):
+            return f"There is no run at {self.address}: give the direct address of a .h5 file or a .zarr folder."
         if os.path.isdir(self.location) and os.listdir(self.location):
             return (
                 f"{self.address} is not a Penult run, or has lost its {HEAD_KEY}: use `penult import` for arrays "

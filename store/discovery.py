@@ -1,14 +1,15 @@
 """Finds the runs under a folder or a bucket prefix."""
 
 import os
-from collections.abc import Iterator
-from contextlib import suppress
+from functools import partial
+from itertools import compress
 
-from .container import HDF5_SUFFIXES, PARTS_SUFFIX, Address
+from .container import HDF5_SUFFIXES, PARTS_SUFFIX, Address, Container
 from .errors import RunNotFoundError
-from .files import Files, files_at, is_remote
+from .files import Files, files_at, is_remote, is_web
 from .hdf5_file import NotARunError, read_user_block
 from .manifest import NewerFormatError
+from .parallel import map_in_order
 
 MAX_DEPTH = 32
 
@@ -19,29 +20,47 @@ def find_runs(root: Address) -> dict[str, str]:
     A damaged run is listed too, so that opening it can say what is wrong.
     """
     base = os.fspath(root).rstrip("/") or "/"
-    if not is_remote(base) and not os.path.exists(os.path.expanduser(base)):
+    if is_web(base):
+        return {Container(base).address.rpartition("/")[2]: base}
+    is_file = base.lower().endswith(HDF5_SUFFIXES)
+    local = os.path.expanduser(base)
+    if not is_remote(base) and not os.path.exists(local) and not (is_file and os.path.exists(local + PARTS_SUFFIX)):
         raise RunNotFoundError(f"There is no folder {base}: check the path.")
-    if base.lower().endswith(HDF5_SUFFIXES):
-        return {os.path.basename(base): base}
-    names = sorted(set(_runs_in(files_at(base), "")))
+    files = files_at(base)
+    names = [""] if is_file else sorted(_runs_in(files))
     return {name or os.path.basename(base): f"{base}/{name}" if name else base for name in names}
 
 
-def _runs_in(files: Files, prefix: str) -> Iterator[str]:
-    folders, names = files.children(prefix)
-    if "manifest" in folders and ("zarr.json" in names or "activations" in folders or prefix.endswith(PARTS_SUFFIX)):
-        yield prefix.removesuffix(PARTS_SUFFIX)
-        return
-    if "zarr.json" in names or ".zgroup" in names or ".zarray" in names or prefix.count("/") >= MAX_DEPTH:
-        return  # another tool's array store, which may hold millions of files
-    for name in names:
-        key = f"{prefix}/{name}" if prefix else name
-        if name.lower().endswith(HDF5_SUFFIXES) and _is_sealed_run(files, key):
-            yield key
-    for folder in folders:
-        if not folder.startswith("."):
-            with suppress(FileNotFoundError, PermissionError):
-                yield from _runs_in(files, f"{prefix}/{folder}" if prefix else folder)
+def _runs_in(files: Files) -> set[str]:
+    """A level of folders at a time, so that the requests to a bucket can overlap."""
+    runs: set[str] = set()
+    level = [""]
+    while level:
+        listings = zip(level, map_in_order(partial(_listing, files), level, files.requests_at_once), strict=True)
+        level, candidates = [], []
+        for prefix, (folders, names) in listings:
+            above = f"{prefix}/" if prefix else ""
+            if "manifest" in folders and (
+                "zarr.json" in names or "activations" in folders or prefix.endswith(PARTS_SUFFIX)
+            ):
+                runs.add(prefix.removesuffix(PARTS_SUFFIX))
+            # Another tool's array store may hold millions of files.
+            elif not {"zarr.json", ".zgroup", ".zarray"} & {*names} and prefix.count("/") < MAX_DEPTH:
+                candidates += [above + name for name in names if name.lower().endswith(HDF5_SUFFIXES)]
+                level += [above + folder for folder in folders if not folder.startswith(".")]
+        runs.update(
+            compress(candidates, map_in_order(partial(_is_sealed_run, files), candidates, files.requests_at_once))
+        )
+    return runs
+
+
+def _listing(files: Files, prefix: str) -> tuple[list[str], list[str]]:
+    try:
+        return files.children(prefix)
+    except (FileNotFoundError, PermissionError):
+        if not prefix:
+            raise
+        return [], []
 
 
 def _is_sealed_run(files: Files, key: str) -> bool:

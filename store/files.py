@@ -4,7 +4,7 @@ import os
 import shutil
 import stat
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol
 
@@ -25,6 +25,7 @@ class Files(Protocol):
     """
 
     address: str  # holds no credentials, so it may be shown
+    requests_at_once: int  # how many small operations are worth running side by side, to hide their latency
 
     def read(self, key: str, limit: int) -> Any:
         """A whole file, which may hold at most `limit` bytes."""
@@ -56,6 +57,11 @@ def is_remote(address: str | os.PathLike[str]) -> bool:
     return isinstance(address, str) and "://" in address
 
 
+def is_web(address: str | os.PathLike[str]) -> bool:
+    """A web server can be read, but neither listed nor written."""
+    return isinstance(address, str) and address.lower().startswith(("http://", "https://"))
+
+
 def files_at(address: str | os.PathLike[str], suffix: str = "") -> Files:
     """The storage at an address, or at the same address with `suffix` added to its last part."""
     if is_remote(address):
@@ -66,6 +72,8 @@ def files_at(address: str | os.PathLike[str], suffix: str = "") -> Files:
 
 
 class LocalFiles:
+    requests_at_once = 1
+
     def __init__(self, path: Path, suffix: str = "") -> None:
         self.address = f"{path}{suffix}"
         # The user may name a run through a link. Links inside it are refused: see `_path`.
@@ -170,12 +178,12 @@ class LocalFiles:
             yield
         finally:
             # Removed while still held, so that it cannot be the file that the next writer has just locked.
-            with suppress(OSError):
+            with ExitStack() as held, suppress(OSError):
+                held.callback(lock.release)
                 self.delete([CLAIM_KEY])
                 # A kill between a file's removal and its folder's leaves that folder among an HDF5 run's parts.
                 for folder, _, _ in os.walk(self.root, topdown=False) if self._holds_parts else ():
                     os.rmdir(folder)
-            lock.release()
 
 
 def _replace(source: str, target: str) -> None:

@@ -68,8 +68,12 @@ class SealedFile:
             raise ValueError("is followed by a truncated table of chunk addresses")
         self._addresses = np.frombuffer(table, "<u8").reshape(total, 2)
 
-    def read_chunk(self, array: Array, index: int) -> np.ndarray:
+    def address_of(self, array: Array, index: int) -> tuple[int, int]:
+        """A chunk's offset and size in the file."""
         offset, size = self._addresses[self.first_chunks[array.path] + index].tolist()
         if not 0 < size <= chunks.stored_size_limit(array):
             raise ValueError("has an impossible address")
-        return chunks.decode(self.file.read_range("", offset, size), array, index, self.codec)
+        return offset, size
+
+    def read_chunk(self, array: Array, index: int) -> np.ndarray:
+        return chunks.decode(self.file.read_range("", *self.address_of(array, index)), array, index, self.codec)

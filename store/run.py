@@ -53,12 +53,12 @@ class Run(Displayed):
     def __init__(self, address: Address, history: int | None = None) -> None:
         self.container = Container(address)
         self.address = self.container.address
-        self.format = self.container.format
         self._history = history
         self.refresh()
 
     def refresh(self) -> Run:
         manifest, contents = self.container.load()
+        self.format = self.container.format
         if not contents.complete:
             raise InputError(f"{self.address} is an unfinished copy or import: repeat the command that began it.")
         self.digest = manifest.digest()  # changes whenever the run does

@@ -8,8 +8,10 @@ import msgspec
 
 from .container import Address
 from .errors import DamagedRunError
+from .files import is_remote
 from .hdf5_file import body_checksum
-from .parallel import map_in_order
+from .parallel import map_in_order, thread_count
+from .remote.single_pass import is_whole
 from .run import Run, open_run
 from .schema import Array
 from .zarr_folder import MANIFEST_METADATA, group_metadata, groups_above, metadata_key
@@ -34,6 +36,11 @@ def verify(run: Run | Address, progress: Callable[[int, int], None] | None = Non
     run = open_run(run)
     container, contents = run.container, run.contents
     chunks = [(array, index) for array in contents.arrays.values() for index in range(len(array.checksums))]
+    size = sum(array.shape[0] * array.row_bytes for array in contents.arrays.values())
+    is_one_download = container.sealed and contents is container.sealed.contents and is_remote(container.location)
+    if container.sealed and is_one_download and is_whole(container.sealed, progress):
+        return Verification(len(run.steps), len(chunks), size, [])
+    threads = max(container.files.requests_at_once, thread_count())
 
     def check(chunk: tuple[Array, int]) -> str | None:
         try:
@@ -43,7 +50,7 @@ def verify(run: Run | Address, progress: Callable[[int, int], None] | None = Non
         return None
 
     problems = []
-    for done, problem in enumerate(map_in_order(check, chunks), 1):
+    for done, problem in enumerate(map_in_order(check, chunks, threads), 1):
         problems += [problem] if problem else []
         if progress:
             progress(done, len(chunks))
@@ -55,7 +62,6 @@ def verify(run: Run | Address, progress: Callable[[int, int], None] | None = Non
             f"{run.address} differs from its checksum outside the recorded values, in its HDF5 structure: "
             "`penult convert` writes a whole copy."
         )
-    size = sum(array.shape[0] * array.row_bytes for array in contents.arrays.values())
     return Verification(len(run.steps), len(chunks), size, problems)
 
 
@@ -84,4 +90,4 @@ def _zarr_problems(run: Run) -> Iterator[str]:
         place = contents.places.get(path, "its Zarr structure")
         return f"{run.address} is damaged at {place}: {metadata_key(path)} is missing or altered."
 
-    yield from filter(None, map_in_order(check, nodes))
+    yield from filter(None, map_in_order(check, nodes, max(folder.files.requests_at_once, thread_count())))

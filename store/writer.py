@@ -106,7 +106,11 @@ class RunWriter:
 
     def _check_continuation(self, asked: Header, step_unit: str | None) -> None:
         stored = self.contents.header
-        if asked.job and self.contents.complete:
+        # A job that was stopped while it cleared its parts away has only that left to do.
+        is_clearing = (
+            stored.job == asked.job and self.contents.closed and self.container.sealed and self.container.has_folder
+        )
+        if asked.job and self.contents.complete and not is_clearing:
             problem = "already exists"
         elif not self.contents.complete and stored.job != asked.job:
             problem = "is an unfinished copy or import of something else"
@@ -148,8 +152,7 @@ class RunWriter:
             arrays = [array for record in records for array in arrays_in(record)]
             new = [array for array in arrays if array.path not in self.contents.arrays]
             if self.container.format == "zarr":
-                for array in new:
-                    self.container.folder.write_metadata(array)
+                self.container.folder.write_all_metadata(new)
             try:
                 self._manifest.append(records, self.container.files)
                 for record in records:

@@ -90,10 +90,21 @@ class ZarrFolder:
 
     def write_metadata(self, array: Array, name: str | None = None) -> None:
         """Show an array, whose chunks are written, to plain Zarr readers."""
-        for group in sorted(groups_above([array.path]) - self._groups_written):
-            self._write_node(group, group_metadata(group))
-            self._groups_written.add(group)
+        self._write_groups([array])
         self._write_node(array.path, self.array_metadata(array, name))
+
+    def write_all_metadata(self, arrays: list[Array]) -> None:
+        self._write_groups(arrays)
+        list(map_in_order(self.write_metadata, arrays, self.files.requests_at_once))
+
+    def _write_groups(self, arrays: list[Array]) -> None:
+        groups = sorted(groups_above(array.path for array in arrays) - self._groups_written)
+        list(
+            map_in_order(
+                lambda group: self._write_node(group, group_metadata(group)), groups, self.files.requests_at_once
+            )
+        )
+        self._groups_written.update(groups)
 
     def _write_node(self, path: str, metadata: dict[str, Any]) -> None:
         self.files.write(metadata_key(path), msgspec.json.encode(metadata), atomic=True)

@@ -3,6 +3,7 @@ from typing import Annotated
 import typer
 
 from ...store.errors import InputError
+from ...store.wording import counted
 from ..options import split_names
 from ..output import note, progress, say
 
@@ -11,8 +12,14 @@ def command(
     source: Annotated[str, typer.Argument(metavar="SRC", help="The run: a path, s3:// or https://.")],
     destination: Annotated[str, typer.Argument(metavar="DST", help="A .zarr or .h5 path, or an s3:// address.")],
     compress: Annotated[bool | None, typer.Option(help="Smaller, and slower to read. On with --share.")] = None,
-    share: Annotated[bool, typer.Option("--share", help="To hand over: compressed, with opaque sample ids.")] = False,
+    share: Annotated[bool, typer.Option("--share", help="To hand over: compressed, and without private text.")] = False,
     keep_ids: Annotated[bool, typer.Option("--keep-ids", help="With --share, keep the real sample ids.")] = False,
+    keep_settings: Annotated[
+        bool, typer.Option("--keep-settings", help="With --share, keep the settings that hold text.")
+    ] = False,
+    labels: Annotated[
+        bool | None, typer.Option(help="Copy the labels. Default: yes, but with --share no next-token ones.")
+    ] = None,
     heads: Annotated[bool, typer.Option(help="Copy the heads, which are model weights.")] = True,
     steps: Annotated[list[str] | None, typer.Option(help="Only these steps, such as 1,5,20-30.")] = None,
     every: Annotated[int, typer.Option(min=1, help="Only every Nth of the steps, and the last.")] = 1,
@@ -36,12 +43,14 @@ def command(
             max_rows=max_rows,
             share=share,
             keep_ids=keep_ids,
+            keep_settings=keep_settings,
             heads=heads,
+            labels=labels,
             skip_damaged=skip_damaged,
             overwrite=overwrite,
             progress=report,
         )
-    say(f"Wrote {copy.address}: {len(copy.steps):,} steps.")
+    say(f"Wrote {copy.address}: {counted(len(copy.steps), 'step')}.")
     if not share and any(record.sample_ids for record in copy.probes.values()):
         note("It holds the real sample ids: --share replaces them, for a copy that you hand over.")
     if any(path.startswith("heads/") for path in copy.contents.arrays):

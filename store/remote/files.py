@@ -1,30 +1,29 @@
 """The storage operations of a run, on S3 and, for reading, on web servers."""
 
-import io
 import tempfile
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, StorageError
-from ..files import Files
+from ..errors import InputError
+from ..files import Files, LocalFiles
+from ..hdf5_file import USER_BLOCK_BYTES
 from ..manifest import HEAD_KEY
 from ..schema import MAX_MANIFEST_BYTES
-from . import requests
+from . import requests, upload
 from .lease import Lease, put_if, read_versioned
-from .places import S3Place, place_at
+from .places import S3Place, is_addressable, place_at
 from .requests import ChangedError, PastTheEndError
 
-_PART_BYTES = 2**23
-_MOST_PARTS = 10_000  # S3's limit for one object
 _DELETED_AT_ONCE = 1000
 _WRITE_ATTEMPTS = 20
 
 
 class RemoteFiles:
     """See `Files`. Requests are safe to repeat, so a dropped connection costs only time."""
+
+    requests_at_once = 16
 
     def __init__(self, address: str, suffix: str = "") -> None:
         self._place = place_at(address, suffix)
@@ -34,7 +33,9 @@ class RemoteFiles:
 
     def _bucket(self, purpose: str) -> S3Place:
         if not isinstance(self._place, S3Place):
-            raise InputError(f"A web address can be read, but not {purpose}: use a path or s3:// for {self.address}.")
+            raise InputError(
+                f"A web address can be read, but not {purpose}: use a path or s3:// for {self._place.run_address}."
+            )
         return self._place
 
     def read(self, key: str, limit: int) -> memoryview:
@@ -91,24 +92,22 @@ class RemoteFiles:
     @contextmanager
     def staged(self, scratch: Files) -> Iterator[Path]:
         assert isinstance(scratch, RemoteFiles) and scratch._lease
-        place, lease = self._bucket("written"), scratch._lease
+        place = self._bucket("written")
         with tempfile.TemporaryDirectory(prefix="penult-") as folder:
             local = Path(folder, "run.h5")
             yield local
-            part_bytes = max(_PART_BYTES, -(-local.stat().st_size // _MOST_PARTS))
-
-            def upload(store: Any, path: str) -> None:
-                # S3 shows the object only once its last part is in, and obstore abandons the upload on an error.
-                with _GuardedFile(local, lease.check) as file:
-                    store.put(path, file, chunk_size=part_bytes, max_concurrency=4)
-
-            place.patience = requests.WRITER_PATIENCE_SECONDS
+            # A run's first bytes hold the checksum of the rest.
+            start = LocalFiles(local).read_range("", 0, USER_BLOCK_BYTES)
+            self._lease, place.patience = scratch._lease, requests.WRITER_PATIENCE_SECONDS
             try:
-                lease.renew()
-                place.send("write", "", upload)
+                if local.stat().st_size <= upload.PART_BYTES:
+                    self.write("", local.read_bytes())
+                else:
+                    upload.upload_in_parts(
+                        place, local, self._lease, lambda: self.read_range("", 0, len(start)) == start
+                    )
             finally:
-                place.patience = None
-                lease.check()  # obstore hides the reason why the file stopped giving bytes
+                self._lease, place.patience = None, None
 
     def walk(self, prefix: str = "") -> Iterator[str]:
         place = self._bucket("listed")
@@ -122,10 +121,15 @@ class RemoteFiles:
 
     def children(self, prefix: str = "") -> tuple[list[str], list[str]]:
         place = self._bucket("listed")
-        listing = place.send("list", prefix, lambda store, path: store.list_with_delimiter(path))
-        files = [found["path"] for found in listing["objects"] if found["path"] != place.path(prefix)]
-        folders = listing["common_prefixes"]
-        return [path.rpartition("/")[2] for path in folders], [path.rpartition("/")[2] for path in files]
+        # obstore fails a whole listing over one key with "//" or ".." in it, which other tools leave in buckets.
+        folder = f"{place.path(prefix)}/".lstrip("/")
+        pages = place.pages("list_objects_v2", Prefix=folder, Delimiter="/")
+
+        def names(kind: str, field: str) -> list[str]:
+            found = (entry[field][len(folder) :].rstrip("/") for page in pages for entry in page.get(kind, ()))
+            return [name for name in found if name and is_addressable(name)]
+
+        return names("CommonPrefixes", "Prefix"), names("Contents", "Key")
 
     def delete(self, keys: list[str]) -> None:
         place = self._bucket("written")
@@ -144,12 +148,9 @@ class RemoteFiles:
     def claim(self) -> Iterator[None]:
         place = self._bucket("written")
         if place.prefix in ("", ".parts"):
-            raise InputError(f"{self.address} is a whole bucket: name the run, as in {self.address}/run.zarr.")
+            raise InputError(f"{place.run_address} is a whole bucket: add the run's name, such as /run.zarr.")
         lease = Lease(place)
-        try:
-            lease.acquire()
-        except OSError as error:
-            raise StorageError(str(error)) from None
+        lease.acquire()
         self._lease, self._head_version, place.patience = lease, None, requests.WRITER_PATIENCE_SECONDS
         try:
             if lease.taken_over:
@@ -167,16 +168,3 @@ class RemoteFiles:
                 if head:
                     self._head_version = put_if(self._place, HEAD_KEY, b" " + head, version)
                 return
-
-
-class _GuardedFile(io.FileIO):
-    """Calls `guard` at every read, on another thread: obstore reads from where it allows no further request."""
-
-    def __init__(self, path: Path, guard: Callable[[], None]) -> None:
-        super().__init__(path)
-        self._guard = guard
-
-    def read(self, size: int | None = -1, /) -> bytes:
-        with ThreadPoolExecutor(1) as pool:
-            pool.submit(self._guard).result()
-        return super().read(size)

@@ -60,7 +60,7 @@ class Lease:
             put_if(self._place, CLAIM_KEY, b"", None)
             self._place.send("delete", CLAIM_KEY, lambda store, path: store.delete(path))
             raise StorageError(
-                f"The server of {self._place.address} ignores conditional writes, so it cannot keep two writers "
+                f"The server of {self._place.run_address} ignores conditional writes, so it cannot keep two writers "
                 "apart: upgrade it, or write to a disk and upload the finished run with your own tools."
             )
         self._heart.start()
@@ -88,7 +88,7 @@ class Lease:
             if not told and waited > 1.5 * LEASE_SECONDS / _BEATS_PER_LEASE:
                 told = True
                 logging.getLogger("penult").info(
-                    f"Waiting {LEASE_SECONDS - waited:.0f} s for a stopped writer's claim on {self._place.address}."
+                    f"Waiting {LEASE_SECONDS - waited:.0f} s for a stopped writer's claim on {self._place.run_address}."
                 )
             time.sleep(LEASE_SECONDS / 30)
             version = read_versioned(self._place, CLAIM_KEY, 0)[1]
@@ -96,7 +96,7 @@ class Lease:
                 return None
             if version != first:
                 raise RunBusyError(
-                    f"Another writer is recording to {self._place.address}: wait for it, or write to another run."
+                    f"Another writer is recording to {self._place.run_address}: wait for it, or write to another run."
                 )
         return first
 
@@ -111,7 +111,7 @@ class Lease:
             self._lost = self._lost or not self._put()
         if self._lost:
             raise RunBusyError(
-                f"Another writer took over {self._place.address} while this one was paused or cut off: "
+                f"Another writer took over {self._place.run_address} while this one was paused or cut off: "
                 "what this one committed before is intact, but it can add nothing more."
             )
 

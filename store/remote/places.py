@@ -4,8 +4,8 @@ import base64
 import os
 import re
 from collections.abc import Callable
-from functools import lru_cache
-from typing import TypeVar
+from functools import lru_cache, partial
+from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from obstore.store import HTTPStore, S3Store
@@ -20,13 +20,11 @@ Request = Callable[[HTTPStore | S3Store, str], Result]
 
 class Place:
     address: str  # without credentials or a query
+    run_address: str  # the one that the user gave, which messages name
     patience: float | None = None
 
     def send(self, verb: str, key: str, request: Request[Result]) -> Result:
         raise NotImplementedError
-
-    def _action(self, verb: str, key: str) -> str:
-        return f"{verb} {self.address}/{key}" if key else f"{verb} {self.address}"
 
 
 def place_at(address: str, suffix: str) -> Place:
@@ -41,6 +39,11 @@ def place_at(address: str, suffix: str) -> Place:
     )
 
 
+def is_addressable(name: str) -> bool:
+    """Whether obstore takes this as one part of a key."""
+    return name not in (".", "..") and not re.search(r"[\x00-\x1f\x7f]", name)
+
+
 class S3Place(Place):
     def __init__(self, bucket_and_key: str, suffix: str) -> None:
         from .s3 import bucket_named
@@ -53,7 +56,9 @@ class S3Place(Place):
             )
         self.prefix = "/".join(filter(None, prefix.split("/"))) + suffix
         self.address = f"s3://{name}/{self.prefix}".rstrip("/")
-        if {".", ".."} & {*self.prefix.split("/")} or re.search(r"[\x00-\x1f\x7f]", self.prefix):
+        self.run_address = self.address.removesuffix(suffix)
+        self.object = {"Bucket": name, "Key": self.prefix}
+        if not all(map(is_addressable, self.prefix.split("/"))):
             raise InputError(f"An S3 path cannot hold '.', '..' or control characters, as {self.address!r} does.")
         self._bucket = bucket_named(name)
 
@@ -61,15 +66,22 @@ class S3Place(Place):
         return "/".join(filter(None, (self.prefix, key)))
 
     def send(self, verb: str, key: str, request: Request[Result]) -> Result:
-        bucket, action = self._bucket, self._action(verb, key)
+        return self._in_its_region(verb, lambda: request(self._bucket.store, self.path(key)))
 
-        def attempt() -> Result:
-            return send(lambda: request(bucket.store, self.path(key)), action, bucket.remedy, self.patience)
+    def call(self, verb: str, request: Callable[[Any], Result]) -> Result:
+        """Like `send`, for a request that takes botocore's client."""
+        return self._in_its_region(verb, lambda: request(self._bucket.client()))
 
+    def pages(self, listing: str, **arguments: str) -> list[dict[str, Any]]:
+        arguments["Bucket"] = self.object["Bucket"]
+        return self.call("list", lambda s3: list(s3.get_paginator(listing).paginate(**arguments)))
+
+    def _in_its_region(self, verb: str, request: Callable[[], Result]) -> Result:
+        attempt = partial(send, request, f"{verb} {self.run_address}", self._bucket.remedy, self.patience)
         try:
             return attempt()
         except WrongRegionError:
-            bucket.find_region()
+            self._bucket.find_region()
         return attempt()
 
 
@@ -86,18 +98,20 @@ class WebPlace(Place):
             self._store = _web_store(whole, login, os.environ.get("SSL_CERT_FILE"), os.getpid())
         except ValueError:
             raise InputError("A web address is https://HOST/PATH, with special characters percent-encoded.") from None
+        self.run_address = self.address.removesuffix(suffix)
         self._remedy = "the link may have expired, so ask for a new one" if url.query else "check the address"
-        if url.query and not re.search(r"\.h(df)?5?$", url.path, re.IGNORECASE):
+        if url.query and url.path.rstrip("/").lower().endswith(".zarr"):
             self._remedy = "a signed link usually opens one file, so share the run as a .h5 file"
 
     def send(self, verb: str, key: str, request: Request[Result]) -> Result:
-        return send(lambda: request(self._store, key), self._action(verb, key), self._remedy)
+        return send(lambda: request(self._store, key), f"{verb} {self.run_address}", self._remedy)
 
 
 @lru_cache(maxsize=256)
 def _web_store(url: str, login: str | None, authorities: str | None, process: int) -> HTTPStore:
     """A new store loads the trusted certificates, which takes longer than a request."""
     options = CLIENT_OPTIONS.copy()
+    options["allow_http"] = url.startswith("http:")  # so that no redirect can drop the encryption
     if login:
         options["default_headers"] = {"Authorization": f"Basic {base64.b64encode(login.encode()).decode()}"}
     return HTTPStore(url, client_options=options, retry_config=RETRY_CONFIG)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
@@ -39,6 +40,8 @@ def _cached_bucket(name: str, settings: frozenset[tuple[str, str]], process: int
 class Bucket:
     def __init__(self, name: str) -> None:
         self._name = name
+        self._client: Any = None
+        self._creating_client = threading.Lock()
         with self._naming_settings():
             self._session = botocore.session.Session()
             self._endpoint = _endpoint(self._session)
@@ -47,7 +50,7 @@ class Bucket:
             self._credentials = None if unsigned else self._session.get_credentials()
             if self._credentials:
                 self._current_credentials()  # an expired sign-in gets its own message here
-            self.store = self._connect(region)
+            self._connect(region)
         self.remedy = (
             "check your AWS credentials and the bucket's policy"
             if self._credentials
@@ -67,7 +70,7 @@ class Bucket:
         expiry = datetime.now(UTC) + _CREDENTIALS_KEPT
         return {"access_key_id": key, "secret_access_key": secret, "token": token, "expires_at": expiry}
 
-    def _connect(self, region: str) -> S3Store:
+    def _connect(self, region: str) -> None:
         # Given one of these two, obstore never looks for credentials itself, and so never asks instance metadata.
         signing: dict[str, Any] = (
             {"credential_provider": self._current_credentials} if self._credentials else {"skip_signature": True}
@@ -76,19 +79,36 @@ class Bucket:
         if authorities := self._session.get_config_variable("ca_bundle"):
             options["root_certificate"] = Path(authorities).expanduser().read_bytes()
         where: dict[str, Any] = {"endpoint": self._endpoint} if self._endpoint else {}
-        return S3Store(self._name, region=region, client_options=options, retry_config=RETRY_CONFIG, **where, **signing)
+        self._region, self._client = region, None
+        self.store = S3Store(
+            self._name, region=region, client_options=options, retry_config=RETRY_CONFIG, **where, **signing
+        )
+
+    def client(self) -> Any:
+        """botocore's, which is slower than obstore, for what obstore cannot do."""
+        with self._creating_client, self._naming_settings():
+            if self._client is None:
+                config = Config(
+                    signature_version="s3v4" if self._credentials else botocore.UNSIGNED,
+                    connect_timeout=5,
+                    retries={"max_attempts": 0},
+                    max_pool_connections=32,
+                    request_checksum_calculation="when_required",  # many other servers refuse the newer checksums
+                )
+                self._client = self._session.create_client(
+                    "s3", self._region, endpoint_url=self._endpoint, config=config
+                )
+            return self._client
 
     def find_region(self) -> None:
         """S3 names a bucket's region in every answer about it, even in a refusal. obstore does not show headers."""
-        config = Config(signature_version=botocore.UNSIGNED, connect_timeout=5, retries={"max_attempts": 1})
         with self._naming_settings():
-            client = self._session.create_client("s3", endpoint_url=self._endpoint, config=config)
             try:
-                answer = client.head_bucket(Bucket=self._name)
+                answer = self.client().head_bucket(Bucket=self._name)
             except ClientError as refusal:
                 answer = refusal.response
             if region := answer["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region"):
-                self.store = self._connect(region)
+                self._connect(region)
 
 
 def _endpoint(session: botocore.session.Session) -> str | None:

@@ -1,6 +1,7 @@
 import itertools
 import pickle
 import random
+import re
 
 import boto3
 import h5py
@@ -8,17 +9,21 @@ import numpy as np
 import pytest
 
 from penult.store import (
+    ConflictError,
     DamagedRunError,
     InputError,
     PenultError,
     RunNotFoundError,
     StorageError,
     chunks,
+    conversion,
     convert,
     find_runs,
+    import_arrays,
     open_run,
     verify,
 )
+from penult.store.remote import requests, upload
 
 
 def stored(address):
@@ -44,7 +49,7 @@ def test_a_run_recorded_to_s3_gives_the_results_of_a_local_one(bucket, suffix, r
 
 
 def test_other_tools_read_a_file_uploaded_in_parts(bucket, s3_server, record, tmp_path, monkeypatch):
-    monkeypatch.setattr("penult.store.remote.files._PART_BYTES", 5 * 2**20)
+    monkeypatch.setattr("penult.store.remote.upload.PART_BYTES", 5 * 2**20)
     values = record(f"{bucket}/run.h5", steps=1, rows=3000, units=512)
     assert sum("partNumber" in request.path for request in s3_server.requests) == 2
     boto3.client("s3").download_file(bucket[5:], "run.h5", str(tmp_path / "run.h5"))
@@ -72,42 +77,84 @@ def test_dropped_connections_change_nothing(bucket, s3_server, suffix, record):
     assert verify(f"{bucket}/run.{suffix}").whole
 
 
-@pytest.mark.parametrize(
-    ("suffix", "cut_at"),
-    [("zarr", "/2/c.0.0"), ("h5", "/2/c.0.0"), ("zarr", "series/"), ("h5", "copy.h5$"), ("h5", "?delete")],
-)
-def test_an_interrupted_upload_resumes_and_is_never_a_partial_run(
-    bucket, s3_server, record, tmp_path, impatient, monkeypatch, suffix, cut_at
-):
-    from penult.store import conversion, create_run
-
-    monkeypatch.setattr(conversion, "_BYTES_A_COMMIT", 1)
-    source, copy = tmp_path / "run.zarr", f"{bucket}/copy.{suffix}"
-    values = record(source, steps=3)
-    with create_run(source) as writer:
-        writer.log(1, val_loss=0.5)
+def cut_off(server, *signs):
+    """An outage that starts at the first write whose address holds one of `signs`, where $ is its end."""
     cut = []
 
     def outage(request):
-        if request.method in ("PUT", "POST") and cut_at in request.path + "$":
+        if request.method in ("PUT", "POST") and any(sign in request.path + "$" for sign in signs):
             cut.append(request)
         return "request" if cut else None
 
-    s3_server.fault = outage
+    server.fault = outage
+
+
+@pytest.mark.parametrize("cut_at", ["/2/c.0.0", "series/"])
+def test_an_interrupted_upload_of_a_folder_resumes(bucket, s3_server, record, tmp_path, impatient, monkeypatch, cut_at):
+    monkeypatch.setattr(conversion, "_BYTES_A_COMMIT", 1)
+    monkeypatch.setattr(conversion, "_MOST_STEPS_AT_ONCE", 1)
+    source, copy = tmp_path / "run.zarr", f"{bucket}/copy.zarr"
+    values = record(source, steps=3)
+    cut_off(s3_server, cut_at)
     with pytest.raises(StorageError, match="connection"):
         convert(source, copy)
     s3_server.reset()
-    if cut_at in ("copy.h5$", "?delete"):  # every step had arrived
-        assert np.array_equal(stored(copy), values)
-    else:
-        with pytest.raises(InputError, match="unfinished"):
-            open_run(copy)
-
-    convert(source, copy)
+    with pytest.raises(InputError, match="unfinished"):
+        open_run(copy)
+    convert(source, copy, overwrite=True)
     assert not [request for request in s3_server.requests if request.method == "PUT" and "/0/c." in request.path]
     assert np.array_equal(stored(copy), values)
     assert verify(copy).whole
-    assert suffix == "zarr" or keys_in(bucket) == ["copy.h5"]
+
+
+def test_an_interrupted_upload_of_a_file_resumes(bucket, s3_server, record, tmp_path, impatient, monkeypatch):
+    monkeypatch.setattr("moto.s3.models.S3_UPLOAD_PART_MIN_SIZE", 1)
+    monkeypatch.setattr(upload, "PART_BYTES", 2**17)
+    monkeypatch.setattr(upload, "_PARTS_AT_ONCE", 1)
+    source, copy = tmp_path / "run.zarr", f"{bucket}/copy.h5"
+    record(copy, steps=1)
+    values = record(source, steps=3, rows=900, units=64)
+    cut_off(s3_server, "partNumber=5")
+    with pytest.raises(StorageError, match="connection"):
+        convert(source, copy, overwrite=True)
+    s3_server.reset()
+    assert open_run(copy).steps == [0]
+
+    def lose_the_last_reply(request):
+        return "reply" if [r for r in s3_server.requests if r.method == "POST"] == [request] else None
+
+    monkeypatch.setattr(requests, "WRITER_PATIENCE_SECONDS", 5)
+    s3_server.fault = lose_the_last_reply
+    convert(source, copy, overwrite=True)
+    # The first part holds the copy's id, which is new.
+    assert re.findall(r"partNumber=(\d+)", str(s3_server.requests)) == ["1", "5", "6"]
+    assert np.array_equal(stored(copy), values)
+    assert verify(copy).whole
+    assert keys_in(bucket) == ["copy.h5"]
+    assert not boto3.client("s3").list_multipart_uploads(Bucket=bucket[5:]).get("Uploads")
+    with pytest.raises(ConflictError, match="already exists"):
+        convert(source, copy)
+
+
+def test_an_import_is_unfinished_until_its_file_is_there(bucket, s3_server, tmp_path, impatient):
+    np.save(tmp_path / "epoch_1.npy", values := np.eye(5, dtype="f4"))
+    cut_off(s3_server, "run.h5$")
+    with pytest.raises(StorageError, match="connection"):
+        import_arrays([tmp_path / "epoch_1.npy"], f"{bucket}/run.h5")
+    s3_server.reset()
+    with pytest.raises(InputError, match="unfinished"):
+        open_run(f"{bucket}/run.h5")
+    import_arrays([tmp_path / "epoch_1.npy"], f"{bucket}/run.h5")
+    assert np.array_equal(stored(f"{bucket}/run.h5"), [values])
+    assert keys_in(bucket) == ["run.h5"]
+
+
+def test_a_run_is_not_overwritten_through_its_own_link(bucket, s3_server, record):
+    values = record(f"{bucket}/run.h5", steps=1)
+    link = boto3.client("s3").generate_presigned_url("get_object", {"Bucket": bucket[5:], "Key": "run.h5"})
+    with pytest.raises(InputError, match="onto itself"):
+        convert(link, f"{bucket}/run.h5", overwrite=True, max_rows=1)
+    assert np.array_equal(stored(f"{bucket}/run.h5"), values)
 
 
 def test_a_missing_chunk_is_damage_but_an_outage_is_not(bucket, s3_server, record, impatient):
@@ -129,7 +176,8 @@ def test_runs_are_found_under_a_prefix(bucket, record):
         if folder:
             client.put_object(Bucket=bucket[5:], Key=folder, Body=b"")
         record(f"{bucket}/{name}", steps=1)
-    client.put_object(Bucket=bucket[5:], Key="a/weights.h5", Body=b"")
+    for key in ("a/weights.h5", "a//odd", "ab/odd\tname/x"):
+        client.put_object(Bucket=bucket[5:], Key=key, Body=b"")
     assert find_runs(bucket) == {name: f"{bucket}/{name}" for name in names}
     assert list(find_runs(f"{bucket}/a/")) == ["one.zarr", "two.h5"]
 

@@ -15,7 +15,16 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from remote.servers import WebServer
 
-from penult.store import DamagedRunError, InputError, RunNotFoundError, StorageError, convert, open_run, verify
+from penult.store import (
+    DamagedRunError,
+    InputError,
+    RunNotFoundError,
+    StorageError,
+    convert,
+    find_runs,
+    open_run,
+    verify,
+)
 
 
 def test_a_run_is_read_through_dropped_connections(web, record, suffix, tmp_path):
@@ -50,6 +59,36 @@ def test_a_signed_s3_link_opens_its_one_file(bucket, s3_server, record):
     # moto checks no signature. S3 allows exactly the request that was signed.
     s3_server.fault = lambda request: None if request[:2] == ("GET", signed) else (403, {}, b"")
     assert verify(link).whole
+
+
+def test_a_download_link_needs_no_suffix(web, record, tmp_path):
+    record(tmp_path / "run.h5")
+    (tmp_path / "run.h5").rename(tmp_path / "content")
+    run = open_run(f"{web.url}/content?download=1")
+    assert (run.format, run.refresh().steps) == ("hdf5", [0, 1])
+    assert find_runs(f"{web.url}/content?sig=x") == {"content": f"{web.url}/content?sig=x"}
+
+
+def test_a_page_for_unknown_addresses_is_no_damage(web, record, tmp_path):
+    record(tmp_path / "run.h5")
+    web.fault = lambda request: None if request.path == "/run.h5" else (200, {}, b"\n<!doctype html>")
+    assert open_run(f"{web.url}/run.h5").steps == [0, 1]
+    with pytest.raises(RunNotFoundError, match="direct address"):
+        open_run(f"{web.url}/run.zarr")
+
+
+def test_verify_downloads_a_file_once_and_finds_any_flipped_bit(web, record, tmp_path, monkeypatch):
+    path = tmp_path / "run.h5"
+    record(path, steps=3, rows=500, units=64)
+    monkeypatch.setattr("penult.store.chunks.CHUNK_BYTES", 50_000)  # so that chunks straddle the pieces
+    whole = path.read_bytes()
+    assert verify(f"{web.url}/run.h5") == verify(path)
+    assert len(whole) < web.bytes_sent < 1.05 * len(whole)
+    for position in (530, len(whole) // 2, len(whole) - 1):
+        path.write_bytes(whole[:position] + bytes([whole[position] ^ 1]) + whole[position + 1 :])
+        problems = verify(f"{web.url}/run.h5").problems
+        assert problems
+        assert [text.replace(web.url, str(tmp_path)) for text in problems] == verify(path).problems
 
 
 def test_a_server_without_ranges_serves_zarr_alone(web, record, tmp_path):
