@@ -7,23 +7,23 @@ from typing import Literal
 
 from ..analyze import best_step, correlate, metrics
 from ..capture import Recorder
-from ..service.curves import save_curves
 from ..store import Run, open_run
 from ..store.errors import ConflictError, InputError, RunNotFoundError
 from . import datasets
+from .demo_picture import save_curves
 from .training import VOVU_PAPER, Setting, Training
 
 Dataset = Literal["digits", "fashion-mnist"]
 
-# So little clean data is fitted without harm. Wrong labels give the network something to memorise.
+# A few hundred images are soon fitted, after which the network only grows surer of its mistakes.
 DIGITS = Setting(
     widths=(256, 128, 64),
-    epochs=80,
-    learning_rate=0.02,
-    batch_size=32,
+    epochs=100,
+    optimiser="rmsprop",
+    learning_rate=0.0005,
+    batch_size=16,
     initial_std=0.1,
-    train_samples=900,
-    wrong_labels=0.1,
+    train_samples=300,
 )
 
 
@@ -70,13 +70,14 @@ def findings(run: Run, picture: Path) -> list[str]:
     signals = metrics(run, ["vovu", "diversity"])
     table = correlate(run, "test_loss", ["vovu", "diversity"])
     save_curves(run, signals, picture, chosen=verdict.step)
-    noise = f", {share:.0%} of them labelled wrongly on purpose" if (share := settings["wrong_labels"]) else ""
+    evidence = "does follow test loss" if table["p_value"]["vovu"] < 0.05 else "is not shown to follow test loss"
     return [
-        f"Trained for {last} epochs on {settings['train_samples']:,} {settings['demo']} images{noise}.",
+        f"Trained for {last} epochs on {settings['train_samples']:,} {settings['demo']} images.",
         f"Test loss was lowest at epoch {best} ({lowest:.3f}) and ended {final / lowest - 1:.0%} higher ({final:.3f}), "
         f"while training loss went from {scores['train_loss'][best]:.3f} to {scores['train_loss'][last]:.3f}.",
         f"From training data alone: {verdict.summary}",
-        f"VOVU's correlation with test loss is r = {table['pearson']['vovu']:.2f}, and diversity's is "
-        f"{table['pearson']['diversity']:.2f}. The bare epoch number reaches {table['pearson']['step']:.2f}; "
-        f"allowing for such trends, VOVU's p-value is {table['p_value']['vovu']:.2g}.",
+        f"VOVU's correlation with test loss is r = {table['pearson']['vovu']:.2f} over the whole run, and "
+        f"{signals['vovu'].loc[best:].corr(scores['test_loss']):.2f} from epoch {best} on. Diversity's is "
+        f"{table['pearson']['diversity']:.2f}, and the bare epoch number's {table['pearson']['step']:.2f}. Allowing "
+        f"for such trends, VOVU {evidence} (p = {table['p_value']['vovu']:.2g}).",
     ]

@@ -29,6 +29,7 @@ def command(
     store: Annotated[Store, typer.Option(help="The run's format.")] = Store.zarr,
 ) -> None:
     """Train a small network until it overfits, record it, and show what Penult finds."""
+    from ...service import write_report
     from ...studies.demo import findings, record_demo
 
     address, picture = folder / f"{dataset}.{store}", folder / f"{dataset}-curves.png"
@@ -37,4 +38,7 @@ def command(
         run = record_demo(address, dataset.value, data, report)
     for finding in findings(run, picture):
         say(f"{finding}\n")
-    say(f"The curves are in {picture}. Next, try: penult correlate {shlex.quote(str(address))}")
+    with progress("Writing the report") as report:
+        page = write_report(run, folder / f"{dataset}-report.html", progress=report)
+    say(f"The curves are in {picture}. For more, try: penult correlate {shlex.quote(str(address))}")
+    say(f"Open {page} in a browser to explore the run.")

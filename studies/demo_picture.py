@@ -1,9 +1,11 @@
-"""A picture file of a run's losses and signals over training."""
+"""The demo's picture of its losses and signals over training."""
 
 from __future__ import annotations
 
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from ..store.run import Run
 
@@ -23,6 +25,7 @@ def save_curves(run: Run, signals: pd.DataFrame, path: Path, chosen: int | None 
     for name, series in run.series_info.items():
         if name.endswith("loss") and series.role in _LOSS_COLOURS:
             losses.plot(run.series(name), color=_LOSS_COLOURS[series.role], label=name)
+    curves = losses.get_lines()
     for axes, name in zip(others, signals.columns, strict=True):
         axes.plot(signals[name], color="#333333")
     for axes, title in zip([losses, *others], ["loss", *signals.columns], strict=True):
@@ -30,5 +33,7 @@ def save_curves(run: Run, signals: pd.DataFrame, path: Path, chosen: int | None 
         axes.spines[["top", "right"]].set_visible(False)
         if chosen is not None:
             axes.axvline(chosen, color="#777777", linestyle="--", label=f"chosen: {run.step_unit} {chosen}")
+    # The first steps' losses would flatten the later rise.
+    losses.set_ylim(0, 2 * max(np.median(line.get_ydata()) for line in curves))
     losses.legend(frameon=False)
     figure.savefig(path, dpi=130)
