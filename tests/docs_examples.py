@@ -1,6 +1,7 @@
 """The code blocks of the documentation, so that tests run them as they are written."""
 
 import re
+import shlex
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -11,3 +12,9 @@ def examples(page, language="python"):
     return re.findall(
         rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
     )
+
+
+def commands(block):
+    """The arguments of each `penult` command in a shell block."""
+    lines = (shlex.split(line, comments=True) for line in block.replace("\\\n", " ").splitlines())
+    return [words[1:] for words in lines if words[:1] == ["penult"]]
