@@ -1,23 +1,22 @@
 """`penult import` and `penult log` beside the scripts that people write for the same jobs.
 
-    python benchmarks/ingest.py [--only import|log|memory] [--repeats 3] [--folder SCRATCH]
+    python benchmarks/ingest.py WORK import|log|memory [--repeats 3]
 
-Each contender runs in a new process. "Work" is timed inside it after the imports that it declares, and "whole"
-from outside, start-up included. Both are the best of the repeats. Peak memory is the process's resident maximum.
+Each contender runs in a new process. Its time is the best of the repeats, start-up included. The figure in brackets
+is timed inside it, after the imports that it declares.
 """
 
 import argparse
 import json
 import shutil
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from tables import show
+from timing import run_python
 
 from penult.store import create_run, open_run
 
@@ -28,9 +27,11 @@ source, target = map(Path, sys.argv[1:])
 {imports}
 start = time.perf_counter()
 {work}
-peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1]
-print(time.perf_counter() - start, peak)
+print(time.perf_counter() - start)
 """
+
+
+Row = dict[str, object]
 
 
 class Contender(NamedTuple):
@@ -50,7 +51,7 @@ _PENULT_IMPORT = Contender(
 )
 _PENULT_LOG = Contender(
     "penult log",
-    "from penult.cli.main import main; import penult.store.logs, pyarrow.csv",
+    "from penult.cli.main import main; import penult.store.logs",
     _command("'log'", "str(target)", "str(source)"),
 )
 _TO_ZARR = """
@@ -66,17 +67,15 @@ for path in target.rglob("*"):
             os.fsync(file.fileno())
 """
 _ZARR_PEERS = [
-    Contender("np.load + zarr, default codec", "import numpy as np, zarr", _TO_ZARR.format("", "")),
-    Contender("np.load + zarr, raw", "import numpy as np, zarr", _TO_ZARR.format(", compressors=None", "")),
-    Contender(
-        "np.load + zarr, raw, synced", "import os, numpy as np, zarr", _TO_ZARR.format(", compressors=None", _SYNC)
-    ),
+    Contender("zarr", "import numpy as np, zarr", _TO_ZARR.format("", "")),
+    Contender("raw", "import numpy as np, zarr", _TO_ZARR.format(", compressors=None", "")),
+    Contender("raw and synced", "import os, numpy as np, zarr", _TO_ZARR.format(", compressors=None", _SYNC)),
 ]
 _JOIN = "table.groupby('step').last().reindex(range(0, len(table), len(table) // 20)).to_csv(target / 'joined.csv')"
 _PANDAS_CSV = [
     Contender("pandas", "import pandas as pd", f"table = pd.read_csv(source)\n{_JOIN}"),
     Contender(
-        "pandas, Arrow engine",
+        "its Arrow engine",
         "import pandas as pd, pyarrow.csv",
         f"table = pd.read_csv(source, engine='pyarrow')\n{_JOIN}",
     ),
@@ -84,7 +83,7 @@ _PANDAS_CSV = [
 _PANDAS_JSON = [
     Contender("pandas", "import pandas as pd", f"table = pd.read_json(source, lines=True)\n{_JOIN}"),
     Contender(
-        "pandas, Arrow engine",
+        "its Arrow engine",
         "import pandas as pd, pyarrow.json",
         f"table = pd.read_json(source, lines=True, engine='pyarrow')\n{_JOIN}",
     ),
@@ -97,35 +96,27 @@ _ACCUMULATOR = Contender(
 )
 
 
-def race(title: str, contenders: list[Contender], source: Path, repeats: int, start_from: Path | None = None) -> None:
-    """Print each contender's figures, and how many times as long as the first it takes."""
+def race(title: str, contenders: list[Contender], source: Path, repeats: int, start_from: Path | None = None) -> Row:
+    """Penult, which is the first contender, beside its peers."""
     target = source.parent / "out.zarr"
     timings: dict[str, list[tuple[float, float, float]]] = {contender.name: [] for contender in contenders}
     for _ in range(repeats):
         for name, imports, work in contenders:
             if start_from:
                 shutil.copytree(start_from, target)
-            script = _HARNESS.format(imports=imports, work=work)
-            start = time.perf_counter()
-            done = subprocess.run([sys.executable, "-c", script, source, target], capture_output=True, text=True)
-            whole = time.perf_counter() - start
-            if done.returncode:
-                raise RuntimeError(f"{name} failed: {done.stderr}")
-            seconds, kilobytes = map(float, done.stdout.split()[-2:])
-            timings[name].append((seconds, whole, kilobytes / 1024))
+            process = run_python(_HARNESS.format(imports=imports, work=work), source, target)
+            timings[name].append((process.seconds, float(process.output.split()[-1]), process.peak_megabytes))
             if name.startswith("penult"):
                 run = open_run(target)
                 assert run.series("val_loss").loc[run.steps].notna().all() if start_from else run.steps
             shutil.rmtree(target)
-    print(title)
     best = {name: np.min(rows, axis=0) for name, rows in timings.items()}
-    ours = best[contenders[0].name]
-    for name, (seconds, whole, peak) in best.items():
-        print(
-            f"  {name:<31} work {seconds:6.3f} s ({seconds / ours[0]:5.2f}x)   "
-            f"whole {whole:6.3f} s ({whole / ours[1]:5.2f}x)   peak {peak:5.0f} MB",
-            flush=True,
-        )
+    whole, inside, peak = best.pop(contenders[0].name)
+    row = {"Input": title, "Penult, s": f"{whole:.2f} ({inside:.2f})", "Peak MB": peak}
+    if best:
+        row["Peers, s"] = "; ".join(f"{name} {times[0]:.2f} ({times[1]:.2f})" for name, times in best.items())
+        row["Against the fastest"] = f"{min(times[0] for times in best.values()) / whole:.1f}x"
+    return row
 
 
 def activations(rows: int, units: int, count: int) -> Iterator[np.ndarray]:
@@ -133,28 +124,28 @@ def activations(rows: int, units: int, count: int) -> Iterator[np.ndarray]:
     return (values * (1 + index) for index in range(count))
 
 
-def dumps(folder: Path, repeats: int) -> None:
+def dumps(folder: Path, repeats: int) -> Iterator[Row]:
     for steps, rows, units in ((100, 1000, 64), (30, 5000, 512)):
         source = folder / "dumps"
         source.mkdir()
         for step, values in enumerate(activations(rows, units, steps), 1):
             np.save(source / f"epoch_{step}.npy", values)
-        race(f"{steps} files of {rows:,} x {units}", [_PENULT_IMPORT, *_ZARR_PEERS], source, repeats)
+        yield race(f"{steps} files of {rows:,} x {units}", [_PENULT_IMPORT, *_ZARR_PEERS], source, repeats)
         shutil.rmtree(source)
 
 
-def memory(folder: Path, repeats: int) -> None:
+def memory(folder: Path, repeats: int) -> Iterator[Row]:
     for blocks in (5, 50):
         source = folder / "all.npy"
         with open(source, "wb") as file:
             header = {"descr": "<f4", "fortran_order": False, "shape": (5, blocks * 2000, 1000)}
             np.lib.format.write_array_header_1_0(file, header)
             file.writelines(values.data for values in activations(10_000, 1000, blocks))
-        race(f"One array of {source.stat().st_size / 1e9:.1f} GB", [_PENULT_IMPORT], source, 1)
+        yield race(f"One array of {source.stat().st_size / 1e9:.1f} GB", [_PENULT_IMPORT], source, 1)
         source.unlink()
 
 
-def logs(folder: Path, repeats: int) -> None:
+def logs(folder: Path, repeats: int) -> Iterator[Row]:
     from tensorboard.compat.proto.event_pb2 import Event
     from tensorboard.summary.writer.record_writer import RecordWriter
 
@@ -172,8 +163,8 @@ def logs(folder: Path, repeats: int) -> None:
             lines = [",".join(str(record.get(name, "")) for name in ("step", *names)) for record in records]
             (folder / "log.csv").write_text("\n".join([",".join(["step", *names]), *lines]) + "\n")
             (folder / "log.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
-            race(f"CSV of {rows:,} rows", [_PENULT_LOG, *_PANDAS_CSV], folder / "log.csv", repeats, run)
-            race(f"JSON Lines of {rows:,} rows", [_PENULT_LOG, *_PANDAS_JSON], folder / "log.jsonl", repeats, run)
+            yield race(f"CSV of {rows:,} rows", [_PENULT_LOG, *_PANDAS_CSV], folder / "log.csv", repeats, run)
+            yield race(f"JSON Lines of {rows:,} rows", [_PENULT_LOG, *_PANDAS_JSON], folder / "log.jsonl", repeats, run)
         if rows <= 20_000:
             source = folder / "events.out.tfevents.0"
             with open(source, "wb") as file:
@@ -182,19 +173,18 @@ def logs(folder: Path, repeats: int) -> None:
                     for tag in record.keys() - {"step"}:
                         summary = {"value": [{"tag": tag, "simple_value": record[tag]}]}
                         events.write(Event(wall_time=1.0, step=record["step"], summary=summary).SerializeToString())
-            race(f"Events of {rows:,} updates", [_PENULT_LOG, _ACCUMULATOR], source, repeats, run)
+            yield race(f"Events of {rows:,} updates", [_PENULT_LOG, _ACCUMULATOR], source, repeats, run)
 
 
 def main() -> None:
     parts = {"import": dumps, "log": logs, "memory": memory}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--only", choices=parts)
+    parser.add_argument("work", type=Path, help="where to write up to 4 GB of scratch files")
+    parser.add_argument("part", choices=parts)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--folder", type=Path, help="where to write up to 4 GB of scratch files")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory(dir=options.folder) as folder:
-        for name in [options.only] if options.only else parts:
-            parts[name](Path(folder), options.repeats)
+    with tempfile.TemporaryDirectory(dir=options.work) as folder:
+        show(parts[options.part](Path(folder), options.repeats))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """Times replay beside the bare loop, the usual script and TorchLens, with no perturbed probes.
 
-    python benchmarks/replay.py memory --cifar DIR --work DIR [--model cnn|mlp|resnet18]
-    python benchmarks/replay.py folder --cifar DIR --work DIR
+    python benchmarks/replay.py WORK memory|folder --cifar DIR
 
 `--cifar` holds test/<class>/. Every contender's activations are compared with Penult's.
 """
@@ -9,10 +8,6 @@
 import argparse
 import itertools
 import shutil
-import statistics
-import subprocess
-import sys
-import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -20,6 +15,8 @@ from typing import Any
 import numpy as np
 import torch
 from replay_frameworks import MEAN, STD, small_cnn
+from tables import show
+from timing import best_times, run_python
 from torch import nn
 from torch.utils.data import DataLoader, Subset
 from torchvision import datasets, models, transforms
@@ -35,10 +32,11 @@ def mlp() -> nn.Module:
     return nn.Sequential(nn.Flatten(), *hidden, nn.Linear(100, 10))
 
 
-MODELS: dict[str, Callable[[], nn.Module]] = {
-    "cnn": small_cnn,
-    "mlp": mlp,
-    "resnet18": lambda: models.resnet18(num_classes=10),
+# With the number of checkpoints and of images.
+IN_MEMORY: dict[str, tuple[Callable[[], nn.Module], int, int]] = {
+    "MLP": (mlp, 30, 5000),
+    "Small CNN": (small_cnn, 10, 5000),
+    "ResNet-18": (lambda: models.resnet18(num_classes=10), 4, 2000),
 }
 
 
@@ -93,26 +91,18 @@ def torchlens_script(model: nn.Module, paths: list[Path], loader: DataLoader, ou
         np.save(output / path.stem, torch.cat(rows).numpy())
 
 
-def median_times(contenders: dict[str, Callable[[], Any]], repeats: int) -> dict[str, float]:
-    times: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(repeats):
-        for name, contender in contenders.items():
-            started = time.perf_counter()
-            contender()
-            times[name].append(time.perf_counter() - started)
-    return {name: statistics.median(values) for name, values in times.items()}
-
-
 def fastest(choices: Iterable[Any], trial: Callable[[Any], Any]) -> Any:
     """Peers run with whichever of their settings is fastest on this machine."""
-    times = median_times({choice: lambda choice=choice: trial(choice) for choice in choices}, 2)  # type: ignore[misc]
+    times = best_times({choice: lambda choice=choice: trial(choice) for choice in choices}, 2)  # type: ignore[misc]
     return min(times, key=times.__getitem__)
 
 
-def in_memory(build: Callable[[], nn.Module], paths: list[Path], probe: Subset, work: Path, repeats: int) -> None:
+def in_memory(
+    build: Callable[[], nn.Module], paths: list[Path], probe: Subset, work: Path, repeats: int
+) -> dict[str, object]:
     inputs, labels = next(iter(DataLoader(probe, len(probe))))
     size = fastest((64, 128, 256, 512), lambda size: bare_loop(build().eval(), paths[:1], inputs, size))
-    times = median_times(
+    times = best_times(
         {
             "bare": lambda: bare_loop(build().eval(), paths, inputs, size),
             "tuned": lambda: bare_loop(build().eval().to(memory_format=torch.channels_last), paths, inputs, size),  # type: ignore[call-overload]
@@ -122,9 +112,12 @@ def in_memory(build: Callable[[], nn.Module], paths: list[Path], probe: Subset, 
         },
         repeats,
     )
-    print(f"bare loop (batch {size}) {times['bare']:.2f} s, Penult {times['penult']:.2f} s")
-    print(f"Penult takes {times['penult'] / times['bare']:.2f}x the bare loop")
-    print(f"and {times['penult'] / times['tuned']:.2f}x one that also stores channels last ({times['tuned']:.2f} s)")
+    return {
+        "Bare loop, s": times["bare"],
+        "Penult, s": times["penult"],
+        "Penult's share of it": f"{times['penult'] / times['bare']:.2f}x",
+        "And of a channels-last loop": f"{times['penult'] / times['tuned']:.2f}x",
+    }
 
 
 def from_folder(build: Callable[[], nn.Module], paths: list[Path], probe: Subset, work: Path, repeats: int) -> None:
@@ -152,49 +145,54 @@ def from_folder(build: Callable[[], nn.Module], paths: list[Path], probe: Subset
             peer(build().eval(), paths, loader(settings), work / name)
 
         best = fastest([(128, 0), (512, 0), (128, 1), (128, 2)], lambda settings: run(settings, paths[:1]))
-        print(f"{name}: batch {best[0]}, {best[1]} workers", flush=True)
         contenders[name] = lambda run=run, best=best: run(best, paths)  # type: ignore[misc]
-    times = median_times(contenders, repeats)
+    times = best_times(contenders, repeats)
     recorded = open_run(work / "run.zarr")
     for name in peers:
         for step, path in enumerate(paths):
             np.testing.assert_allclose(
                 recorded.activations(step)[:], np.load(work / name / f"{path.stem}.npy"), atol=1e-4
             )
-    for name, seconds in times.items():
-        print(f"{name}: {seconds:.2f} s, {seconds / times['Penult']:.2f}x Penult's")
     imports = {
         "Penult": "penult.capture.replaying",
         "usual script": "torchvision",
         "TorchLens": "torchvision, torchlens",
     }
-    starts = {
-        name: lambda modules=modules: subprocess.run([sys.executable, "-c", f"import {modules}"], check=True)
-        for name, modules in imports.items()
-    }
-    print("start-up, not included:", ", ".join(f"{name} {s:.1f} s" for name, s in median_times(starts, 1).items()))  # type: ignore[arg-type]
+    show(
+        {
+            f"{len(paths)} checkpoints, {len(probe):,} files": name,
+            "Seconds": seconds,
+            "Against Penult": f"{seconds / times['Penult']:.1f}x",
+            "Start-up, apart, s": run_python(f"import {imports[name]}").seconds,
+        }
+        for name, seconds in times.items()
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path)
     parser.add_argument("case", choices=["memory", "folder"])
     parser.add_argument("--cifar", type=Path, required=True)
-    parser.add_argument("--work", type=Path, required=True)
-    parser.add_argument("--model", choices=MODELS, default="cnn")
-    parser.add_argument("--checkpoints", type=int, default=30)
-    parser.add_argument("--rows", type=int, default=5000)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    if options.case == "folder" and options.model != "cnn":
-        parser.error("the folder case runs the small CNN")
     prepare = transforms.Compose([transforms.ToTensor(), transforms.Normalize(MEAN, STD)])
     images = datasets.ImageFolder(options.cifar / "test", prepare)
-    build, probe = MODELS[options.model], Subset(images, sample_rows(len(images), options.rows, 0).tolist())
-    paths = write_checkpoints(
-        build, DataLoader(images, 16, shuffle=True), options.work / "checkpoints", options.checkpoints
-    )
-    print(f"{options.model}, {len(paths)} checkpoints, {len(probe):,} images, {torch.get_num_threads()} threads")
-    (in_memory if options.case == "memory" else from_folder)(build, paths, probe, options.work, options.repeats)
+
+    def measured(case: Callable[..., Any], build: Callable[[], nn.Module], checkpoints: int, rows: int) -> Any:
+        loader = DataLoader(images, 16, shuffle=True)
+        paths = write_checkpoints(build, loader, options.work / "checkpoints", checkpoints)
+        probe = Subset(images, sample_rows(len(images), rows, 0).tolist())
+        return case(build, paths, probe, options.work, options.repeats)
+
+    if options.case == "folder":
+        measured(from_folder, small_cnn, 30, 5000)
+    else:
+        show(
+            {"Model": f"{name}, {checkpoints} checkpoints, {rows:,} images"}
+            | measured(in_memory, build, checkpoints, rows)
+            for name, (build, checkpoints, rows) in IN_MEMORY.items()
+        )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Trains with Lightning and with the Hugging Face Trainer, replays each in one command, and compares the losses.
 
-    python benchmarks/replay_frameworks.py --cifar DIR --work DIR [--only lightning|trainer]
+    python benchmarks/replay_frameworks.py WORK --cifar DIR
 
 `--cifar` holds train/<class>/ and test/<class>/. Neither training uses Penult, and a finished one is reused.
 """
@@ -12,12 +12,13 @@ import random
 import shutil
 import subprocess
 import sys
-import time
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import torch
+from tables import show
 from torch import nn
 from torch.utils.data import DataLoader, Subset
 
@@ -119,25 +120,31 @@ def train_distilbert(folder: Path) -> None:
     ).train()
 
 
-def compare(title: str, logged: dict[int, float], series: str, run_path: Path, arguments: list[Any]) -> bool:
+def compare(
+    title: str, logged: dict[int, float], series: str, run_path: Path, arguments: list[Any]
+) -> dict[str, object]:
     """`logged` comes straight from the framework's file, by completed updates."""
     from penult.store import open_run
 
     shutil.rmtree(run_path, ignore_errors=True)
     command = ["replay", *map(str, arguments), "--max-samples", "all", "-o", str(run_path)]
-    print(f"\n{title}\n$ penult {' '.join(command)}", flush=True)
-    started = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "penult.cli", *command], check=True)
+    subprocess.run([sys.executable, "-m", "penult.cli", *command], check=True, stdout=sys.stderr)
     run = open_run(run_path)
     table = pd.DataFrame(
         {"framework": logged, "attached": run.series(series, "logged"), "replayed": run.series(series, "computed")}
     )
-    table["difference"] = (table.replayed - table.framework).abs()
-    print(table.to_string(float_format="{:.8g}".format), f"\n{time.perf_counter() - started:.0f} s", flush=True)
-    return bool((table.difference < TOLERANCE).all() and ((table.attached - table.framework).abs() < 1e-12).all())
+    difference = (table.replayed - table.framework).abs()
+    assert (difference < TOLERANCE).all() and ((table.attached - table.framework).abs() < 1e-12).all(), table
+    rows = run.probes[series.removesuffix("_loss")].rows
+    return {
+        "Training": title,
+        "Checkpoints": len(table),
+        "Evaluated": f"{rows:,}",
+        "Largest difference": difference.max(),
+    }
 
 
-def check_lightning(cifar: Path, work: Path, train_only: bool) -> bool:
+def check_lightning(cifar: Path, work: Path) -> dict[str, object]:
     log = work / "lightning" / "lightning_logs" / "version_0" / "metrics.csv"
     if not log.exists():
         train_lightning(cifar, work / "lightning")
@@ -146,34 +153,27 @@ def check_lightning(cifar: Path, work: Path, train_only: bool) -> bool:
     arguments += ["--resize", "none", "--mean", ",".join(map(str, MEAN)), "--std", ",".join(map(str, STD))]
     logged = dict(zip(rows.step + 1, rows.val_loss, strict=True))
     title = "A Lightning CNN on CIFAR-10"
-    return train_only or compare(title, logged, "val_loss", work / "cnn.zarr", [*arguments, "--classes", "sorted"])
+    return compare(title, logged, "val_loss", work / "cnn.zarr", [*arguments, "--classes", "sorted"])
 
 
-def check_trainer(work: Path, train_only: bool) -> bool:
+def check_trainer(work: Path) -> dict[str, object]:
     state = work / "trainer" / "checkpoint-40" / "trainer_state.json"
     if not state.exists():
         train_distilbert(work / "trainer")
     history = json.loads(state.read_text())["log_history"]
     logged = {row["step"]: row["eval_loss"] for row in history if "eval_loss" in row}
     arguments = [work / "trainer", "--data", f"{__file__}:review_loaders"]
-    return train_only or compare(
-        "A Trainer fine-tune of DistilBERT", logged, "eval_loss", work / "bert.zarr", arguments
-    )
+    return compare("A Trainer fine-tune of DistilBERT", logged, "eval_loss", work / "bert.zarr", arguments)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path)
     parser.add_argument("--cifar", type=Path, required=True)
-    parser.add_argument("--work", type=Path, required=True)
-    parser.add_argument("--only", choices=["lightning", "trainer"])
-    parser.add_argument("--train-only", action="store_true")
     options = parser.parse_args()
-    agreed = []
-    if options.only != "trainer":
-        agreed.append(check_lightning(options.cifar, options.work, options.train_only))
-    if options.only != "lightning":
-        agreed.append(check_trainer(options.work, options.train_only))
-    sys.exit(0 if all(agreed) else "The replayed losses differ from the logged ones.")
+    with redirect_stdout(sys.stderr):  # the frameworks print their progress
+        rows = [check_lightning(options.cifar, options.work), check_trainer(options.work)]
+    show(rows)
 
 
 if __name__ == "__main__":

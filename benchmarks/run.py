@@ -1,0 +1,44 @@
+"""Runs the commands on docs/benchmarks.md, and puts their output in place of the figures there.
+
+python benchmarks/run.py WORK [--cifar DIR] [--only TEXT]
+"""
+
+import argparse
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+from string import Template
+
+ROOT = Path(__file__).parent.parent
+PAGE = ROOT / "docs" / "benchmarks.md"
+BLOCK = re.compile(r"^`python (benchmarks/[^`\n]+)`\n\n(.*?)<!-- end -->$", re.DOTALL | re.MULTILINE)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path, help="a folder for the benchmarks' data, which later calls reuse")
+    parser.add_argument("--cifar", type=Path, help="CIFAR-10 as {train,test}/CLASS/*.jpg")
+    parser.add_argument("--only", default="", help="run only the commands that hold this text")
+    options = parser.parse_args()
+    for command, _ in BLOCK.findall(PAGE.read_text(encoding="utf-8")):
+        if options.only not in command:
+            continue
+        if "$CIFAR" in command and not options.cifar:
+            print(f"Left as it was, for lack of --cifar: {command}", file=sys.stderr)
+            continue
+        print(command, file=sys.stderr)
+        work = options.work.resolve() / Path(command.split()[0]).stem
+        work.mkdir(parents=True, exist_ok=True)
+        folders = {"WORK": work, "CIFAR": options.cifar and options.cifar.resolve()}
+        words = [Template(word).substitute(folders) for word in shlex.split(command)]
+        output = subprocess.run([sys.executable, *words], cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True)
+        # Read again, so that edits made during a long benchmark are kept.
+        page = PAGE.read_text(encoding="utf-8")
+        start, end = next(block for block in BLOCK.finditer(page) if block[1] == command).span(2)
+        PAGE.write_text(f"{page[:start]}{output.stdout.strip()}\n\n{page[end:]}", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
