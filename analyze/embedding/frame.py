@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...store.errors import InputError
 from ..cache import cache_key, cached
 from ..threads import one_blas_thread
 from .align import steady_axes, turn_towards
@@ -13,6 +14,9 @@ from .job import Frame, Job, Layout
 from .principal import pad_columns, principal_scores
 from .registry import Method
 from .rows import Rows
+
+# For the methods that hold their rows in memory.
+MAX_ROWS, MAX_VALUES = 2_000_000, 2**31
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,12 @@ class Recipe:
     classes: np.ndarray | None
 
     def frame(self, rows: Rows, previous: Frame | None, progress: Callable[[float], None]) -> Frame:
+        most = min(MAX_ROWS, MAX_VALUES // rows.shape[1])
+        if len(rows) > most and not self.method.streams:
+            raise InputError(
+                f"{self.method.title} takes at most {most:,} rows of this width, not {len(rows):,}: "
+                "embed a sample with --max-rows (max_rows= in Python), or use pca, which has no limit."
+            )
         if previous and previous.rows.digest == rows.digest:
             return previous
         # The previous key stands for the whole history, so a step that arrives late redoes only those after it.

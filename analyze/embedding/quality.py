@@ -36,7 +36,7 @@ def score(rows: Rows, coords: np.ndarray, quick: bool = False) -> Quality:
     count = max(1, min(NEIGHBOURS, (total - 1) // 2))
     affordable = min(_DISTANCES_HELD // total, _QUICK_PRODUCTS // math.prod(rows.shape) if quick else total)
     scored = sample_rows(total, min(_MOST_SCORED, max(_FEWEST_SCORED, affordable)))
-    picture = coords - coords.mean(axis=0, dtype=float)
+    picture = coords - np.median(coords, axis=0).astype(float)
     picture /= np.abs(picture).max() or 1
     shown = nearest(picture[scored], picture, count, own=scored).indices
 
@@ -62,7 +62,7 @@ def _squared_distances(rows: Rows, sample: np.ndarray, precision: type) -> tuple
     """From `sample`, given about the origin, to all rows and to the origin, in a unit that float32 can hold."""
     origin = rows.origin.astype(np.promote_types(rows.origin.dtype, precision))
     sizes = np.vecdot(sample, sample)[:, None]
-    unit = float(sizes.mean()) or 1.0
+    unit = max(float(np.median(sizes)), 1e-24 * float(sizes.max())) or 1.0
     queries, sizes = (-2 / unit * sample).astype(origin.dtype), (sizes / unit).astype(origin.dtype)
     squared = np.empty((len(sample), len(rows)), np.float32)
 

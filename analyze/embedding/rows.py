@@ -91,7 +91,7 @@ class Rows:
         return hasher.hexdigest()
 
     def require_variation(self) -> None:
-        if not any((self._block(span) != self.origin).any() for span in self._spans):
+        if not any(np.abs(self._block(span) - self.origin).max() > 1 / _LARGEST_VALUE for span in self._spans):
             raise UnusableRowsError(
                 f"{self.name} has the same values in every row, as a dead layer does, so there is nothing to embed."
             )

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...store.arrays import sample_rows
+from ...store.display import Displayed
 from ...store.errors import InputError
 from ...store.labels import CLASS_TASKS, as_numpy, prepare_labels
 from ...store.run import Run, open_run
@@ -16,7 +17,7 @@ from .rows import Rows, UnusableRowsError
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Samples:
+class Samples(Displayed):
     """What each embedded row is."""
 
     rows: np.ndarray  # row numbers in the probe or array

@@ -19,8 +19,7 @@ def force_tables(a: float, b: float) -> tuple[np.ndarray, np.ndarray]:
 
 @kernel(error_model="numpy", fastmath=True)
 def move(
-    before: np.ndarray,
-    after: np.ndarray,
+    points: np.ndarray,
     starts: np.ndarray,
     others: np.ndarray,
     weights: np.ndarray,
@@ -29,39 +28,42 @@ def move(
     epoch: int,
     rate: float,
     seed: int,
-    first: int,
-    last: int,
 ) -> None:
-    """Move these points from `before` to `after`. Each has three coordinates; a flat picture keeps one at zero.
+    """Move `points` in place. Each has three coordinates; a flat picture keeps one at zero.
 
-    A point moves itself only, against the others' old positions and with random numbers of its own, so the result
-    does not depend on how the points are shared between threads.
+    Every force acts equally and oppositely on both its ends, which is why this runs on one thread. With one-sided
+    forces, clusters propel themselves, and over a trajectory they wander although the data stands still.
     """
-    zero, limit, step = np.float32(0), np.float32(4), np.float32(rate)
-    for point in range(first, last):
-        x, y, z = before[point, 0], before[point, 1], before[point, 2]
-        state = np.uint64(seed + epoch * len(before) + point) * np.uint64(0x9E3779B97F4A7C15)
-        state ^= state >> np.uint64(29)
+    zero, limit, step, half_step = np.float32(0), np.float32(4), np.float32(rate), np.float32(rate / 2)
+    state = np.uint64(seed + epoch) * np.uint64(0x9E3779B97F4A7C15)
+    state ^= state >> np.uint64(29)
+    for point in range(len(points)):
+        x, y, z = points[point, 0], points[point, 1], points[point, 2]
         for edge in range(starts[point], starts[point + 1]):
             # An edge of weight w comes up in a share w of the epochs.
             if int(weights[edge] * (epoch + 1)) == int(weights[edge] * epoch):
                 continue
             other = others[edge]
-            # Twice, for the edge's two directions: the original moves both ends each time.
-            for _ in range(2):
-                dx, dy, dz = x - before[other, 0], y - before[other, 1], z - before[other, 2]
-                pull = step * attraction[np.float32(dx * dx + dy * dy + dz * dz).view(np.uint32) >> _DROPPED_BITS]
-                x, y, z = x + pull * dx, y + pull * dy, z + pull * dz
+            dx, dy, dz = x - points[other, 0], y - points[other, 1], z - points[other, 2]
+            pull = step * attraction[np.float32(dx * dx + dy * dy + dz * dz).view(np.uint32) >> _DROPPED_BITS]
+            x, y, z = x + pull * dx, y + pull * dy, z + pull * dz
+            points[other, 0] -= pull * dx
+            points[other, 1] -= pull * dy
+            points[other, 2] -= pull * dz
             push_x = push_y = push_z = zero
             for _ in range(NEGATIVE_SAMPLES):
                 state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-                stranger = ((state >> np.uint64(32)) * np.uint64(len(before))) >> np.uint64(32)
+                stranger = ((state >> np.uint64(32)) * np.uint64(len(points))) >> np.uint64(32)
                 if stranger == np.uint64(point):
                     continue
-                dx, dy, dz = x - before[stranger, 0], y - before[stranger, 1], z - before[stranger, 2]
+                dx, dy, dz = x - points[stranger, 0], y - points[stranger, 1], z - points[stranger, 2]
                 push = repulsion[np.float32(dx * dx + dy * dy + dz * dz).view(np.uint32) >> _DROPPED_BITS]
-                push_x += min(max(push * dx, -limit), limit)
-                push_y += min(max(push * dy, -limit), limit)
-                push_z += min(max(push * dz, -limit), limit)
-            x, y, z = x + step * push_x, y + step * push_y, z + step * push_z
-        after[point, 0], after[point, 1], after[point, 2] = x, y, z
+                dx = half_step * min(max(push * dx, -limit), limit)
+                dy = half_step * min(max(push * dy, -limit), limit)
+                dz = half_step * min(max(push * dz, -limit), limit)
+                push_x, push_y, push_z = push_x + dx, push_y + dy, push_z + dz
+                points[stranger, 0] -= dx
+                points[stranger, 1] -= dy
+                points[stranger, 2] -= dz
+            x, y, z = x + push_x, y + push_y, z + push_z
+        points[point, 0], points[point, 1], points[point, 2] = x, y, z

@@ -175,6 +175,12 @@ def test_trajectory_moves_only_as_the_data_does(method, drifting, digits):
     assert result.quality[-1].recall > 0.85 * alone.quality.recall
 
 
+def test_a_trajectory_that_goes_nowhere_does_not_drift(method, drifting, digits):
+    frames = trajectory([drifting[0], drifting[3]] * 7, method, labels=digits[1], quality=False).coords
+    assert movement(frames[3], frames[-1]) < 0.02
+    assert frames[-1].std() == pytest.approx(frames[3].std(), rel=0.2)
+
+
 def test_new_steps_extend_a_trajectory(method, drifting, digits, fits, write_run, monkeypatch, tmp_path):
     steps, options = drifting[:3, :100], {"labels": digits[1][:100]}
     path = write_run(steps[:2], **options)

@@ -1,5 +1,9 @@
 """Each method and kernel against an independent implementation."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -14,6 +18,7 @@ from sklearn.manifold._t_sne import _joint_probabilities_nn, _kl_divergence
 
 from penult.analyze import embed
 from penult.analyze.embedding.methods.tsne import Gradient, joint_probabilities
+from penult.analyze.embedding.methods.umap import fuzzy_graph, similarity_curve
 from penult.analyze.embedding.neighbours import find_neighbours, search_cells
 from penult.analyze.embedding.quality import score
 from penult.analyze.embedding.rows import Rows
@@ -123,6 +128,24 @@ def test_tsne_keeps_as_many_neighbours(digits):
     assert embed(digits[0], "tsne").quality.recall > 0.97 * recall(digits[0], theirs)
 
 
+def test_umap_has_the_same_graph_and_keeps_as_many_neighbours(digits, tmp_path):
+    data = digits[0][:100]
+    np.save(tmp_path / "data.npy", data)
+    script = """
+import numpy, umap
+model = umap.UMAP(n_epochs=100, random_state=0).fit(numpy.load("data.npy"))
+numpy.savez("theirs.npz", graph=model.graph_.toarray(), coords=model.embedding_, curve=[model._a, model._b])
+"""
+    # On so few rows, interpreting umap-learn is much quicker than compiling it.
+    subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"NUMBA_DISABLE_JIT": "1"}, check=True
+    )
+    theirs = np.load(tmp_path / "theirs.npz")
+    np.testing.assert_allclose(fuzzy_graph(find_neighbours(data, 14)).toarray(), theirs["graph"], atol=0.011)
+    assert similarity_curve(0.1) == pytest.approx(theirs["curve"], rel=1e-4)
+    assert embed(data, "umap", iterations=100).quality.recall > 0.97 * recall(data, theirs["coords"])
+
+
 @given(st.integers(2, 400), st.integers(1, 20), st.integers(1, 40), st.sampled_from([0, 1e4]), st.integers(0, 99))
 def test_neighbours_are_exact(rows, columns, count, gap, seed):
     random = np.random.default_rng(seed)
@@ -132,6 +155,15 @@ def test_neighbours_are_exact(rows, columns, count, gap, seed):
     expected = np.sort(distances)[:, : found.indices.shape[1]]
     np.testing.assert_allclose(np.take_along_axis(distances, found.indices, 1), expected, rtol=1e-3, atol=2e-3)
     np.testing.assert_allclose(found.distances, expected, rtol=1e-3, atol=2e-3)
+
+
+def test_an_outlier_does_not_flatter_the_score(digits):
+    data = digits[0].copy()
+    coords = data[:, 20:22].copy()
+    data[0] *= 1e9
+    expected = manifold.trustworthiness(cdist(data, data), coords, n_neighbors=15, metric="precomputed")
+    # Seen from the outlier all rows tie, so its own share of the score is the tolerance.
+    assert score(Rows(data), coords).trustworthiness == pytest.approx(expected, abs=1 / 300)
 
 
 def test_cells_find_nearly_all_neighbours():

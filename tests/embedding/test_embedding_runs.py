@@ -82,6 +82,8 @@ def test_forms_of_plain_arrays(tmp_path):
         (np.ones((0, 5)), {}, "two rows or more"),
         ([["a", "b"], ["c", "d"]], {}, "real numbers"),
         (csr_array(np.eye(5)), {}, "sparse"),
+        (np.broadcast_to(0.0, (2_000_001, 2)), {"method": "tsne"}, "at most 2,000,000 rows"),
+        (np.broadcast_to(0.0, (3_000, 2**20)), {"method": "umap"}, "at most 2,048 rows"),
         (np.eye(5), {"method": "t-sne"}, "choose from pca"),
         (np.eye(5), {"dims": 4}, "dims must be"),
         (np.eye(5), {"seed": -1}, "seed must be"),

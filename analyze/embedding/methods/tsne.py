@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _EARLY_EXAGGERATION, _EARLY_ITERATIONS = 12.0, 250
 _MOMENTUM, _LONGEST_STEP = 0.8, 5.0
 _LEAF_POINTS, _OPENING_ANGLE, _ITERATIONS_PER_TREE = 20, 0.7, 5
+_POINTS_FOR_FULL_ANGLE = 2_000
 
 
 @method("tsne", "t-SNE")
@@ -61,7 +62,7 @@ def joint_probabilities(neighbours: Neighbours, perplexity: float) -> csr_array:
 class Gradient:
     """A quarter of the gradient of t-SNE's loss at `points`, n x 3, which the caller moves in place."""
 
-    def __init__(self, affinities: csr_array, points: np.ndarray, angle: float = _OPENING_ANGLE) -> None:
+    def __init__(self, affinities: csr_array, points: np.ndarray, angle: float) -> None:
         from .. import tsne_forces
 
         self._kernels, self._points, self._angle, self._calls = tsne_forces, points, angle, 0
@@ -98,7 +99,8 @@ def _descend(job: Job, affinities: csr_array, start: np.ndarray, schedule: list[
     """Gradient descent with momentum and a gain for each coordinate: one iteration for each exaggeration."""
     points = np.zeros((len(start), 3), np.float32)
     points[:, : job.dims] = start
-    gradient_at = Gradient(affinities, points)
+    # Among few points the tree saves little time, and its errors would push whole clusters along from frame to frame.
+    gradient_at = Gradient(affinities, points, _OPENING_ANGLE * min(1, len(points) / _POINTS_FOR_FULL_ANGLE))
     velocity, gains = np.zeros_like(points), np.ones_like(points)
     with workers() as spread:
         for iteration, exaggeration in enumerate(schedule):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,10 +13,11 @@ from ..job import MAX_ITERATIONS, Job, Layout
 from ..neighbours import Neighbours
 from ..principal import principal_scores
 from ..registry import method
-from ..spans import even_spans, workers
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
+
+_LATER_EPOCHS = 0.6  # of the first frame's, in a trajectory
 
 
 @method("umap", "UMAP")
@@ -25,7 +25,8 @@ def umap(job: Job, *, n_neighbors: int | None = None, min_dist: float = 0.1, ite
     """Like t-SNE, with tighter clusters and more of their arrangement kept."""
     from .. import umap_epoch
 
-    tables = umap_epoch.force_tables(*similarity_curve(number("min_dist", min_dist, 0, 1)))
+    a, b = similarity_curve(number("min_dist", min_dist, 0, 1))
+    tables = umap_epoch.force_tables(a, b)
     if iterations is None:
         iterations = 500 if len(job.points) <= 10_000 else 200
     epochs = job.parameters["iterations"] = whole_number("iterations", iterations, 1, MAX_ITERATIONS)
@@ -39,22 +40,18 @@ def umap(job: Job, *, n_neighbors: int | None = None, min_dist: float = 0.1, ite
         start = 10 * start / np.abs(start).max() + job.random().normal(0, 1e-4, start.shape)
     else:
         # The rate sets how far points wander, so it follows how much there is to catch up with.
-        first_rate, epochs = job.change, math.ceil(0.6 * epochs)
-    before, after = np.zeros((2, len(start), 3), np.float32)
-    before[:, : job.dims] = start
-    seed, shares = int(job.random().integers(2**62)), even_spans(len(start), smallest=1_000)
-
-    def move(epoch: int, rows: slice) -> None:
-        # The original falls linearly. More time at low rates keeps more neighbours.
-        rate = first_rate * (1 - epoch / epochs) ** 2
-        umap_epoch.move(before, after, *edges, *tables, epoch, rate, seed, rows.start, rows.stop)
-
-    with workers() as spread:
-        for epoch in range(epochs):
-            spread(partial(move, epoch), shares)
-            before, after = after, before
-            job.progress(epoch / epochs)
-    coords = before[:, : job.dims]
+        first_rate, epochs = job.change, math.ceil(_LATER_EPOCHS * epochs)
+        # Clusters repel each other for ever: their gaps grow as the (2b + 2)th root of the rates summed so far.
+        # Taking this frame's growth off first holds a long trajectory at the size of a fresh picture.
+        start = start * math.exp(-_LATER_EPOCHS * first_rate / (2 * b + 2))
+    points = np.zeros((len(start), 3), np.float32)
+    coords = points[:, : job.dims]
+    coords[:] = start
+    seed = int(job.random().integers(2**62))
+    for epoch in range(epochs):
+        # The original's rate falls linearly. More time at low rates keeps more neighbours.
+        umap_epoch.move(points, *edges, *tables, epoch, first_rate * (1 - epoch / epochs) ** 2, seed)
+        job.progress(epoch / epochs)
     return Layout(coords - coords.mean(axis=0))
 
 
