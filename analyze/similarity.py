@@ -46,7 +46,7 @@ def cka(
     """
     if not isinstance(first, Run | str | PathLike):
         return _of_arrays(first, second, max_rows)
-    sides = _Sides(first, second, probe, other_probe, layer, other_layer)
+    sides = Sides(first, second, probe, other_probe, layer, other_layer)
     step, other_step = sides.pair_of_steps(step, other_step)
     down, across = [sides.member(sides.left, step)], [sides.member(sides.right, other_step)]
     table = sides.table("step", down, across, max_rows, False, cache, None)
@@ -74,7 +74,7 @@ def cka_matrix(
 
     A dead or diverged step is NaN, as is a damaged one with `skip_damaged`, and `attrs["notes"]` says why.
     """
-    sides = _Sides(run, other, probe, other_probe, layer, other_layer)
+    sides = Sides(run, other, probe, other_probe, layer, other_layer)
     down = sides.left.steps if steps is None else sorted(set(steps))
     default = down if other is None and steps is not None else sides.right.steps
     across = default if other_steps is None else sorted(set(other_steps))
@@ -101,7 +101,7 @@ def cka_layers(
     progress: Callable[[int, int], None] | None = None,
 ) -> pd.DataFrame:
     """CKA of each layer of `run` (the index) with each layer of `other` (the columns), at one step of each."""
-    sides = _Sides(run, other, probe, other_probe, None, None)
+    sides = Sides(run, other, probe, other_probe, None, None)
 
     def layers(side: Subject, step: int) -> list[Member]:
         side.run.step_info(step)  # refuses a step that the run lacks
@@ -135,7 +135,7 @@ def _of_arrays(first: Any, second: Any, max_rows: int | None) -> float:
     return float(value)
 
 
-class _Sides:
+class Sides:
     """What is compared. Whatever the right side leaves open it takes from the left, where it can."""
 
     def __init__(
