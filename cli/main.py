@@ -1,6 +1,7 @@
 """The entry point: finds the commands, and turns a user's mistake into one sentence."""
 
 import importlib
+import io
 import logging
 import pkgutil
 import sys
@@ -46,6 +47,9 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Names may be in any script, which the encoding of a pipe on Windows cannot hold.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     notes = logging.getLogger("penult")
     handler = _NoteHandler()
     notes.addHandler(handler)

@@ -62,11 +62,7 @@ def decode(data: Any, array: Array, index: int, codec: Codec) -> np.ndarray:
     """The rows of a stored chunk, read-only. Raises ValueError unless they are the ones that were written."""
     size = array.chunk_rows * array.row_bytes
     try:
-        # Both calls stop one byte past the declared size, whatever the stream claims to hold.
-        if codec == "zstd":
-            data = zstandard.ZstdDecompressor().stream_reader(data).read(size + 1)
-        elif codec == "deflate":
-            data = zlib.decompressobj().decompress(data, size + 1)
+        data = _decompress(data, size, codec) if codec else data
     except (zstandard.ZstdError, zlib.error) as error:
         raise ValueError("cannot be decompressed") from error
     if len(data) != size:
@@ -75,6 +71,19 @@ def decode(data: Any, array: Array, index: int, codec: Codec) -> np.ndarray:
     if checksum(rows) != array.checksums[index]:
         raise ValueError("does not match its checksum")
     return rows
+
+
+def _decompress(data: Any, size: int, codec: Codec) -> bytes:
+    """Never much more than `size` bytes, and only from a stream that ends properly, as other readers require."""
+    if codec == "zstd":
+        if zstandard.frame_content_size(data) != size:
+            raise ValueError("is compressed from another size than it should have")
+        return zstandard.ZstdDecompressor().decompress(data, allow_extra_data=False)
+    stream = zlib.decompressobj()
+    values = stream.decompress(data, size + 1)
+    if not stream.eof:
+        raise ValueError("does not end where it should")
+    return values
 
 
 def slug(name: str) -> str:

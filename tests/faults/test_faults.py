@@ -10,6 +10,7 @@ import threading
 from pathlib import Path
 
 import h5py
+import numcodecs
 import numpy as np
 import pytest
 from faults import trials
@@ -204,3 +205,17 @@ def test_the_command_line_names_a_damaged_step_and_prints_the_rest(tmp_path, pen
     with pytest.raises(DamagedRunError, match="step 2"):
         metrics(path, "vovu")
     assert penult("verify", path).code == 1
+
+
+@pytest.mark.parametrize("codec", ["zstd", "deflate"])
+def test_a_compressed_chunk_that_others_cannot_read_is_damaged(codec):
+    values = trials.activations(1)[:4]
+    array, stored = chunks.describe("series/x", values, ("row", "unit")), chunks.encode(values, 4, codec)
+    reference = numcodecs.Zstd() if codec == "zstd" else numcodecs.Zlib()
+    for bit in range(8 * len(stored)):
+        flipped = (int.from_bytes(stored) ^ 1 << bit).to_bytes(len(stored))
+        try:
+            chunks.decode(flipped, array, 0, codec)
+        except ValueError:
+            continue
+        assert reference.decode(flipped) == values.tobytes()
