@@ -34,7 +34,7 @@ def command(
     ] = None,
     reports: Annotated[bool, typer.Option("--reports", help="Also write each run's report.")] = False,
     workers: Annotated[
-        int | None, typer.Option(min=0, help="Processes on this machine. Default: one for each core.")
+        int | None, typer.Option(min=0, help="Processes on this machine. Default: one for each core, up to 16.")
     ] = None,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Work on a Dask cluster: tcp://HOST:8786, or its .json file.")

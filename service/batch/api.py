@@ -5,64 +5,36 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from numbers import Integral
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, get_args
 
-import loky
-
-from ...analyze.series import Kind
-from ...analyze.verdict import Using
 from ...store.container import Address, Container
 from ...store.discovery import find_runs
 from ...store.errors import InputError
 from ...store.files import is_remote
-from ...store.parallel import map_in_order
-from ...store.text import to_csv
+from ...store.parallel import map_in_order, thread_count
 from ...store.wording import counted, listed
 from ..viewer.naming import as_text
 from .extras import Extras
 from .flow import Flow, complete, each
 from .folder import Folder
-from .index_page import index_page
 from .job import Job, Target, chosen_metrics, digest_at, pickled
 from .outcome import Summary
-from .ranking import comparisons, ranking_table
 from .replays import Checkpoints, Replay, Training, replay_here, replay_on_worker, trainings
-from .results_table import write_results
+from .result import BatchResult, write_out
 from .tasks import Failure
 from .workers import workers_at
 
 if TYPE_CHECKING:
-    import pandas as pd
     from distributed import Client
+
+    from ...analyze.series import Kind
+    from ...analyze.verdict import Using
 
 _notes = logging.getLogger("penult")
 
 TASK_BYTES = 2**26
 _REMOTE_CHECKS_AT_A_TIME = 16
-
-
-@dataclass(frozen=True)
-class BatchResult:
-    folder: Path
-    ranking: pd.DataFrame  # a row for each run, as in ranking.csv
-    problems: dict[str, list[str]]  # by run; empty if all went well
-    analysed: list[str]  # the runs that this call worked on; the others were up to date
-
-    def table(self) -> pd.DataFrame:
-        """The tidy table, read from results.parquet."""
-        import pandas as pd
-
-        return pd.read_parquet(self.folder / "results.parquet").astype({"step": "Int64"})
-
-    @property
-    def summary(self) -> str:
-        total, fresh = len(self.ranking), len(self.analysed)
-        kept = f", {total - fresh:,} up to date" if fresh < total else ""
-        troubled = f", {len(self.problems):,} with problems" if self.problems else ""
-        return f"{counted(total, 'run')}: {fresh:,} analysed{kept}{troubled}. Open {self.folder / 'index.html'}."
 
 
 def run_batch(
@@ -78,7 +50,7 @@ def run_batch(
     objective: Kind = "loss",
     embeddings: Iterable[str] | str = (),
     reports: bool = False,
-    scheduler: str | Client | None = None,
+    scheduler: Address | Client | None = None,
     workers: int | None = None,
     task_bytes: int = TASK_BYTES,
     checkpoints: Checkpoints = (),
@@ -89,12 +61,13 @@ def run_batch(
     """Analyse every run under `root`, and write the tables and the index page to the folder `output`.
 
     `scheduler` is a Dask `Client`, or a scheduler's address or .json file. Without it `workers` processes do the
-    work, by default one for each core; with 0, this process does. `replay(folder, address)` first turns each of the
-    folders in `checkpoints` into a run under `replay_to`. docs/batch.md explains the rest.
+    work, by default one for each core up to 16; with 0, this process does. `replay(folder, address)` first turns each
+    of the folders in `checkpoints` into a run under `replay_to`. docs/batch.md explains the rest.
 
     A bad run raises nothing: it is listed in the result's `problems`.
     """
-    _check_choices(using=(using, Using), objective=(objective, Kind))
+    if (using, objective) != ("auto", "loss"):  # the check imports pandas, which a rerun can do without
+        _check_evidence(using, objective)
     _check_counts(workers=(workers, 0), max_rows=(max_rows, 2), task_bytes=(task_bytes, 1))
     if scheduler is not None and workers is not None:
         raise InputError("A scheduler has workers of its own: give either the scheduler or a number of workers.")
@@ -123,9 +96,11 @@ def run_batch(
         for name, reason in unrecorded.items():
             batch.summaries.setdefault(name, Summary()).problems.insert(0, reason)
         title = as_text(Container(place).address.replace(os.sep, "/").rstrip("/").rpartition("/")[2])
-        ranking = batch.write(title, objective)
-    problems = {name: run.problems for name, run in sorted(batch.summaries.items()) if run.problems}
-    return BatchResult(folder.path, ranking, problems, sorted([*analysed, *failed]))
+        result = BatchResult(
+            folder.path, sorted([*analysed, *failed]), dict(sorted(batch.summaries.items())), objective
+        )
+        write_out(result, folder, title)
+    return result
 
 
 class _Batch:
@@ -133,12 +108,12 @@ class _Batch:
         self,
         folder: Folder,
         extras: Extras,
-        scheduler: str | Client | None,
+        scheduler: Address | Client | None,
         workers: int | None,
         progress: Callable[[int, int], None] | None,
     ) -> None:
         self._folder, self._extras, self._scheduler = folder, extras, scheduler
-        self._worker_count = loky.cpu_count() if workers is None else int(workers)
+        self._worker_count = thread_count() if workers is None else int(workers)
         self._progress = progress or (lambda done, total: None)
         self.summaries: dict[str, Summary] = {}
 
@@ -202,15 +177,6 @@ class _Batch:
             return False, None
         return True, None if self._extras.missing(target, saved) else self._extras.summary(target, saved)
 
-    def write(self, title: str, objective: Kind) -> pd.DataFrame:
-        summaries = dict(sorted(self.summaries.items()))
-        compared = comparisons(summaries, objective)
-        ranking = ranking_table(summaries, compared, objective)
-        write_results(self._folder, summaries, ranking)
-        self._folder.write("ranking.csv", to_csv(ranking).encode())
-        self._folder.write("index.html", index_page(title, summaries, compared).encode())
-        return ranking
-
 
 def _absolute(address: Address) -> str:
     """Workers have working directories of their own."""
@@ -226,8 +192,11 @@ def _methods(embeddings: Iterable[str] | str) -> list[str]:
     return []
 
 
-def _check_choices(**options: tuple[str, Any]) -> None:
-    for name, (value, allowed) in options.items():
+def _check_evidence(using: str, objective: str) -> None:
+    from ...analyze.series import Kind
+    from ...analyze.verdict import Using
+
+    for name, value, allowed in (("using", using, Using), ("objective", objective, Kind)):
         if value not in get_args(allowed):
             raise InputError(f"{name} must be one of {listed(get_args(allowed))}, not {value!r}.")
 

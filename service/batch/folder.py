@@ -15,7 +15,9 @@ from .job import Entries
 from .outcome import Outcome
 
 STATE = ".penult-batch"
-_OWN_NAMES = ("index.html", "results.parquet", "results.csv", "ranking.csv", "embeddings", "reports")
+TABLES = ("results.csv", "results.parquet", "ranking.csv")
+INDEX = "index.html"
+_OWN_NAMES = (INDEX, *TABLES, "embeddings", "reports")
 
 
 class Saved(msgspec.Struct):
@@ -71,6 +73,19 @@ class Folder:
 
     def write(self, path: str, content: bytes) -> None:
         self._files.write(path, content, atomic=True)
+
+    def _stamp(self, contents: str) -> bytes:
+        states = [(self.path / name).stat() for name in (INDEX, *TABLES)]
+        return repr([contents, *((state.st_size, state.st_mtime_ns) for state in states)]).encode()
+
+    def shows(self, contents: str) -> bool:
+        """Whether the page and the tables are, untouched, those that were last marked as showing these contents."""
+        with suppress(OSError):
+            return (self.path / STATE / "shown").read_bytes() == self._stamp(contents)
+        return False
+
+    def mark(self, contents: str) -> None:
+        self.write(f"{STATE}/shown", self._stamp(contents))
 
     @contextmanager
     def replacing(self, name: str) -> Iterator[Path]:

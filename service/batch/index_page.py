@@ -12,6 +12,7 @@ import pandas as pd
 from ...analyze.comparison import Comparison
 from ...store.text import printable
 from ...store.wording import counted
+from .folder import TABLES
 from .outcome import Summary
 
 _HEADINGS = {
@@ -20,7 +21,6 @@ _HEADINGS = {
     "train": "Ranked on training data alone",
     "activations": "Ranked on training activations alone",
 }
-_DOWNLOADS = ("results.csv", "results.parquet", "ranking.csv")
 _SKETCH_WIDTH, _SKETCH_HEIGHT = 110, 24
 _MOST_NOTES = 20
 
@@ -39,7 +39,7 @@ def index_page(title: str, summaries: Mapping[str, Summary], compared: Mapping[s
     troubled = {name: summary for name, summary in summaries.items() if summary.problems}
     lead = [f"{counted(len(summaries), 'run')}. "]
     lead += [_tag("a", f"{len(troubled):,} with problems", href="#problems", class_="bad"), ". "] * bool(troubled)
-    downloads = [_tag("a", name, href=name) for name in _DOWNLOADS]
+    downloads = [_tag("a", name, href=name) for name in TABLES]
     parts = [_tag("header", _tag("h1", title), _tag("p", *lead), _tag("nav", *downloads))]
     parts += [_comparison(_HEADINGS[using], comparison, summaries) for using, comparison in compared.items()]
     if troubled:

@@ -13,6 +13,7 @@ from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future,
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Protocol
 
+from ...store.container import Address
 from ...store.errors import InputError, StorageError
 from .tasks import Failure
 
@@ -67,14 +68,16 @@ def _serve(client: int) -> None:
 class _Pool:
     """Processes that start on first use, and again after one has died."""
 
-    def __init__(self, count: int) -> None:
-        self._count = count
+    def __init__(self, count: int, on_death: Callable[[], None] = lambda: None) -> None:
+        self._count, self._on_death = count, on_death
         self._executor: Any = None
 
     async def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
         from loky import ProcessPoolExecutor
 
         if not self._executor:
+            if os.name == "posix":  # workers inherit this from the loop's thread, so it holds while they start
+                signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
             self._executor = ProcessPoolExecutor(
                 self._count, initializer=_serve, initargs=(os.getpid(),), env=_ONE_THREAD
             )
@@ -84,7 +87,7 @@ class _Pool:
         except BrokenExecutor:
             if executor is self._executor:
                 self._executor = None
-                _notes.warning("A worker died. The tasks that were under way are repeated one at a time.")
+                self._on_death()
             raise
 
     def close(self) -> None:
@@ -101,7 +104,8 @@ async def _result(executor: Executor, function: Callable[..., Any], *arguments: 
 class Processes:
     def __init__(self, count: int) -> None:
         self.in_flight = 2 * count
-        self._pool, self._alone, self._turn = _Pool(count), _Pool(1), asyncio.Lock()
+        self._pool = _Pool(count, lambda: _notes.warning("A worker died: its pool's tasks are repeated one at a time."))
+        self._alone, self._turn = _Pool(1), asyncio.Lock()
 
     async def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
         # A death breaks the whole pool. Only a task that also dies in a process of its own is to blame.
@@ -168,6 +172,8 @@ class Cluster:
         return _KILLED
 
     async def _fetch(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        from distributed import KilledWorker
+
         future = await self.leave(function, *arguments)
 
         def fetch() -> Any:
@@ -175,6 +181,13 @@ class Cluster:
                 return future.result()
             except CancelledError:  # asyncio would take it for its own
                 raise self._lost() from None
+            except (KilledWorker, OSError):
+                raise
+            except Exception as error:  # tasks return their own errors, so this one could not even start
+                raise InputError(
+                    f"The cluster cannot load the tasks ({str(error).partition('.')[0]}): "
+                    "install the same packages, Penult included, for the client, the scheduler and every worker."
+                ) from error
 
         return await asyncio.to_thread(fetch)
 
@@ -206,12 +219,14 @@ def _connect(address: str) -> Client:
 
 
 @contextmanager
-def workers_at(scheduler: str | Client | None, count: int) -> Iterator[Workers]:
+def workers_at(scheduler: Address | Client | None, count: int) -> Iterator[Workers]:
     with ExitStack() as stack:
         workers: Processes | ThisProcess | Cluster
         if scheduler is None:
             workers = Processes(count) if count else ThisProcess()
+        elif isinstance(scheduler, str | os.PathLike):
+            workers = Cluster(stack.enter_context(_connect(os.fspath(scheduler))))
         else:
-            workers = Cluster(stack.enter_context(_connect(scheduler)) if isinstance(scheduler, str) else scheduler)
+            workers = Cluster(scheduler)
         stack.callback(workers.close)
         yield workers

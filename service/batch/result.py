@@ -1,0 +1,77 @@
+"""What a batch returns, and the files that show it. A rerun with nothing new needs neither pandas nor Arrow."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from ...store.chunks import checksum
+from ...store.text import to_csv
+from ...store.wording import counted
+from .folder import INDEX, Folder
+from .outcome import Summary
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ...analyze.comparison import Comparison
+    from ...analyze.series import Kind
+
+
+@dataclass(frozen=True)
+class BatchResult:
+    folder: Path
+    analysed: list[str]  # the runs that this call worked on; the others were up to date
+    _runs: Mapping[str, Summary] = field(repr=False)
+    _objective: Kind = field(repr=False)
+
+    @cached_property
+    def problems(self) -> dict[str, list[str]]:
+        """By run. Empty if all went well."""
+        return {name: run.problems for name, run in self._runs.items() if run.problems}
+
+    @cached_property
+    def comparisons(self) -> dict[str, Comparison]:
+        """By the data that ranks the runs, such as "validation" or "train"."""
+        from .ranking import comparisons
+
+        return comparisons(self._runs, self._objective)
+
+    @cached_property
+    def ranking(self) -> pd.DataFrame:
+        """A row for each run, as in ranking.csv."""
+        from .ranking import ranking_table
+
+        return ranking_table(self._runs, self.comparisons, self._objective)
+
+    def table(self) -> pd.DataFrame:
+        """The tidy table, read from results.parquet."""
+        import pandas as pd
+
+        return pd.read_parquet(self.folder / "results.parquet").astype({"step": "Int64"})
+
+    @property
+    def summary(self) -> str:
+        total, fresh = len(self._runs), len(self.analysed)
+        kept = f", {total - fresh:,} up to date" if fresh < total else ""
+        troubled = f", {len(self.problems):,} with problems" if self.problems else ""
+        return f"{counted(total, 'run')}: {fresh:,} analysed{kept}{troubled}. Open {self.folder / INDEX}."
+
+
+def write_out(result: BatchResult, folder: Folder, title: str) -> None:
+    runs = result._runs
+    contents = checksum(msgspec.msgpack.encode([title, result._objective, runs]))
+    if folder.shows(contents):
+        return
+    from .index_page import index_page
+    from .results_table import write_results
+
+    write_results(folder, runs, result.ranking)
+    folder.write("ranking.csv", to_csv(result.ranking).encode())
+    folder.write(INDEX, index_page(title, runs, result.comparisons).encode())
+    folder.mark(contents)
