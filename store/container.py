@@ -12,6 +12,7 @@ from .errors import ConflictError, DamagedRunError, InputError, RunNotFoundError
 from .files import LinkError, files_at, is_remote, is_web
 from .hdf5_file import NotARunError, SealedFile, read_user_block
 from .manifest import HEAD_KEY, Manifest, NewerFormatError
+from .remote.kept_chunks import KeptChunks
 from .schema import FORMAT_VERSION, MAX_MANIFEST_BYTES, Array, Closed
 from .zarr_folder import ZarrFolder
 
@@ -37,6 +38,7 @@ class Container:
         self._set_format(self.address.lower().endswith(HDF5_SUFFIXES) or os.path.isfile(self.location))
         self.sealed: SealedFile | None = None
         self.has_folder = False
+        self._kept: KeptChunks | None = None
 
     def _set_format(self, is_hdf5: bool) -> None:
         self.format: Literal["zarr", "hdf5"] = "hdf5" if is_hdf5 else "zarr"
@@ -153,8 +155,24 @@ class Container:
                 f"The manifest of {self.address} is damaged or invalid ({error}): restore the run from a copy."
             ) from None
 
+    @contextmanager
+    def keeping_chunks(self) -> Iterator[None]:
+        """Inside it, a remote run's chunks are fetched once, however often they are read."""
+        self._kept = kept = KeptChunks() if is_remote(self.location) else None
+        try:
+            yield
+        finally:
+            self._kept = None
+            if kept:
+                kept.close()
+
     def read_chunk(self, array: Array, index: int, place: str) -> np.ndarray:
         """One chunk's rows, checked against the manifest."""
+        if kept := self._kept:
+            return kept.get(array, index, lambda: self._fetch_chunk(array, index, place))
+        return self._fetch_chunk(array, index, place)
+
+    def _fetch_chunk(self, array: Array, index: int, place: str) -> np.ndarray:
         while True:
             sealed = self.sealed
             source = sealed if sealed and sealed.contents.arrays.get(array.path) == array else self.folder

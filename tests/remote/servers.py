@@ -14,6 +14,8 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
+from penult.store.files import LocalFiles
+
 
 class Request(NamedTuple):
     method: str
@@ -47,8 +49,8 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in ({"content-length": len(content)} | headers).items():
             self.send_header(name, value)
         self.end_headers()
-        server.bytes_sent += len(content)
         if self.command != "HEAD":
+            server.bytes_sent += len(content)
             self.wfile.write(content[: len(content) // 2] if fault == "body" else content)
         return self.hang_up() if fault == "body" else None
 
@@ -114,13 +116,17 @@ class WebServer(Server):
         path = self.folder / unquote(urlsplit(request.path).path).lstrip("/")
         if not path.is_file():
             return 404, {}, b""
-        content = path.read_bytes()
         if not (self.ranges and (asked := re.fullmatch(r"bytes=(\d+)-(\d+)", request.headers.get("range", "")))):
-            return 200, {}, content
-        start, last = int(asked[1]), min(int(asked[2]), len(content) - 1)
+            return 200, {}, path.read_bytes()
+        size = path.stat().st_size
+        start, last = int(asked[1]), min(int(asked[2]), size - 1)
         if start > last:
             return 416, {}, b""
-        return 206, {"content-range": f"bytes {start}-{last}/{len(content)}"}, content[start : last + 1]
+        return (
+            206,
+            {"content-range": f"bytes {start}-{last}/{size}"},
+            LocalFiles(path).read_range("", start, last + 1 - start),
+        )
 
 
 def aws_environment(endpoint, folder):

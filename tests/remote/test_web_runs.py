@@ -91,6 +91,17 @@ def test_verify_downloads_a_file_once_and_finds_any_flipped_bit(web, record, tmp
         assert [text.replace(web.url, str(tmp_path)) for text in problems] == verify(path).problems
 
 
+def test_kept_chunks_are_fetched_once_as_far_as_there_is_room(web, record, suffix, tmp_path, monkeypatch):
+    values = record(tmp_path / f"run.{suffix}", steps=3)
+    monkeypatch.setattr("penult.store.remote.kept_chunks.MOST_BYTES", values[:2].nbytes)
+    run = open_run(f"{web.url}/run.{suffix}")
+    web.reset()
+    with run.container.keeping_chunks():
+        for _ in range(3):
+            assert np.array_equal([run.activations(step)[:] for step in run.steps], values)
+    assert len(web.requests) == 2 + 3
+
+
 def test_a_server_without_ranges_serves_zarr_alone(web, record, tmp_path):
     web.ranges = False
     record(tmp_path / "run.zarr")
