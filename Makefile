@@ -3,7 +3,9 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 SOURCES := store capture analyze service studies cli
 
-.PHONY: setup demo test check
+BENCH_WORK ?= build/benchmarks
+
+.PHONY: setup demo test check bench
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -23,12 +25,19 @@ $(BIN)/python:
 	$(INSTALL) '.[bench]'
 	touch $@
 
+# The viewer's tests need Chromium: the machine's own, else Debian's where make may install it, else Playwright's.
+.venv/browser.ready: .venv/test.ready
+	command -v chromium \
+		|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq --no-install-recommends chromium; } \
+		|| $(BIN)/playwright install chromium
+	touch $@
+
 setup: .venv/bench.ready
 
 demo: .venv/demo.ready
 	$(BIN)/penult demo
 
-test: .venv/test.ready
+test: .venv/browser.ready
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --quiet
 
 # mypy has to see the source folders under their installed names.
@@ -38,3 +47,7 @@ check: .venv/test.ready
 	mkdir -p build/typed/penult
 	for folder in $(SOURCES); do ln -sfn ../../../$$folder build/typed/penult/$$folder; done
 	cd build/typed && MYPYPATH=. ../../$(BIN)/mypy --config-file ../../pyproject.toml $(SOURCES:%=-p penult.%)
+
+# Rewrites the figures in docs/benchmarks.md. CIFAR=FOLDER adds those on CIFAR-10, and ONLY=TEXT picks commands.
+bench: .venv/bench.ready
+	$(BIN)/python benchmarks/run.py $(BENCH_WORK) $(if $(CIFAR),--cifar '$(CIFAR)') --only '$(ONLY)'

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from ..store.errors import InputError
+
 
 class Format(StrEnum):
     table = "table"
@@ -21,3 +23,10 @@ LayerOption = Annotated[str | None, typer.Option(help="The layer to read. Defaul
 def split_names(values: list[str] | None) -> list[str] | None:
     """The items of an option that may be repeated, comma-separated, or both."""
     return [name.strip() for value in values for name in value.split(",") if name.strip()] if values else None
+
+
+def parse_roles(texts: list[str] | None) -> dict[str, str]:
+    pairs = [text.rpartition("=") for text in texts or ()]
+    if not all(name for name, _, _ in pairs):
+        raise InputError("--role takes NAME=ROLE, such as --role holdout=validation.")
+    return {name: role for name, _, role in pairs}

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from ...store.errors import InputError
+from ..options import parse_roles
 from ..output import progress, say
-from .log import parse_roles
 
 
 def _source(help: str) -> Any:

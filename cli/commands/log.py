@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ...store.errors import InputError
-from ..options import RunArgument
+from ..options import RunArgument, parse_roles
 from ..output import say
 
 
@@ -51,10 +50,3 @@ def command(
             f"{name:<{width}}  {series.role or '-':<10}  {series.logged:>9,} logged  "
             f"{series.steps:>5,} at the run's steps ({series.join})"
         )
-
-
-def parse_roles(texts: list[str] | None) -> dict[str, str]:
-    pairs = [text.rpartition("=") for text in texts or ()]
-    if not all(name for name, _, _ in pairs):
-        raise InputError("--role takes NAME=ROLE, such as --role holdout=validation.")
-    return {name: role for name, _, role in pairs}
