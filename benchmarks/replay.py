@@ -7,9 +7,10 @@
 
 import argparse
 import itertools
-import shutil
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from torch.utils.data import DataLoader, Subset
 from torchvision import datasets, models, transforms
 
 from penult.capture import replay
+from penult.capture.cpu_shortcuts import SHORTCUTS
 from penult.store import open_run
 from penult.store.arrays import sample_rows
 
@@ -36,13 +38,12 @@ def mlp() -> nn.Module:
 IN_MEMORY: dict[str, tuple[Callable[[], nn.Module], int, int]] = {
     "MLP": (mlp, 30, 5000),
     "Small CNN": (small_cnn, 10, 5000),
-    "ResNet-18": (lambda: models.resnet18(num_classes=10), 4, 2000),
+    "ResNet-18": (lambda: models.resnet18(num_classes=10), 10, 2000),
 }
 
 
 def write_checkpoints(build: Callable[[], nn.Module], loader: DataLoader, folder: Path, count: int) -> list[Path]:
     """A few updates apart, each with its Adam state, as training scripts save them."""
-    shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     torch.manual_seed(0)
     model = build()
@@ -97,6 +98,12 @@ def fastest(choices: Iterable[Any], trial: Callable[[Any], Any]) -> Any:
     return min(times, key=times.__getitem__)
 
 
+def with_shortcuts(model: nn.Module) -> nn.Module:
+    for shortcut in SHORTCUTS:
+        shortcut(model, ExitStack())
+    return model
+
+
 def in_memory(
     build: Callable[[], nn.Module], paths: list[Path], probe: Subset, work: Path, repeats: int
 ) -> dict[str, object]:
@@ -105,10 +112,8 @@ def in_memory(
     times = best_times(
         {
             "bare": lambda: bare_loop(build().eval(), paths, inputs, size),
-            "tuned": lambda: bare_loop(build().eval().to(memory_format=torch.channels_last), paths, inputs, size),  # type: ignore[call-overload]
-            "penult": lambda: replay(
-                paths, work / "run.zarr", model=build, data=(inputs, labels), perturb=False, overwrite=True
-            ),
+            "tuned": lambda: bare_loop(with_shortcuts(build().eval()), paths, inputs, size),
+            "penult": lambda: replay(paths, mkdtemp(dir=work), model=build, data=(inputs, labels), perturb=False),
         },
         repeats,
     )
@@ -116,7 +121,7 @@ def in_memory(
         "Bare loop, s": times["bare"],
         "Penult, s": times["penult"],
         "Penult's share of it": f"{times['penult'] / times['bare']:.2f}x",
-        "And of a channels-last loop": f"{times['penult'] / times['tuned']:.2f}x",
+        "And of a loop with its CPU shortcuts": f"{times['penult'] / times['tuned']:.2f}x",
     }
 
 
@@ -181,9 +186,10 @@ def main() -> None:
 
     def measured(case: Callable[..., Any], build: Callable[[], nn.Module], checkpoints: int, rows: int) -> Any:
         loader = DataLoader(images, 16, shuffle=True)
-        paths = write_checkpoints(build, loader, options.work / "checkpoints", checkpoints)
         probe = Subset(images, sample_rows(len(images), rows, 0).tolist())
-        return case(build, paths, probe, options.work, options.repeats)
+        with TemporaryDirectory(dir=options.work) as work:
+            paths = write_checkpoints(build, loader, Path(work, "checkpoints"), checkpoints)
+            return case(build, paths, probe, Path(work), options.repeats)
 
     if options.case == "folder":
         measured(from_folder, small_cnn, 30, 5000)
