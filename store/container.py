@@ -114,14 +114,11 @@ class Container:
                 if self.sealed and block == self.sealed.user_block:
                     break
                 try:
-                    sealed = SealedFile(self.file)
-                except ValueError:
-                    if read_user_block(self.file) == block:
-                        raise
-                    continue
-                if read_user_block(self.file) == block:  # or else it was replaced in mid-read
-                    self.sealed = sealed
+                    self.sealed = SealedFile(self.file, block)
                     return True
+                except ValueError:
+                    if read_user_block(self.file) == block:  # or else it was replaced in mid-read
+                        raise
         return False
 
     def _why_not_found(self) -> str:

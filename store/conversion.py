@@ -17,7 +17,7 @@ from .arrays import sample_rows
 from .container import Address, Container
 from .contents import arrays_in
 from .errors import ConflictError, DamagedRunError, InputError, RunNotFoundError
-from .files import is_remote
+from .files import is_remote, is_web
 from .parallel import map_in_order
 from .privacy import opaque_ids, shareable, without_shared_folder
 from .run import Run, open_run
@@ -108,6 +108,8 @@ def convert(
 
 
 def _check_destination(run: Run, target: Container, overwrite: bool) -> None:
+    if is_web(target.location):
+        raise InputError(f"A web address can be read, but not written: use a path or s3:// for {target.address}.")
     is_source = target.is_same_as(run.container)
     if overwrite and not is_source and (is_remote(target.location) or is_remote(run.container.location)):
         # A link or a mount gives one place a second address. Every copy that `convert` makes has an id of its own.

@@ -1,6 +1,7 @@
 """The few operations that a run needs from its storage, and their implementation on a local disk."""
 
 import os
+import re
 import shutil
 import stat
 from collections.abc import Iterator
@@ -8,10 +9,11 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol
 
-from .errors import RunBusyError
+from .errors import InputError, RunBusyError
 
 CLAIM_KEY = "manifest/writer.lock"
 TEMPORARY_SUFFIX = ".tmp"
+_SCHEME = r"(?i:s3|gs|https?):[\\/]"
 
 
 class LinkError(OSError, ValueError):
@@ -62,12 +64,20 @@ def is_web(address: str | os.PathLike[str]) -> bool:
     return isinstance(address, str) and address.lower().startswith(("http://", "https://"))
 
 
+def require_local(path: str | os.PathLike[str], what: str) -> None:
+    """Refuses an address, even one that `Path` has robbed of a slash. It is not quoted, since it may hold a secret."""
+    if re.match(rf"([^/]*=)?{_SCHEME}", os.fspath(path)):
+        raise InputError(f"{what} must be on a local disk, not at an s3:// or web address: copy the file over.")
+
+
 def files_at(address: str | os.PathLike[str], suffix: str = "") -> Files:
     """The storage at an address, or at the same address with `suffix` added to its last part."""
     if is_remote(address):
         from .remote.files import RemoteFiles
 
         return RemoteFiles(str(address), suffix)
+    if re.match(_SCHEME, os.fspath(address)):
+        raise InputError("An address needs two slashes, as in s3://bucket/run.zarr: give it as text, not as a Path.")
     return LocalFiles(Path(address), suffix)
 
 

@@ -52,9 +52,9 @@ def body_checksum(file: Files) -> str:
 
 
 class SealedFile:
-    def __init__(self, file: Files) -> None:
+    def __init__(self, file: Files, block: UserBlock | None = None) -> None:
         self.file = file
-        self.user_block = block = read_user_block(file)
+        self.user_block = block = block or read_user_block(file)
         self.manifest = Manifest.parse(bytes(file.read_range("", block.manifest_offset, block.manifest_size)), file)
         self.contents = Contents(self.manifest.records())
         self.codec: chunks.Codec = "deflate" if self.contents.header.compressed else None

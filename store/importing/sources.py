@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from ..container import HDF5_SUFFIXES, Container
 from ..errors import InputError
+from ..files import require_local
 from ..manifest import HEAD_KEY
 from ..wording import listed
 from . import flat_files, text_lists
@@ -51,6 +52,7 @@ class Sources:
                 return Selection(probe_name, with_key(self._arrays_in(paths), key), True)
             if colon and not path and within:
                 return Selection(probe_name, with_key(within, key), True)
+        require_local(spec, "A file of arrays")
         raise InputError(f"No file matches {spec}.")
 
     def _arrays_in(self, paths: list[Path]) -> list[Dumped]:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import InputError
+from ..files import require_local
 from ..roles import role_from_name
 from ..text_files import read_text
 from ..wording import listed
@@ -89,6 +90,7 @@ def _read_table(path: Path, step_column: str | None) -> Table:
             raise InputError(f"{path} holds no log that a framework leaves, and no event files: name the log's file.")
         path = found or path
     if not path.exists():
+        require_local(path, "A log")
         raise InputError(f"There is no log at {path}.")
     if path.is_dir() or is_event_file(path):
         return read_events(path)

@@ -1,5 +1,6 @@
 """The storage operations of a run, on S3 and, for reading, on web servers."""
 
+import hashlib
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +19,7 @@ from .requests import ChangedError, PastTheEndError
 
 _DELETED_AT_ONCE = 1000
 _WRITE_ATTEMPTS = 20
+_LARGE_BYTES = 2**16
 
 
 class RemoteFiles:
@@ -30,6 +32,7 @@ class RemoteFiles:
         self.address = self._place.address
         self._lease: Lease | None = None
         self._head_version: str | None = None
+        self._meets_leftovers = False
 
     def _bucket(self, purpose: str) -> S3Place:
         if not isinstance(self._place, S3Place):
@@ -68,18 +71,24 @@ class RemoteFiles:
         """Every put is atomic. Each is also conditional, so that one that was held up cannot undo a later writer's."""
         place = self._bucket("written")
         version = self._head_version if key == HEAD_KEY else None
-        for attempts_left in reversed(range(_WRITE_ATTEMPTS)):
+        is_large_chunk = key != HEAD_KEY and len(data) >= _LARGE_BYTES
+        for attempt in range(_WRITE_ATTEMPTS):
             if self._lease:
                 self._lease.check()
+            if attempt or (is_large_chunk and self._meets_leftovers):
+                version = self._version(key)
+                if is_large_chunk and version and hashlib.md5(data, usedforsecurity=False).hexdigest() in version:
+                    return
+                if self._lease and (attempt or version):
+                    self._lease.renew()  # after reading the version, which therefore is not a later writer's
             try:
                 version = put_if(place, key, data, version)
                 break
             except ChangedError:
-                if not attempts_left:
+                if attempt == _WRITE_ATTEMPTS - 1:
                     raise
-                version = self._version(key)
-                if self._lease:
-                    self._lease.renew()  # after reading the version, which therefore is not a later writer's
+                # An interrupted writer has been here, so from now on it pays to look before sending.
+                self._meets_leftovers |= is_large_chunk
         if key == HEAD_KEY:
             self._head_version = version
 
@@ -154,6 +163,7 @@ class RemoteFiles:
         self._lease, self._head_version, place.patience = lease, None, requests.WRITER_PATIENCE_SECONDS
         try:
             if lease.taken_over:
+                self._meets_leftovers = True
                 self._fence_head()
             yield
         finally:

@@ -2,6 +2,7 @@ import itertools
 import pickle
 import random
 import re
+from pathlib import Path
 
 import boto3
 import h5py
@@ -107,6 +108,22 @@ def test_an_interrupted_upload_of_a_folder_resumes(bucket, s3_server, record, tm
     assert verify(copy).whole
 
 
+def test_chunks_that_arrived_before_a_commit_are_not_sent_again(bucket, s3_server, record, tmp_path, impatient):
+    source, copy = tmp_path / "run.zarr", f"{bucket}/copy.zarr"
+    values = record(source, steps=3, rows=300, units=64)
+    cut_off(s3_server, "activations/zarr.json")
+    with pytest.raises(StorageError, match="connection"):
+        convert(source, copy)
+    s3_server.reset()
+    stale = next(key for key in keys_in(bucket) if "/1/c." in key)
+    boto3.client("s3").put_object(Bucket=bucket[5:], Key=stale, Body=b"other values")
+    s3_server.reset()
+    convert(source, copy)
+    sent = [request.path for request in s3_server.requests if int(request.headers.get("content-length", 0)) > 2**16]
+    assert sent == [f"{bucket[4:]}/{stale}"]
+    assert np.array_equal(stored(copy), values)
+
+
 def test_an_interrupted_upload_of_a_file_resumes(bucket, s3_server, record, tmp_path, impatient, monkeypatch):
     monkeypatch.setattr("moto.s3.models.S3_UPLOAD_PART_MIN_SIZE", 1)
     monkeypatch.setattr(upload, "PART_BYTES", 2**17)
@@ -189,6 +206,8 @@ def test_mistakes_get_one_sentence(bucket, s3_server, record, penult):
         record("s3://absent-bucket/run.zarr")
     with pytest.raises(InputError, match="whole bucket"):
         record(bucket)
+    with pytest.raises(InputError, match="not as a Path"):
+        record(Path(f"{bucket}/run.zarr"))
     with pytest.raises(InputError, match="not gs://"):
         open_run("gs://bucket/run.zarr")
     for address in ("s3://key:hunter2/x@bucket/run.zarr", f"{bucket}/run.h5?X-Amz-Signature=hunter2"):

@@ -111,6 +111,15 @@ def test_a_server_without_ranges_serves_zarr_alone(web, record, tmp_path):
         open_run(f"{web.url}/run.h5")
 
 
+def test_a_link_to_what_must_be_local_is_refused_unquoted(web, record, tmp_path, penult):
+    record(run := tmp_path / "run.zarr")
+    link = f"{web.url}/file.csv?sig=hunter2"
+    for arguments in (["log", run, link], ["import", f"test={link}", "-o", tmp_path / "new.zarr"]):
+        message = penult(*arguments).err
+        assert "must be on a local disk" in message
+        assert "hunter2" not in message
+
+
 def test_mistakes_get_one_sentence(web, record, tmp_path, impatient):
     with pytest.raises(RunNotFoundError):
         open_run(f"{web.url}/absent.h5")
