@@ -20,7 +20,9 @@ def command(
     frames: Annotated[
         int | None, typer.Option(help="The most steps to embed. Default: up to 200 for PCA, 6 for slow methods.")
     ] = None,
-    keep_ids: Annotated[bool, typer.Option("--keep-ids", help="Show the real sample ids, not opaque ones.")] = False,
+    keep_ids: Annotated[
+        bool, typer.Option("--keep-ids", help="Keep the real sample ids, and next-token labels.")
+    ] = False,
     title: Annotated[str | None, typer.Option(help="Default: the runs' names.")] = None,
 ) -> None:
     """Write the viewer as one HTML file that needs no network."""

@@ -90,4 +90,9 @@ def correlations(run: Run, progress: Progress, against: str | None = None, **cho
 
 def comparison(runs: Sequence[Run], progress: Progress, **options: Any) -> Data:
     found = analyze.compare(runs, progress=progress, **options)
-    return vars(found) | {"ranking": records(found.ranking), "agreement": records(found.agreement)}
+    descriptions = {name: metric.description for name, metric in known_metrics().items()}
+    # The ranking calls each run by as much of the end of its name as tells it apart.
+    names = {f"/{run.name}".replace("\\", "/"): run.name for run in sorted(runs, key=lambda run: len(run.name))}
+    ranking = found.ranking.rename(lambda end: next((names[n] for n in names if n.endswith(f"/{end}")), end))
+    tables = {"ranking": records(ranking), "agreement": records(found.agreement)}
+    return vars(found) | tables | {"descriptions": descriptions}

@@ -5,9 +5,13 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
 from ...store.container import Address, Container
 from ...store.files import is_remote
+from ...store.privacy import shareable, without_shared_folder
 from ...store.run import Run, open_run
+from ...store.schema import StepInfo
 
 
 class _NamedRun(Run):
@@ -23,6 +27,23 @@ class _NamedRun(Run):
 def open_as(run: Run | Address, name: str) -> Run:
     """The same snapshot of the run, whose notes and errors call it `name`."""
     return _NamedRun(open_run(run), name)
+
+
+class _SharedRun(_NamedRun):
+    def __init__(self, run: Run, name: str) -> None:
+        super().__init__(run, name)
+        self.provenance = shareable(run.provenance)
+        paths = [path for step in run.steps if (path := run.step_info(step).checkpoint)]
+        self._checkpoints: dict[str | None, str] = dict(zip(paths, without_shared_folder(paths), strict=True))
+
+    def step_info(self, step: int) -> StepInfo:
+        info = super().step_info(step)
+        return replace(info, checkpoint=self._checkpoints.get(info.checkpoint))
+
+
+def open_to_share(run: Run, name: str) -> Run:
+    """Like `open_as`, with the provenance and the checkpoint names that a shared copy would have."""
+    return _SharedRun(run, name)
 
 
 def as_text(name: str) -> str:

@@ -20,7 +20,7 @@ from ..embedding_files import encode_embedding
 from .report import Runs, report_html
 
 # The style sheet's colours for these.
-_COLOURS = {"train": "#2f7fd0", "validation": "#c98a00", "test": "#d9541e", "signal": "#7440b8", "keep": "#0b7d62"}
+_COLOURS = {"train": "#2f7fd0", "validation": "#2b3140", "test": "#d9541e", "signal": "#7440b8", "keep": "#0b7d62"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -99,7 +99,8 @@ def _card(title: str, markup: str, notes: Iterable[str]) -> str:
 
 
 def _image(png: bytes, description: str, width: int) -> str:
-    return f'<img alt="{escape(description)}" width="{width}" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
+    source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
+    return f'<img alt="{escape(description)}" width="{width}" src="{source}">'
 
 
 def _curves(curves: Mapping[str, pd.Series], step_unit: str, verdict: Verdict | None = None) -> str:

@@ -1,6 +1,7 @@
 """The viewer's one page: with links to its scripts when it is served, and with them inside it as a report."""
 
 import base64
+import gzip
 import hashlib
 from collections.abc import Iterable
 from html import escape
@@ -50,19 +51,24 @@ def fill(template: str, **markup: str) -> str:
 
 
 def served_page() -> str:
-    scripts = "\n".join(f'<script src="static/{name}.js"></script>' for name in ("plotly", *_SCRIPTS))
+    scripts = "\n".join(f'<script src="static/{name}.js"></script>' for name in _SCRIPTS)
     return fill("page.html", title="Penult", head='<link rel="stylesheet" href="static/viewer.css">', scripts=scripts)
 
 
-def data_block(id: str, media_type: str, text: str) -> str:
-    """JSON or Base64 for the page to read. In JSON, `<` occurs only in strings, where an escape stands for it."""
-    inert = text.replace("<", "\\u003c")
-    return f'<script id="{id}" type="{media_type}">{inert}</script>'
+def json_block(id: str, body: bytes) -> str:
+    """Data for the page to read. In JSON, `<` occurs only in strings, where an escape can stand for it."""
+    inert = body.decode().replace("<", "\\u003c")
+    return f'<script id="{id}" type="application/json">{inert}</script>'
+
+
+def packed_block(id: str, body: bytes) -> str:
+    packed = base64.b64encode(gzip.compress(body, compresslevel=5, mtime=0)).decode()
+    return f'<script id="{id}" type="application/gzip">{packed}</script>'
 
 
 def report_page(title: str, blocks: Iterable[str]) -> str:
-    scripts = [_read(plotly_path()), "\n".join(_read(STATIC / f"{name}.js") for name in _SCRIPTS)]
-    digests = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts)
+    plotly, viewer = _read(plotly_path()), "\n".join(_read(STATIC / f"{name}.js") for name in _SCRIPTS)
+    digests = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in (plotly, viewer))
     # The browser itself then refuses every request, and every script but these.
     policy = "default-src 'none'; style-src 'unsafe-inline'; img-src data: blob:; script-src " + " ".join(
         f"'sha256-{digest}'" for digest in digests
@@ -72,5 +78,5 @@ def report_page(title: str, blocks: Iterable[str]) -> str:
         "page.html",
         title=escape(f"{title} · Penult"),
         head="\n".join([*head, f"<style>{_read(STATIC / 'viewer.css')}</style>"]),
-        scripts="\n".join([*blocks, *(f"<script>{script}</script>" for script in scripts)]),
+        scripts="\n".join([*blocks, packed_block("plotly", plotly.encode()), f"<script>{viewer}</script>"]),
     )

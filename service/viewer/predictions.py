@@ -10,9 +10,10 @@ from ...store.run import Run
 from .plain import Data, rounded
 
 
-def head_size(run: Run, step: int) -> int:
-    arrays = run.head_arrays(step)
-    return arrays[0].shape[0] * arrays[0].shape[1] if arrays else 0
+def head_shape(run: Run) -> tuple[int, ...]:
+    """Outputs by units, at the last step that has a head."""
+    heads = (run.head_arrays(step) for step in reversed(run.steps) if run.layers)
+    return next((arrays[0].shape for arrays in heads if arrays), (0, 0))
 
 
 def predictions(run: Run, step: int, probe: str, rows: np.ndarray) -> Data:

@@ -1,7 +1,5 @@
 """The viewer and its data as one HTML file."""
 
-import base64
-import gzip
 import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,10 +12,10 @@ from ...store.errors import InputError, PenultError, StorageError
 from ...store.files import LocalFiles
 from ...store.run import Run, open_run
 from .limits import MAX_FRAMES, MAX_RUNS
-from .naming import as_text, explain, open_as, short_names
-from .page import GENERATOR, data_block, report_page
+from .naming import as_text, explain, open_to_share, short_names
+from .page import GENERATOR, json_block, packed_block, report_page
 from .plain import Data, Progress, encode, part_of
-from .report_plan import ReportPlan
+from .report_plan import Question, ReportPlan
 from .views import answer
 
 log = logging.getLogger("penult")
@@ -65,7 +63,8 @@ def report_html(
     """The report's text. A mapping gives the runs names of your own.
 
     `methods` are the embeddings, by default PCA and t-SNE, and `frames` is the most steps that each embeds.
-    `probes` and `layers` choose what is shown. Sample ids are replaced by opaque ones unless `keep_ids`.
+    `probes` and `layers` choose what is shown. Unless `keep_ids`, sample ids are replaced by opaque ones, and the
+    labels and predictions of a next-token task, which spell its text, are left out.
     """
     if frames is not None:
         whole_number("frames", frames, 2, MAX_FRAMES)
@@ -74,28 +73,29 @@ def report_html(
     plan = ReportPlan(opened, lists[0], lists[1], lists[2], frames, keep_ids)
     answers = _Answers(opened)
     for index, run in enumerate(opened):
-        of_run = part_of(progress, index, len(opened))
-        verdict = answers.add("verdict", [run], {}, {}, lambda done, total: None)
-        questions = list(plan.questions(run, verdict and verdict["step"]))
-        for number, question in enumerate(questions):
-            advance = part_of(of_run, number, len(questions))
-            answers.add(question.view, [run], question.parameters, question.settings, advance)
-            advance(1, 1)
+        with run.container.keeping_chunks():
+            _answer_all(run, plan, answers, part_of(progress, index, len(opened)))
     names = [run.name for run in opened]
     if len(opened) > 1:
-        answers.add("comparison", opened, {}, {}, lambda done, total: None)
+        answers.add(Question("comparison"), opened)
     title = title and as_text(title)
-    index_text = encode({"title": title, "runs": names, "keep_ids": keep_ids, "entries": answers.entries}).decode()
-    blocks = [data_block("report-index", "application/json", index_text), *answers.blocks]
+    contents = encode({"title": title, "runs": names, "keep_ids": keep_ids, "entries": answers.entries})
+    blocks = [json_block("report-index", contents), *answers.blocks]
     return report_page(title or (", ".join(names) if len(names) <= 3 else f"{len(names)} runs"), blocks)
 
 
+def _answer_all(run: Run, plan: ReportPlan, answers: "_Answers", progress: Progress) -> None:
+    verdict = answers.add(Question("verdict"), [run])
+    questions = list(plan.questions(run, verdict["step"] if verdict else None))
+    for number, question in enumerate(questions):
+        advance = part_of(progress, number, len(questions))
+        answers.add(question, [run], advance)
+        advance(1, 1)
+
+
 def _open(runs: Runs) -> list[Run]:
-    given = (
-        [runs]
-        if isinstance(runs, Run | str | os.PathLike)
-        else [*(runs.values() if isinstance(runs, Mapping) else runs)]
-    )
+    runs = [runs] if isinstance(runs, Run | str | os.PathLike) else runs
+    given = list(runs.values() if isinstance(runs, Mapping) else runs)
     if not 1 <= len(given) <= MAX_RUNS:
         raise InputError(f"A report takes 1 to {MAX_RUNS} runs, not {len(given):,}: `penult serve` takes any number.")
     opened = [open_run(run) for run in given]
@@ -106,7 +106,7 @@ def _open(runs: Runs) -> list[Run]:
         names = short_names(opened)
     if not any(run.steps for run in opened):
         raise InputError(f"{opened[0].address} has no steps yet, so there is nothing to report.")
-    return [open_as(run, name) for run, name in zip(opened, names, strict=True)]
+    return [open_to_share(run, name) for run, name in zip(opened, names, strict=True)]
 
 
 class _Answers:
@@ -118,7 +118,10 @@ class _Answers:
         self.entries: list[Data] = []
         self.blocks: list[str] = []
 
-    def add(self, view: str, runs: Sequence[Run], parameters: Data, settings: Data, progress: Progress) -> Data | None:
+    def add(
+        self, question: Question, runs: Sequence[Run], progress: Progress = lambda done, total: None
+    ) -> Data | None:
+        view, parameters, settings = question.view, question.parameters, question.settings
         names = [run.name for run in runs]
         entry: Data = {"view": view, "parameters": {"run": names if names[1:] else names[0], **parameters}}
         self.entries.append(entry)
@@ -133,9 +136,5 @@ class _Answers:
             self._damaged.add(step)
             log.warning("%s is damaged at step %s, which the report leaves out.", *step)
         entry["id"], body = f"answer-{len(self.blocks)}", encode(found)
-        if len(body) < _COMPRESS_FROM_BYTES:
-            self.blocks.append(data_block(entry["id"], "application/json", body.decode()))
-        else:
-            packed = base64.b64encode(gzip.compress(body, compresslevel=4, mtime=0)).decode()
-            self.blocks.append(data_block(entry["id"], "application/gzip", packed))
+        self.blocks.append((json_block if len(body) < _COMPRESS_FROM_BYTES else packed_block)(entry["id"], body))
         return found

@@ -11,12 +11,13 @@ from .findings import has_classes
 from .limits import QUICK_METHODS, SHOWN_ROWS, SLOW_FRAMES, spaced
 from .pictures import default_frames
 from .plain import Data
+from .predictions import head_shape
 from .structure import MOST_STEPS
 
 _DEFAULT_METHODS = ("pca", "tsne")
 _MOST_RUNS_FOR_SLOW_DEFAULTS = 4
 _MOST_SUBJECTS = 6  # by default; each run has at least one
-_POINTS = 1_100_000  # in all frames of the quick methods, at about 5 bytes each
+_POINTS = 1_000_000  # in all frames of the quick methods, at 6 to 8 bytes each
 _PAIR_GRIDS = 18
 _STRUCTURE_STEPS, _FEWEST_STRUCTURE_STEPS = 3 * MOST_STEPS, 20
 
@@ -24,7 +25,6 @@ _STRUCTURE_STEPS, _FEWEST_STRUCTURE_STEPS = 3 * MOST_STEPS, 20
 @dataclass(frozen=True)
 class Question:
     view: str
-    run: Run
     parameters: Data = field(default_factory=dict)  # those by which the viewer asks for it
     settings: Data = field(default_factory=dict)  # the report's own
 
@@ -52,25 +52,28 @@ class ReportPlan:
 
     def questions(self, run: Run, chosen: int | None) -> Iterator[Question]:
         """All but the verdict, whose step is `chosen`. Every picture includes that step."""
-        yield Question("info", run)
+        yield Question("info")
         if not self._subjects[run.name]:
-            yield Question("correlations", run)
+            yield Question("correlations")
         most_steps = min(MOST_STEPS, max(_FEWEST_STRUCTURE_STEPS, _STRUCTURE_STEPS // self._shares))
         for probe, layer in self._subjects[run.name]:
             choice = {"probe": probe, "layer": layer}
             for view in ("metrics", "correlations"):
-                yield Question(view, run, choice)
+                yield Question(view, choice)
             for view in ("units", "spectrum", "cka"):
-                yield Question(view, run, choice, {"most_steps": most_steps})
-            yield Question("samples", run, choice, {"keep_ids": self._keep_ids})
+                yield Question(view, choice, {"most_steps": most_steps})
+            # In order, a next-token task's labels are its input text, and its predictions nearly so.
+            labelled = self._keep_ids or run.probes[probe].task != "next-token"
+            yield Question("samples", choice, {"keep_ids": self._keep_ids, "labelled": labelled})
             for method in self._methods_for(run, probe, layer):
-                settings = {"frames": self._frames or self._frames_for(run, probe, method), "step": chosen}
-                yield Question("trajectory", run, choice | {"method": method}, settings)
-            if has_classes(run, probe):
+                frames = self._frames or self._frames_for(run, probe, method)
+                settings = {"frames": frames, "step": chosen, "labelled": labelled}
+                yield Question("trajectory", choice | {"method": method}, settings)
+            if labelled and has_classes(run, probe):
                 steps = [step for step in run.steps_with(probe, layer) if run.is_finite(step, probe, layer)]
                 count = _PAIR_GRIDS // self._shares
                 for step in spaced(steps, count, chosen) if count > 1 else [chosen] if chosen in steps else steps[-1:]:
-                    yield Question("pairs", run, choice | {"step": step})
+                    yield Question("pairs", choice | {"step": step})
 
     def _methods_for(self, run: Run, probe: str, layer: str) -> list[str]:
         names = [method.name for method in self._methods if has_classes(run, probe) or not method.needs_labels]
@@ -81,7 +84,8 @@ class ReportPlan:
         if method not in QUICK_METHODS:
             return max(3, min(SLOW_FRAMES, 2 * SLOW_FRAMES // self._shares))
         quick = sum(each.name in QUICK_METHODS for each in self._methods)
-        affordable = _POINTS // (self._shares * quick * min(run.probes[probe].rows, SHOWN_ROWS))
+        weight = 1 if has_classes(run, probe) or not head_shape(run)[0] else 2  # a value and an error for each point
+        affordable = _POINTS // (self._shares * quick * weight * min(run.probes[probe].rows, SHOWN_ROWS))
         return max(2, min(default_frames(run, method), affordable))
 
 

@@ -19,8 +19,8 @@ _CKA_ROWS = 1_000
 _WIDE_UNITS = 1_024  # beyond this a step takes much memory, so steps are worked on one at a time
 _MOST_REASONS = 3
 _MEASURES = {
-    "importance": "How far the outputs move if a unit is held at its mean.",
-    "std": "With no head to weigh them by, each unit's standard deviation.",
+    "importance": "How far the outputs move if a unit is held at its mean, against the other units at that step.",
+    "std": "With no head to weigh it by, each unit's standard deviation against the other units at that step.",
 }
 
 
@@ -87,6 +87,8 @@ def spectrum(run: Run, progress: Progress, most_steps: int = MOST_STEPS, **choic
 def cka(run: Run, progress: Progress, most_steps: int = MOST_STEPS, **choice: Any) -> Data:
     held = run.steps_with(**choice)
     steps = spaced(held, most_steps)
+    if len(steps) < 2:
+        return {"steps": [], "values": [], "notes": ["Comparing steps needs two of them."]}
     table = analyze.cka_matrix(run, steps=steps, max_rows=_CKA_ROWS, skip_damaged=True, progress=progress, **choice)
     notes = [*few_reasons(table.attrs["notes"]), *_thinning_note(steps, held)]
     return {"steps": steps if table.notna().any(axis=None) else [], "values": table.to_numpy().round(4), "notes": notes}

@@ -43,7 +43,8 @@ def compute(query: Query, progress: Progress) -> Answer:
         return _file(report_html({run.name: run for run in runs}, progress=progress, **options).encode(), stem, "html")
     if view == "embedding":
         return _embedding(runs[0], format, f"{stem}-{options['method']}", progress, options)
-    found = answer(view, runs, progress, **options)
+    with runs[0].container.keeping_chunks():
+        found = answer(view, runs, progress, **options)
     if format == "csv":
         return _file(to_csv(pd.DataFrame(found["rows"], dtype=object)).encode(), f"{stem}-{view}", "csv")
     return Answer(encode(found))

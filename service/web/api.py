@@ -10,6 +10,7 @@ from ...store.errors import RunNotFoundError
 from ...store.schema import MAX_NAME_LENGTH, MAX_STEP
 from ..viewer.limits import MAX_FRAMES, MAX_RUNS, QUICK_METHODS
 from .desk import Desk, json_response
+from .jobs import Lane
 
 MAX_EMBEDDED_ROWS = 200_000
 _WAIT_SECONDS = 10
@@ -38,6 +39,10 @@ _RESPONSES: dict[int | str, dict[str, Any]] = {
     404: {"description": "There is no such run or job."},
     429: {"description": "The queue is full."},
 }
+
+
+def _lane_of(method: str) -> Lane:
+    return "quick" if method in QUICK_METHODS else "slow"
 
 
 def api_router(desk: Desk) -> APIRouter:
@@ -73,7 +78,7 @@ def _add_runs(router: APIRouter, desk: Desk) -> None:
     @router.get("/runs/{run:path}/info")
     async def info(run: RunName, wait: Wait = _WAIT_SECONDS) -> Response:
         """Steps, probes, layers, series such as the losses, and provenance."""
-        return await desk.ask("info", [run], wait)
+        return await desk.ask("info", [run], wait, "light")
 
     @router.get("/runs/{run:path}/verdict")
     async def verdict(
@@ -146,8 +151,7 @@ def _add_pictures(router: APIRouter, desk: Desk) -> None:
     ) -> Response:
         """One step's embedding at full precision, or a picture of it."""
         choice: dict[str, Any] = {"method": method, "step": step, "probe": probe, "layer": layer, "max_rows": max_rows}
-        slow = method not in QUICK_METHODS
-        return await desk.ask("embedding", [run], wait, slow=slow, dims=dims, seed=seed, format=format, **choice)
+        return await desk.ask("embedding", [run], wait, _lane_of(method), dims=dims, seed=seed, format=format, **choice)
 
     @router.get("/runs/{run:path}/trajectory")
     async def trajectory(
@@ -161,21 +165,26 @@ def _add_pictures(router: APIRouter, desk: Desk) -> None:
     ) -> Response:
         """Aligned frames with predictions, rounded for display: a coordinate is `centre + scale * x`."""
         choice: dict[str, Any] = {"method": method, "step": step, "probe": probe, "layer": layer, "frames": frames}
-        return await desk.ask("trajectory", [run], wait, slow=method not in QUICK_METHODS, **choice)
+        return await desk.ask("trajectory", [run], wait, _lane_of(method), **choice)
 
     @router.get("/runs/{run:path}/pairs")
     async def pairs(
-        run: RunName, step: Step = None, probe: Probe = None, layer: Layer = None, wait: Wait = _WAIT_SECONDS
+        run: RunName,
+        step: Step = None,
+        probe: Probe = None,
+        layer: Layer = None,
+        label: Annotated[list[str] | None, Query(description="A class. Repeat it for each. By default ten.")] = None,
+        wait: Wait = _WAIT_SECONDS,
     ) -> Response:
-        """A PCA of each pair of the largest classes, rounded for display."""
-        return await desk.ask("pairs", [run], wait, step=step, probe=probe, layer=layer)
+        """A PCA of each pair of classes, rounded for display."""
+        return await desk.ask("pairs", [run], wait, step=step, probe=probe, layer=layer, classes=label)
 
 
 def _add_downloads(router: APIRouter, desk: Desk) -> None:
     @router.get("/report")
     async def report(run: RunNames, keep_ids: KeepIds = False, wait: Wait = _WAIT_SECONDS) -> Response:
         """The viewer for these runs as one HTML file."""
-        return await desk.ask("report", run, wait, slow=True, keep_ids=keep_ids)
+        return await desk.ask("report", run, wait, "slow", keep_ids=keep_ids)
 
     @router.get("/runs/{run:path}/download")
     async def download(
@@ -185,7 +194,7 @@ def _add_downloads(router: APIRouter, desk: Desk) -> None:
         wait: Wait = _WAIT_SECONDS,
     ) -> Response:
         """The run as one compressed HDF5 file."""
-        return await desk.ask("download", [run], wait, slow=True, keep_ids=keep_ids, heads=heads)
+        return await desk.ask("download", [run], wait, "slow", keep_ids=keep_ids, heads=heads)
 
 
 def _add_jobs(router: APIRouter, desk: Desk) -> None:

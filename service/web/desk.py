@@ -14,7 +14,7 @@ from starlette.responses import FileResponse, Response
 
 from ...store.container import Address
 from .catalogue import Catalogue
-from .jobs import Job, Jobs
+from .jobs import Job, Jobs, Lane
 from .messages import Query
 
 
@@ -33,7 +33,7 @@ class Desk:
         self._scratch.cleanup()
 
     async def ask(
-        self, view: str, names: Sequence[str], wait: float, *, slow: bool = False, **options: Any
+        self, view: str, names: Sequence[str], wait: float, lane: Lane = "quick", /, **options: Any
     ) -> Response:
         """A job is named by the request and by its runs' contents, so a run that has grown gets a new one."""
         entries = await run_in_threadpool(lambda: {name: self.catalogue.entry(name) for name in names})
@@ -43,7 +43,7 @@ class Desk:
                 raise HTTPException(422, summary["error"])
         id = xxhash.xxh3_128_hexdigest(msgspec.json.encode([view, summaries, options]))
         query = Query(view, {name: entry.address for name, entry in entries.items()}, options, self._scratch.name)
-        return await self.respond(self.jobs.submit(id, query, slow), wait)
+        return await self.respond(self.jobs.submit(id, query, lane), wait)
 
     def job(self, id: str) -> Job:
         if not (job := self.jobs.find(id)):

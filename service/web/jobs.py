@@ -14,9 +14,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, Literal
 
 from .messages import Answer, Query
+
+# Each has its own queue and processes, so that opening a run waits for no table, and a table for no t-SNE.
+Lane = Literal["light", "quick", "slow"]
 
 _KEPT_JOBS = 4096
 _KEPT_BYTES = 2**28
@@ -59,14 +62,17 @@ class Worker:
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
 
+    def start(self) -> subprocess.Popen[bytes]:
+        if not self._process or self._process.poll() is not None:
+            self.stop()
+            # -P keeps the working directory, which may hold another team's files, off the import path.
+            command = [sys.executable, "-P", "-m", f"{__package__}.worker"]
+            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        return self._process
+
     def compute(self, job: Job) -> Answer:
         try:
-            if not self._process or self._process.poll() is not None:
-                self.stop()
-                # -P keeps the working directory, which may hold another team's files, off the import path.
-                command = [sys.executable, "-P", "-m", f"{__package__}.worker"]
-                self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-            process = self._process
+            process = self.start()
             assert process.stdin and process.stdout
             pickle.dump(job.query, process.stdin)
             process.stdin.flush()
@@ -86,29 +92,34 @@ class Worker:
 
 
 class Jobs:
-    """Quick and slow work each have a queue and `workers` processes, so that a table never waits for a t-SNE."""
-
     def __init__(self, workers: int, queue_size: int) -> None:
         self._queue_size = queue_size
         self._lock = threading.Lock()
         self._jobs: OrderedDict[str, Job] = OrderedDict()  # the least recently used first
-        self._queues: dict[bool, SimpleQueue[Job | None]] = {False: SimpleQueue(), True: SimpleQueue()}
-        self._unfinished = {False: 0, True: 0}
-        self._workers = [(slow, Worker()) for slow in self._queues for _ in range(workers)]
+        sizes: dict[Lane, int] = {"light": 1, "quick": workers, "slow": workers}
+        self._queues: dict[Lane, SimpleQueue[Job | None]] = {lane: SimpleQueue() for lane in sizes}
+        self._unfinished = dict.fromkeys(sizes, 0)
+        self._workers = [(lane, Worker()) for lane, size in sizes.items() for _ in range(size)]
         self._closed = False
-        for slow, worker in self._workers:
-            threading.Thread(target=self._work, args=(slow, worker), daemon=True).start()
+        for lane, worker in self._workers:
+            threading.Thread(target=self._work, args=(lane, worker), daemon=True).start()
 
-    def submit(self, id: str, query: Query, slow: bool) -> Job:
+    def warm_up(self) -> None:
+        """Before any job is submitted: start the workers of quick jobs, so that the first page waits for no import."""
+        for lane, worker in self._workers:
+            if lane != "slow":
+                worker.start()
+
+    def submit(self, id: str, query: Query, lane: Lane) -> Job:
         """The job with this id, which is queued unless it is under way or done."""
         with self._lock:
             job = self._jobs.get(id)
             if not job or (job.state == "failed" and time.monotonic() - job.finished_at > _RETRY_SECONDS):
-                if self._unfinished[slow] >= self._queue_size:
+                if self._unfinished[lane] >= self._queue_size:
                     raise QueueFullError(f"{self._queue_size} jobs are under way already: try again shortly.")
                 self._jobs[id] = job = Job(id, query)
-                self._unfinished[slow] += 1
-                self._queues[slow].put(job)
+                self._unfinished[lane] += 1
+                self._queues[lane].put(job)
             self._jobs.move_to_end(id)
             return job
 
@@ -121,17 +132,17 @@ class Jobs:
 
     def close(self) -> None:
         self._closed = True
-        for slow, worker in self._workers:
-            self._queues[slow].put(None)
+        for lane, worker in self._workers:
+            self._queues[lane].put(None)
             worker.stop()
 
-    def _work(self, slow: bool, worker: Worker) -> None:
-        while (job := self._queues[slow].get()) and not self._closed:
+    def _work(self, lane: Lane, worker: Worker) -> None:
+        while (job := self._queues[lane].get()) and not self._closed:
             job.answer.set_running_or_notify_cancel()
             answer = worker.compute(job)
             with self._lock:
                 job.progress, job.finished_at = 1.0, time.monotonic()
-                self._unfinished[slow] -= 1
+                self._unfinished[lane] -= 1
                 self._forget_old_answers()
                 self._jobs.move_to_end(job.id)
                 job.answer.set_result(answer)

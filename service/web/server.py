@@ -35,6 +35,7 @@ def serve(
     with listener, suppress(KeyboardInterrupt):
         # Accepted connections inherit this. Without it each small answer waits 40 ms for an acknowledgement.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        app.state.desk.jobs.warm_up()
         shown = "localhost" if host in ("0.0.0.0", "::", "") else f"[{host}]" if ":" in host else host
         # A token that the user chose stays out of the log.
         secret = f"?token={access.token}" if access.token and not token else ""

@@ -13,7 +13,7 @@ from ..viewer.naming import explain
 from .answers import compute
 from .messages import Answer
 
-_NICENESS = 10  # the server's own answers come first
+_NICENESS = 5  # the server's own answers come first
 
 
 def main() -> None:

@@ -1,10 +1,11 @@
 // A Plotly figure in the viewer's style. With steps along its x axis, it shows the selected one and sets it on a click.
 "use strict";
 
+let plotlyLoaded = null; // on first use: it takes longer than all the rest of the page
+
 /** Plotly reads tags in its labels, and %{...} in its templates. */
 function plotText(text, longest = 40) {
-  const short = text.length > longest ? `${text.slice(0, longest - 1)}…` : text;
-  return short.replace(/[&<>%$]/g, (character) => `&#${character.charCodeAt(0)};`);
+  return shortened(text, longest).replace(/[&<>%$]/g, (character) => `&#${character.charCodeAt(0)};`);
 }
 
 function axis(title, more = {}) {
@@ -29,12 +30,17 @@ function heatmap(x, y, z, hovertemplate, more = {}) {
 function valueAxis(traces) {
   const values = traces.flatMap((trace) => trace.y.filter(known)).sort((a, b) => a - b);
   const isSpiky = values[0] > 0 && values.at(-1) > 50 * values[Math.floor(0.75 * values.length)];
-  return axis(null, { type: isSpiky ? "log" : "linear", nticks: 5, dtick: isSpiky ? logTick(values) : undefined });
+  return isSpiky ? logAxis(null, values[0], values.at(-1)) : axis(null, { nticks: 6, ticksuffix: " " });
 }
 
-function logTick(values) {
-  const [low, high] = extent(values.filter((value) => value > 0));
-  return Math.max(1, Math.ceil(Math.log10(high / low) / 5));
+/** Labelled at powers of ten, and at 2 and 5 too where the values span few of those. */
+function logAxis(title, low, high, more = {}) {
+  const [first, last] = [Math.floor(Math.log10(low)), Math.ceil(Math.log10(high))];
+  const stride = Math.ceil((last - first) / 6) || 1;
+  const powers = Array.from({ length: last - first + 1 }, (_, index) => first + index).filter((power) => power % stride === 0);
+  const tickvals = powers.flatMap((power) => (high < 50 * low ? [1, 2, 5] : [1]).map((digit) => Number(`${digit}e${power}`)));
+  const ticktext = tickvals.map((value) => `${number(value).replace(".00e", "e")} `);
+  return axis(title, { type: "log", tickvals, ticktext, ...more });
 }
 
 /** The layout that marks the step to keep, and those about as good. */
@@ -58,8 +64,8 @@ class Chart {
     this.plot = h("div.plot", { role: "img", "aria-label": label });
     this.cursor = h("div.cursor", { hidden: true });
     this.element = h("div.chart", this.plot, this.cursor);
-    page.on("close", () => Plotly.purge(this.plot));
-    page.onResize(this.element, () => this.last && this.draw(...this.last));
+    page.on("close", () => window.Plotly?.purge(this.plot));
+    page.onResize(this.element, () => this.#isStretched() && this.draw(...this.last));
     if (!byStep) return;
     page.on("step", () => this.#placeCursor());
     this.element.classList.add("by-step");
@@ -67,21 +73,23 @@ class Chart {
     this.element.addEventListener("pointerdown", (event) => this.#pick(event), true);
   }
 
-  stepAxis(steps = this.page.steps) {
-    const [first, last] = [steps[0], steps.at(-1)];
+  /** A heat map's cells reach past the first and the last step, so it finds its own range. */
+  stepAxis({ cells = false } = {}) {
+    const [first, last] = [this.page.steps[0], this.page.steps.at(-1)];
     const margin = (last - first) / 100 || 1;
-    const ticks = last - first < 8 ? { dtick: 1 } : {};
-    return axis(this.page.stepUnit, { range: [first - margin, last + margin], showgrid: false, showline: true, ...ticks });
+    const range = cells ? {} : { range: [first - margin, last + margin], showline: true };
+    return axis(this.page.stepUnit, { showgrid: false, ticks: "", nticks: 8, dtick: last - first < 8 ? 1 : undefined, ...range });
   }
 
   async draw(traces, layout) {
-    this.last = [traces, layout];
+    const wanted = (this.last = [traces, layout]);
+    await (plotlyLoaded ??= source.loadPlotly());
     const { clientWidth: width, clientHeight: height } = this.element;
-    if (!width || !height) return;
+    if (!width || !height || wanted !== this.last) return;
     const common = {
       width,
       height,
-      margin: { l: 52, r: 12, t: 20, b: 38 },
+      margin: { l: 52, r: 20, t: 20, b: 38 },
       paper_bgcolor: theme.surface,
       plot_bgcolor: theme.surface,
       font: { family: theme.font, size: 11, color: theme.muted },
@@ -96,7 +104,18 @@ class Chart {
   }
 
   save(name) {
-    return Plotly.toImage(this.plot, { format: "png", scale: 2 }).then((address) => saveAddress(address, name));
+    // Away from the page, a figure of several curves needs a key of its own.
+    const { data, layout } = this.plot;
+    const legend = { x: 1.02, xanchor: "left", y: 1, yanchor: "top" };
+    const keyed = data.length > 1 ? { showlegend: true, legend } : {};
+    const size = { width: Math.max(layout.width, 720), height: Math.max(layout.height, 400) };
+    const picture = Plotly.toImage({ data, layout: { ...layout, ...keyed } }, { format: "png", scale: 2, ...size });
+    return picture.then((address) => saveAddress(address, name));
+  }
+
+  #isStretched() {
+    const { layout } = this.plot;
+    return this.last && (layout?.width !== this.element.clientWidth || layout?.height !== this.element.clientHeight);
   }
 
   /** The cursor is an element above the plot, so that playing through the steps redraws nothing. */

@@ -46,12 +46,10 @@ class ComparisonPage extends Page {
     const card = new Card(this, "ranking", "Ranking", { table: () => rows });
     card.caption.textContent = "Each run is judged at its own best step. Open one for its embedding and signals.";
     const about = h("p.about", h("b", source.title ?? plural(this.names.length, "run")));
-    const fetchRanking = (onProgress) => this.#comparison(onProgress).catch((error) => {
-      setChildren(this.hero, h("div.words", about, h("h1", "These runs cannot be ranked")));
-      throw error;
-    });
+    const fetchRanking = (onProgress) => this.#comparison(onProgress).catch((error) => ({ ranking: [], summary: error.message }));
     const render = ({ ranking, best, summary, notes }) => {
-      rows = ranking;
+      // A run that could not be judged is still listed, so that it can be opened.
+      rows = [...ranking, ...this.names.filter((run) => !ranking.some((row) => row.run === run)).map((run) => ({ run }))];
       const title = best ? `${best} ranks first` : "These runs cannot be ranked";
       setChildren(this.hero, h("div.words", about, h("h1", title), h("p.summary", summary), notesList(notes)));
       const plain = ["run", "rank", "step", "checkpoint", "state", "confidence"];
@@ -59,7 +57,7 @@ class ComparisonPage extends Page {
       const columns = [
         ["Rank", (row) => row.rank ?? NOTHING],
         ["Run", (row) => [swatch([theme.colour(this.names.indexOf(row.run)), 0]), runLink(row.run)]],
-        ["State", (row) => stateBadge(row.state), { optional: true }],
+        ["State", (row) => row.state && stateBadge(row.state), { optional: true }],
         ["Confidence", (row) => row.confidence, { optional: true }],
         ["Keep", (row) => row.step, { numeric: true }],
         ...scores.map((name) => [name, (row) => number(row[name]), { numeric: true }]),
@@ -72,22 +70,23 @@ class ComparisonPage extends Page {
   }
 
   #agreement() {
-    let rows = [];
+    let [rows, describe] = [[], null];
     const card = new Card(this, "agreement", "Which signals would have ranked the runs rightly", { table: () => rows });
     card.caption.textContent = "Kendall's tau between each signal's order of the runs and the test score's: 1 is the same order.";
     const columns = [
-      ["Signal", (row) => row.signal],
+      ["Signal", (row) => [h("b", row.signal), h("small", describe(row.signal))]],
       ["Tau", (row) => fixed(row.tau), { numeric: true }],
       ["p", (row) => pValue(row.p_adjusted), { numeric: true, hint: "Allows for the number of signals" }],
       ["Runs", (row) => row.runs, { numeric: true }],
     ];
-    const render = ({ agreement }) => {
+    const render = ({ agreement, descriptions }) => {
       rows = agreement;
+      describe = (name) => descriptions[name] ?? this.infos.flatMap((info) => info.series).find((series) => series.name === name)?.description;
       card.element.hidden = !rows.length;
       setChildren(card.body, dataTable(columns, rows));
     };
     card.element.hidden = true;
-    this.on("data", () => card.load("agreement", this.#comparison, render));
+    this.on("data", () => card.load("agreement", (onProgress) => this.#comparison(onProgress).catch(() => ({ agreement: [] })), render));
     return card.element;
   }
 

@@ -2,7 +2,7 @@
 "use strict";
 
 const BASELINE = "step";
-const FIRST_SIGNALS = 8;
+const FIRST_SIGNALS = 6;
 
 function sparkline({ steps, values }, [first, last]) {
   const [low, high] = extent(values);
@@ -34,10 +34,11 @@ function correlationPanel(page) {
   let loaded = null;
   let lines = [];
   let showAll = false;
+  let sharedNote = null; // one that holds for most signals is said once
   const table = () => loaded.correlations?.rows ?? loaded.rows;
   const card = new Card(page, "correlations", "Signals", { table });
-  const saveMetrics = () => saveTable(loaded.rows, `${page.fileName}-metrics.csv`);
-  card.downloads.prepend(button("Metrics CSV", saveMetrics));
+  const metricsButton = button("Metrics CSV", () => saveTable(loaded.rows, `${page.fileName}-metrics.csv`));
+  card.downloads.prepend(metricsButton);
 
   async function fetchAll(onProgress) {
     const signals = await fetchSignals(page, onProgress);
@@ -48,7 +49,7 @@ function correlationPanel(page) {
   function nameCell({ signal, curve, note }) {
     if (signal === BASELINE) return [h("b", `Baseline: the ${page.stepUnit} number`), h("small", "Any steady trend correlates this well.")];
     const name = h("button.link", { type: "button", onclick: () => page.showSignal(signal) }, signal);
-    return [name, h("small", curve.description, note && ` (${capital(note)}.)`)];
+    return [name, h("small", curve.description), note && note !== sharedNote && h("small.caveat", `${capital(note)}.`)];
   }
 
   function correlationColumns(baseline) {
@@ -70,18 +71,20 @@ function correlationPanel(page) {
     const rows = (correlations?.rows.toSorted((a, b) => strength(b) - strength(a)) ?? signals.map(({ name }) => ({ signal: name })))
       .filter((row) => curves.has(row.signal));
     lines = rows
-      .filter((row, index) => showAll || index < FIRST_SIGNALS || row.signal === BASELINE)
+      .filter((row, index) => showAll || index < FIRST_SIGNALS || [BASELINE, page.signal].includes(row.signal))
       .map((row) => ({ ...row, curve: curves.get(row.signal), value: h("span") }))
       .map((line) => ({ ...line, spark: sparkline(line.curve, [page.steps[0], page.steps.at(-1)]) }));
+    sharedNote = rows.map((row) => row.note).find((note, _, all) => note && all.filter((other) => other === note).length > all.length / 2);
     const columns = [
       ["Signal", nameCell],
       ["Curve", (line) => line.spark.element],
       ["Selected", (line) => line.value, { numeric: true, optional: true, hint: "The value at the selected step" }],
       ...(correlations ? correlationColumns(rows.find((row) => row.signal === BASELINE)) : []),
     ];
+    metricsButton.hidden = !correlations || !loaded.rows.length;
     card.heading.textContent = correlations ? `Which signals track ${correlations.against}` : "Signals";
     card.caption.textContent = correlations
-      ? "Two curves that both drift correlate strongly. Trust a signal that beats the baseline and has a small p."
+      ? `Two curves that both drift correlate strongly. Trust a signal that beats the baseline and has a small p.${sharedNote ? ` ${capital(sharedNote)}.` : ""}`
       : "The run has no test or validation loss to correlate them with.";
     setChildren(card.body, dataTable(columns, lines, (line) => ({ class: line.signal === BASELINE && "baseline" })));
     const toggle = button(showAll ? "Show fewer" : `Show all ${rows.length}`, () => {

@@ -20,32 +20,45 @@ function lossPanel(page) {
   let shown = [];
   const chart = new Chart(page, "Loss or accuracy by step");
   const picker = new Picker("Score", (value) => ((kind = value), draw()));
-  const card = new Card(page, "loss", "Loss", { controls: picker.element, table: () => longTable(shown), figure: chart });
+  const card = new Card(page, "loss", "Scores", { controls: picker.element, table: () => longTable(shown), figure: chart });
   card.body.append(chart.element);
   const colourOf = (series) => theme[series.role] ?? theme.muted;
+  const toggled = new Set();
+  let readings = [];
 
   function draw() {
     const kinds = ["loss", "accuracy"].filter((each) => scoreSeries(page.info, each).length);
     kind = picker.offer(kinds.map((each) => [each, capital(each)]), kind) ?? "loss";
     shown = scoreSeries(page.info, kind);
-    card.heading.textContent = capital(kind);
+    card.heading.textContent = kinds.length === 1 ? capital(kind) : "Scores";
     card.explain(shown.length ? null : "This run has no loss or accuracy. Attach its training log with penult log.");
     if (!shown.length) return;
-    read();
-    const traces = shown.map((series) => {
+    const lines = shown.map((series) => {
       const rank = shown.filter((other) => other.role === series.role).indexOf(series);
-      const look = { line: { dash: ROLE_DASHES[rank % 3], width: rank ? 1.25 : 2 }, visible: rank < 2 || "legendonly" };
+      const look = { line: { dash: ROLE_DASHES[rank % 3], width: rank ? 1.25 : 2 }, visible: rank < 2 !== toggled.has(series.name) };
       return curve(series.name, series.steps, series.values, colourOf(series), look);
     });
-    const marks = verdictMarks(page.verdict, { labelled: true });
-    const legend = { orientation: "h", x: 1, xanchor: "right", y: 1, yref: "container", yanchor: "top" };
-    const layout = { xaxis: chart.stepAxis(), yaxis: valueAxis(traces), showlegend: true, legend, ...marks };
-    chart.draw(traces, layout);
+    readings = shown.map(() => h("b"));
+    setChildren(card.caption, shown.map((series, index) => keyEntry(series, lines[index], index)));
+    read();
+    const yaxis = valueAxis(lines.filter((line) => line.visible));
+    chart.draw(lines, { xaxis: chart.stepAxis(), yaxis, ...verdictMarks(page.verdict, { labelled: true }) });
+  }
+
+  /** The key to one curve, which reads its value at the selected step, and shows or hides it. */
+  function keyEntry({ name }, { line, visible }, index) {
+    const onclick = () => {
+      if (!toggled.delete(name)) toggled.add(name);
+      draw();
+      card.caption.children[index].focus();
+    };
+    const stroke = h("i", { "data-dash": line.dash });
+    stroke.style.borderColor = line.color;
+    return h("button.reading", { type: "button", "aria-pressed": String(visible), onclick }, stroke, name, readings[index]);
   }
 
   function read() {
-    const values = shown.filter((series) => known(valueAt(series, page.step))).slice(0, 3);
-    setChildren(card.caption, values.map((series) => h("span.reading", series.name, h("b", number(valueAt(series, page.step))))));
+    shown.forEach((series, index) => (readings[index].textContent = number(valueAt(series, page.step))));
   }
 
   page.on("data", draw);
@@ -70,14 +83,22 @@ function signalPanel(page) {
   const card = new Card(page, "signal", "Signal", { controls: picker.element, table: () => longTable([shown]), figure: chart });
   card.body.append(chart.element);
 
-  function draw({ signals, notes }) {
+  /** The curve that chose the step, unless it is a series that the page shows already. */
+  function evidence({ curve, evidence: words, confidence }) {
+    if (confidence === "none" || page.info.series.some(({ name }) => name === words)) return [];
+    const steps = Object.keys(curve).map(Number).sort((a, b) => a - b);
+    return [{ name: "verdict's evidence", steps, values: steps.map((step) => curve[step]), description: `The step was chosen by ${words}.` }];
+  }
+
+  function draw({ signals: measured, notes }) {
+    const signals = [...measured, ...(page.verdict ? evidence(page.verdict) : [])];
     if (!signals.length) return card.explain(notes.join(" ") || "This run has no signal.");
     const name = picker.offer(signals.map((signal) => [signal.name, signal.name]), page.signal);
     shown = signals.find((signal) => signal.name === name);
     card.caption.textContent = shown.description + (shown.better ? ` ${capital(shown.better)} is better.` : "");
     const traces = [curve(name, shown.steps, shown.values, theme.signal)];
     const yaxis = { ...valueAxis(traces), title: axis(name).title };
-    return chart.draw(traces, { xaxis: chart.stepAxis(), yaxis, margin: { l: 52, r: 12, t: 6, b: 38 }, ...verdictMarks(page.verdict) });
+    return chart.draw(traces, { xaxis: chart.stepAxis(), yaxis, margin: { l: 52, r: 20, t: 6, b: 38 }, ...verdictMarks(page.verdict) });
   }
 
   const load = () => card.load(page.choiceKey, (onProgress) => fetchSignals(page, onProgress), draw);

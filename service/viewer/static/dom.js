@@ -61,6 +61,8 @@ const known = (value) => value != null;
 const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 const count = (value) => value.toLocaleString("en");
 const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+/** Long names often differ only at their ends, so the middle goes. */
+const shortened = (text, most) => (text.length > most ? `${text.slice(0, Math.ceil(0.6 * most) - 1)}…${text.slice(-Math.floor(0.4 * most))}` : text);
 const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
 const fixed = (value) => (known(value) ? value.toFixed(2).replace("-", "−") : NOTHING);
 const percent = (value) => (known(value) ? `${(100 * value).toFixed(Math.abs(value) < 1 ? 1 : 0)}%` : NOTHING);

@@ -9,7 +9,7 @@ function embeddingPanel(page) {
   const colours = new Picker("Colour", (by) => ((state.by = by), draw(false)));
   const card = new Card(page, "embedding", "Embedding", { controls: [methods.element, colours.element], table, figure: { save } });
   const [key, remark, notes] = [h("div.key"), h("span.remark"), h("div")];
-  const more = button("Embed more steps", () => ((state.frames = page.info.most_frames), load()), { hidden: true });
+  const more = button("Embed more steps", () => ((state.frames = Math.min(page.info.most_frames, 4 * trajectory.frames.length)), load()), { hidden: true });
   const here = button("Embed this step", () => ((state.step = page.step), load()), { hidden: true });
   card.body.append(scatter.element, key);
   card.foot.append(remark, here, more, notes);
@@ -120,7 +120,7 @@ function embeddingPanel(page) {
     const fetchBoth = (onProgress) => Promise.all([source.get("samples", choice), source.get("trajectory", parameters, onProgress)]);
     card.load(JSON.stringify({ ...parameters, step: null }), fetchBoth, (answers) => {
       [samples, trajectory] = answers;
-      card.caption.textContent = `${method.title}: ${method.summary}`;
+      card.caption.textContent = `${method.title}. ${method.summary}`;
       more.hidden = !isThinned || (state.frames ?? method.frames) >= info.most_frames;
       setChildren(notes, notesList(trajectory.notes));
       draw(true);

@@ -2,6 +2,7 @@
 "use strict";
 
 const POLL_MILLISECONDS = 2000;
+const SETTLE_MILLISECONDS = 250;
 
 /** Events: "data" (fetch and draw again), "step" and "close". */
 class Page {
@@ -38,6 +39,17 @@ class Page {
     const observer = new ResizeObserver(() => requestAnimationFrame(() => this.closed || listener()));
     observer.observe(element);
     this.on("close", () => observer.disconnect());
+  }
+
+  /** For a panel that is costly to draw: while it is out of sight, it follows the step only once that has settled. */
+  onStepInView(element, listener) {
+    let timer = null;
+    this.on("step", () => {
+      const { top, bottom } = element.getBoundingClientRect();
+      clearTimeout(timer);
+      if (bottom > 0 && top < innerHeight) listener();
+      else timer = setTimeout(() => this.closed || listener(), SETTLE_MILLISECONDS);
+    });
   }
 
   /** Calls `check` now and then while the page is served and in view. */

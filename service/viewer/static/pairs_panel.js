@@ -5,7 +5,7 @@ function paintPairs(context, pairs, width) {
   const { classes, names, panels } = pairs;
   const gutter = Math.min(84, width / 5);
   const cell = Math.min((width - gutter) / classes.length, 170);
-  const dot = cell > 100 ? 2.5 : cell > 50 ? 1.75 : 1.25;
+  const dot = clamp(cell / 2 / Math.sqrt(Math.max(...panels.map((panel) => panel.x.length))), 1.25, 4);
   for (const panel of panels) {
     const [left, top] = [gutter + cell * classes.indexOf(panel.first), cell * classes.indexOf(panel.second)];
     Object.assign(context, { strokeStyle: theme.line, globalAlpha: 1 });
@@ -21,14 +21,14 @@ function paintPairs(context, pairs, width) {
   }
   Object.assign(context, { font: `11px ${theme.font}`, textBaseline: "middle", globalAlpha: 1 });
   names.forEach((name, index) => {
-    const text = name.length > 13 ? `${name.slice(0, 12)}…` : name;
     context.drawImage(sprite(theme.colour(pairs.colours[index])), gutter - 12, cell * (index + 0.5) - 5, 10, 10);
     Object.assign(context, { fillStyle: theme.ink, textAlign: "right" });
-    context.fillText(text, gutter - 15, cell * (index + 0.5), gutter - 15);
+    context.fillText(shortened(name, 13), gutter - 15, cell * (index + 0.5), gutter - 15);
     // Beside the diagonal, where it heads its column.
     if (index === names.length - 1) return;
     Object.assign(context, { fillStyle: theme.muted, textAlign: "left" });
-    context.fillText(`${text} alone, and below with each other class`.slice(0, index ? text.length : undefined), gutter + cell * (index + 1) + 5, cell * (index + 0.5));
+    const left = gutter + cell * (index + 1) + 5;
+    context.fillText(shortened(name, clamp(Math.floor((width - left) / 6), 3, 40)), left, cell * (index + 0.5), width - left);
   });
 }
 
@@ -61,7 +61,7 @@ function pairsPanel(page) {
 
   function describe() {
     const where = `${page.stepUnit} ${pairs.step}${pairs.step === page.step ? "" : ", the nearest at hand"}`;
-    card.caption.textContent = `A PCA of each two classes at ${where}. Where colours mix, the layer hardly tells them apart.`;
+    card.caption.textContent = `A PCA of each two classes at ${where}, and of each alone on the diagonal. Where colours mix, the layer hardly tells them apart. ${pairs.selection ?? ""}`;
   }
 
   function render(answer) {
@@ -76,7 +76,7 @@ function pairsPanel(page) {
 
   function load(force) {
     const { choice } = page;
-    card.element.hidden = !page.info.probes.find((probe) => probe.name === choice.probe).has_classes;
+    card.element.hidden = !page.info.probes.find((probe) => probe.name === choice.probe).has_classes || !source.offers("pairs", choice);
     if (card.element.hidden) return card.cancel();
     const step = source.nearestStep("pairs", choice, page.step);
     if (pairs) describe();
@@ -86,7 +86,7 @@ function pairsPanel(page) {
 
   let asked = null;
   page.on("data", () => load(true));
-  page.on("step", () => load(false));
+  page.onStepInView(card.element, () => load(false));
   page.onResize(card.body, draw);
   return card.element;
 }

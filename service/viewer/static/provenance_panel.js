@@ -22,7 +22,7 @@ function provenancePanel(page) {
       ...layers.map((layer) => [`Layer ${layer.name}`, joined(plural(layer.units, "unit"), layer.module && `${layer.side} of ${layer.module}`, layer.pooling)]),
       ["Superseded", rewinds.flat().length > 0 && `${plural(rewinds.flat().length, "step")}, by restarts`],
       ["Preprocessing", pairs(origin.preprocessing)],
-      ...Object.entries(origin.settings ?? {}).map(([name, value]) => [name, String(value)]),
+      ...Object.entries(origin.settings ?? {}).map(([name, value]) => [name, known(value) && String(value)]),
       ["Versions", pairs(origin.versions)],
       ["Sample ids", !source.live && (source.keep_ids ? "as recorded" : "replaced by opaque numbers")],
     ].filter(([, value]) => value);

@@ -95,15 +95,17 @@ class Scatter {
     this.#paintLabels(context);
   }
 
-  /** Each class's name at its median, unless another is in the way. */
+  /** Each class's name at its median, or just beside it, unless others are in the way. */
   #paintLabels(context) {
     Object.assign(context, { font: `600 12px ${theme.font}`, textAlign: "center", textBaseline: "middle" });
     const taken = [];
     for (const [name, members] of this.look.labels) {
       const median = (values) => Float32Array.from(members, (index) => values[index]).sort()[members.length >> 1];
-      const text = name.length > 20 ? `${name.slice(0, 19)}…` : name;
-      const [x, y, width] = [median(this.points.x), median(this.points.y), context.measureText(text).width + 10];
-      if (taken.some((other) => Math.abs(other.x - x) < (other.width + width) / 2 && Math.abs(other.y - y) < 19)) continue;
+      const text = shortened(name, 20);
+      const [x, middle, width] = [median(this.points.x), median(this.points.y), context.measureText(text).width + 10];
+      const isFree = (y) => !taken.some((other) => Math.abs(other.x - x) < (other.width + width) / 2 && Math.abs(other.y - y) < 19);
+      const y = [0, 7, -7, 14, -14].map((shift) => middle + shift).find(isFree);
+      if (!known(y)) continue;
       taken.push({ x, y, width });
       Object.assign(context, { fillStyle: theme.surface, globalAlpha: 0.85 });
       context.beginPath();

@@ -51,6 +51,13 @@ class ServedSource {
     }
   }
 
+  loadPlotly() {
+    return new Promise((onload, reject) => {
+      const onerror = () => reject(new Error("The service cannot be reached."));
+      document.head.append(h("script", { src: "static/plotly.js", onload, onerror }));
+    });
+  }
+
   offers() {
     return true;
   }
@@ -76,15 +83,20 @@ class ReportSource {
     const [entry] = this.#matching(view, parameters);
     if (!entry) throw new Error("This report does not include that.");
     if (entry.error) throw new Error(entry.error);
-    return (entry.answer ??= this.#read(document.getElementById(entry.id)));
+    return (entry.answer ??= this.#read(entry.id).json());
   }
 
-  async #read(element) {
-    if (element.type === "application/json") return JSON.parse(element.textContent);
+  async loadPlotly() {
+    document.head.append(h("script", await this.#read("plotly").text()));
+  }
+
+  #read(id) {
+    const element = document.getElementById(id);
+    if (element.type === "application/json") return new Response(element.textContent);
     const text = atob(element.textContent);
     const bytes = new Uint8Array(text.length);
     for (let index = 0; index < text.length; index++) bytes[index] = text.charCodeAt(index);
-    return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+    return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip")));
   }
 
   offers(view, parameters) {

@@ -1,6 +1,7 @@
 // How the layer is organised: its units, its spectrum, and how much it changes between steps.
 "use strict";
 
+const MOST_TIMES_THE_MEAN = 4; // past it a few units would leave no colour for the rest
 const HEATMAP_MARGIN = { l: 52, r: 44, t: 6, b: 38 };
 
 /** A card that holds one chart of one view. `plot(answer, chart)` draws it, and `rows(answer)` is its table. */
@@ -19,37 +20,46 @@ function structurePanel(page, view, title, caption, { plot, rows, byStep = true 
   }
 
   page.on("data", () => card.load(page.choiceKey, (onProgress) => source.get(view, page.choice, onProgress), render));
-  if (!byStep) page.on("step", () => answer?.steps.length && plot(answer, chart));
+  if (!byStep) page.onStepInView(card.element, () => answer?.steps.length && plot(answer, chart));
   return card.element;
 }
 
 function unitsPanel(page) {
   function plot({ steps, units, values }, chart) {
-    const byUnit = units.map((_, rank) => values.map((row) => row[rank]));
-    const text = units.map((unit) => steps.map(() => String(unit)));
-    const hover = `unit %{text}, ${plotText(page.stepUnit)} %{x}: %{z:.3~g}`;
-    const trace = heatmap(steps, units.map((_, rank) => rank + 1), byUnit, hover, { text });
-    const yaxis = axis("units, by last importance", { autorange: "reversed", showgrid: false });
-    return chart.draw([trace], { xaxis: axis(page.stepUnit, { showgrid: false }), yaxis, margin: HEATMAP_MARGIN });
+    // Outputs grow through training. Measured against its step's mean, a unit's colour shows what the layer relies on.
+    const means = values.map((row) => row.reduce((sum, value) => sum + value, 0) / row.length || 1);
+    const byUnit = units.map((_, rank) => values.map((row, index) => row[rank] / means[index]));
+    const text = units.map((unit, rank) => values.map((row) => `unit ${unit}: ${number(row[rank])}`));
+    const hover = `${plotText(page.stepUnit)} %{x}, %{text} (%{z:.2f} times the mean)`;
+    const trace = heatmap(steps, units.map((_, rank) => rank + 1), byUnit, hover, { text, zmin: 0, zmax: MOST_TIMES_THE_MEAN });
+    trace.colorbar.ticksuffix = "×";
+    const yaxis = axis("units, by last importance", { autorange: "reversed", showgrid: false, ticks: "", dtick: units.length < 8 ? 1 : undefined });
+    return chart.draw([trace], { xaxis: chart.stepAxis({ cells: true }), yaxis, margin: HEATMAP_MARGIN });
   }
-  const rows = ({ steps, units, values }) => steps.flatMap((step, index) => units.map((unit, rank) => ({ step, unit, importance: values[index][rank] })));
+  const rows = ({ steps, units, values, measure }) => steps.flatMap((step, index) => units.map((unit, rank) => ({ step, unit, [measure]: values[index][rank] })));
   return structurePanel(page, "units", "Unit importance", "", { plot, rows });
 }
 
 function spectrumPanel(page) {
+  let axes = {};
+
+  /** One range for all steps, so that the line moves and the axis does not. */
+  function axesFor(values) {
+    const [low, high] = extent(values.flatMap((row) => row.filter((value) => value > 1e-6 * row[0])));
+    const yaxis = logAxis("variance", low, high, { range: [Math.log10(low) - 0.1, Math.log10(high) + 0.1] });
+    const xaxis = logAxis("principal direction", 1, values[0].length, { showgrid: false, showline: true, range: [0, Math.log10(values[0].length) || 1] });
+    return { values, xaxis, yaxis };
+  }
+
   function plot({ steps, values }, chart) {
-    const line = (index, colour, width) => {
+    const selected = nearest(steps, page.step);
+    const line = (index) => {
+      const [colour, width] = index === selected ? [theme.signal, 2.5] : [index ? theme.muted : theme.faint, 1.5];
       const shown = values[index].map((value) => (value > 1e-9 * values[index][0] ? value : null));
       return curve(`${page.stepUnit} ${steps[index]}`, shown.map((_, rank) => rank + 1), shown, colour, { line: { width }, mode: "lines" });
     };
-    const selected = nearest(steps, page.step);
-    const traces = [line(0, theme.faint, 1.5), line(steps.length - 1, theme.muted, 1.5), line(selected, theme.signal, 2.5)];
-    // One range for all steps, so that the line moves and the axis does not.
-    const all = values.flatMap((row) => row.filter((value) => value > 1e-9 * row[0]));
-    const [low, high] = extent(all).map(Math.log10);
-    const yaxis = axis("variance", { type: "log", dtick: logTick(all), range: [Math.max(low, high - 7) - 0.1, high + 0.1], minexponent: 3 });
-    const xaxis = axis("principal direction", { type: "log", dtick: 1, showgrid: false, showline: true });
-    return chart.draw(traces, { xaxis, yaxis, showlegend: true });
+    if (axes.values !== values || axes.dark !== theme.dark) axes = { ...axesFor(values), dark: theme.dark };
+    return chart.draw([...new Set([0, selected, steps.length - 1])].map(line), { xaxis: axes.xaxis, yaxis: axes.yaxis, showlegend: true });
   }
   const rows = ({ steps, values }) => steps.flatMap((step, index) => values[index].map((eigenvalue, rank) => ({ step, rank: rank + 1, eigenvalue })));
   const caption = "The variance along each principal direction. A steep fall means that few directions are in use.";
@@ -59,7 +69,7 @@ function spectrumPanel(page) {
 function ckaPanel(page) {
   function plot({ steps, values }, chart) {
     const trace = heatmap(steps, steps, values, `${plotText(page.stepUnit)} %{x} and %{y}: %{z:.3f}`);
-    const [xaxis, yaxis] = [0, 1].map(() => axis(page.stepUnit, { showgrid: false }));
+    const [xaxis, yaxis] = [0, 1].map(() => chart.stepAxis({ cells: true }));
     return chart.draw([trace], { xaxis, yaxis, margin: HEATMAP_MARGIN });
   }
   const rows = ({ steps, values }) => steps.flatMap((step, row) => steps.map((other, column) => ({ step, other_step: other, cka: values[row][column] })));
