@@ -11,8 +11,9 @@ import pandas as pd
 
 from ..store.arrays import sample_rows
 from ..store.errors import DamagedRunError
-from ..store.labels import CLASS_TASKS, Score
+from ..store.labels import CLASS_TASKS
 from ..store.run import Run
+from ..store.scoring import Score
 from .cache import cached
 from .threads import parallel_map
 

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import nn
 
+from ..store.checks import checked_name, checked_step
 from ..store.errors import ConflictError, InputError
-from ..store.labels import default_loss
 from ..store.roles import assign_roles
-from ..store.step_writer import StepWriter, checked_name, checked_step
+from ..store.scoring import default_loss
+from ..store.step_writer import StepWriter
 from ..store.writer import RunWriter
 from .forward_pass import ForwardPass, Rows
 from .isolation import evaluating

@@ -9,8 +9,8 @@ from typing import Any
 from torch import nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from ..store.checks import checked_scalar, checked_step
 from ..store.errors import ConflictError
-from ..store.step_writer import checked_scalar, checked_step
 from ..store.writer import RunWriter
 from .engine import Engine
 from .likeness import resembles_run

@@ -9,10 +9,10 @@ from typing import Any, Self, Unpack
 import torch
 from torch import nn
 
+from ..store.checks import checked_scalar, checked_step
 from ..store.container import Address, Container
 from ..store.errors import InputError, PenultError
 from ..store.privacy import clean_provenance
-from ..store.step_writer import checked_scalar, checked_step
 from ..store.writer import RunWriter, create_run
 from .engine import Engine
 from .history import History

@@ -14,6 +14,7 @@ from torch import nn
 
 from ..store.container import Address
 from ..store.errors import InputError, RunNotFoundError
+from ..store.files import require_local
 from ..store.logs import attach_log, find_log
 from ..store.privacy import clean_provenance
 from ..store.run import Run, open_run
@@ -212,8 +213,8 @@ def _existing_run(output: Address) -> Run | None:
 
 def _checkpoint_paths(checkpoints: Location | Sequence[Location], exclude: Sequence[str]) -> list[Path]:
     given = [checkpoints] if isinstance(checkpoints, str | os.PathLike) else checkpoints
-    if remote := next((item for item in given if "://" in str(item) or str(item).startswith("s3:")), None):
-        raise InputError(f"Checkpoints are read from a local disk: copy or mount {remote} first.")
+    for item in given:
+        require_local(item, "A checkpoint")
     found = dict.fromkeys(path for item in given for path in checkpoints_in(Path(item).expanduser()))
     paths = [path for path in found if not any(fnmatch(path.name, pattern) for pattern in exclude)]
     if not paths:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..store.labels import Labels, Score
+from ..store.labels import Labels
 from ..store.schema import IGNORED_LABEL
+from ..store.scoring import Score
 
 LossFunction = Callable[[Any, Any], Any]
 

@@ -1,4 +1,4 @@
-"""Turns labels as users hold them into the stored form, tells the task, and scores outputs against them."""
+"""Turns labels as users hold them into the stored form, and tells the task."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -97,47 +97,3 @@ def _class_numbers(values: np.ndarray, classes: int | None) -> np.ndarray:
         span = f"from 0 to {classes - 1}" if classes else "from 0"
         raise InputError(f"The label {wrong[0]} is not a class: number classes {span}, and mark no label with -100.")
     return values
-
-
-def default_loss(task: Task, outputs: int) -> str:
-    if task == "regression":
-        return "mean_squared_error"
-    return "binary_cross_entropy" if task == "multi-label" or outputs == 1 else "cross_entropy"
-
-
-class Score:
-    """The task's default loss, and accuracy where it applies, summed over blocks of a model's outputs."""
-
-    def __init__(self, task: Task) -> None:
-        self._task = task
-        self._loss = self._correct = self._count = 0.0
-
-    @np.errstate(all="ignore")  # a diverged step scores NaN
-    def add(self, outputs: np.ndarray, labels: np.ndarray) -> None:
-        outputs = outputs.astype(np.float64)
-        loss = default_loss(self._task, outputs.shape[1])
-        if loss == "cross_entropy":
-            if labels.ndim == 1:
-                outputs, labels = outputs[labels != IGNORED_LABEL], labels[labels != IGNORED_LABEL]
-            outputs -= outputs.max(axis=1, keepdims=True)
-            outputs -= np.log(np.exp(outputs).sum(axis=1, keepdims=True))
-            losses = -outputs[np.arange(len(labels)), labels] if labels.ndim == 1 else -(outputs * labels).sum(axis=1)
-            correct = outputs.argmax(axis=1) == (labels if labels.ndim == 1 else labels.argmax(axis=1))
-        else:
-            labels = labels.reshape(outputs.shape)
-            known = ~np.isnan(labels) if self._task == "regression" else labels != IGNORED_LABEL
-            outputs, labels = outputs[known], labels[known]
-            losses = (
-                (outputs - labels) ** 2 if self._task == "regression" else np.logaddexp(0, outputs) - outputs * labels
-            )
-            correct = (outputs > 0) == (labels > 0.5)
-        self._loss += losses.sum()
-        self._correct += np.nan if np.isnan(outputs).any() else correct.sum()
-        self._count += len(losses)
-
-    def result(self) -> dict[str, float]:
-        """`loss` and `accuracy`, as far as they apply."""
-        if not self._count:
-            return {}
-        loss = {"loss": float(self._loss / self._count)}
-        return loss if self._task == "regression" else loss | {"accuracy": float(self._correct / self._count)}

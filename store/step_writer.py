@@ -1,7 +1,5 @@
 """Gathers one step, and checks it against what the run already holds."""
 
-import math
-import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,17 +8,16 @@ from msgspec.structs import asdict, replace
 
 from . import chunks
 from .array_writer import ActivationWriter, as_floats, blocks_of
+from .checks import checked_ids, checked_integers, checked_name, checked_scalar
 from .container import Container
 from .contents import Contents
 from .errors import ConflictError, InputError
-from .labels import Labels, Score, as_numpy, default_loss, prepare_labels
-from .privacy import relative_ids, without_location
+from .labels import Labels, as_numpy, prepare_labels
+from .privacy import without_location
 from .roles import assign_roles, checked_role
 from .schema import (
     DEFAULT_LAYER,
     DEFAULT_PROBE,
-    MAX_NAME_LENGTH,
-    MAX_STEP,
     Activations,
     AnyRecord,
     Array,
@@ -34,34 +31,7 @@ from .schema import (
     StepInfo,
     StoredHead,
 )
-
-# Bounds the rows-by-outputs matrix that scoring builds at a time.
-_OUTPUTS_AT_A_TIME = 2**22
-
-
-def checked_step(step: Any) -> int:
-    try:
-        number = int(step) if isinstance(step, float) and step.is_integer() else operator.index(step)
-    except TypeError:
-        raise InputError(f"A step must be a whole number, not {step!r}.") from None
-    if abs(number) > MAX_STEP:
-        raise InputError(f"Step {number} is beyond the limit of 2**53.")
-    return number
-
-
-def checked_name(name: Any, kind: str) -> str:
-    if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME_LENGTH:
-        raise InputError(f"The name of a {kind} must be text of 1 to {MAX_NAME_LENGTH} characters, not {name!r:.80}.")
-    return name
-
-
-def checked_scalar(name: str, value: Any) -> Scalar:
-    checked_name(name, "series")
-    try:
-        number = float(value.item() if hasattr(value, "item") else value)
-    except (TypeError, ValueError, RuntimeError):
-        raise InputError(f"The value of {name!r} must be one number, not {value!r:.80}.") from None
-    return number if math.isfinite(number) else "nan" if math.isnan(number) else "inf" if number > 0 else "-inf"
+from .scoring import HeadScorer, default_loss
 
 
 class StepWriter:
@@ -158,7 +128,7 @@ class StepWriter:
             "loss": loss,
             "fingerprint": fingerprint,
         }
-        columns = {"sample_ids": _id_array(sample_ids), "positions": _integers(positions, "Positions")}
+        columns = {"sample_ids": checked_ids(sample_ids), "positions": checked_integers(positions, "Positions")}
         if labels:
             stated |= {"task": labels.task, "class_names": labels.class_names}
             columns["labels"] = labels.values
@@ -275,7 +245,7 @@ class StepWriter:
         scorer = None
         if prepared and scoring_head and scoring_head.weight:
             offsets = self._read(scoring_head.bias) if scoring_head.bias else 0.0
-            scorer = _HeadScorer(self._read(scoring_head.weight), offsets, prepared)
+            scorer = HeadScorer(self._read(scoring_head.weight), offsets, prepared)
         for block in blocks_of(activations):
             start = writer.rows
             writer.append(block)
@@ -336,40 +306,3 @@ class StepWriter:
                 pairs = {name: [(self.step, value)] for name, value in values.items()}
                 records.append(Scalars(origin, pairs, roles if origin == "computed" else {}))
         return records
-
-
-class _HeadScorer:
-    """Scores activations through a head. Shapes that disagree are left for the step's own checks to name."""
-
-    def __init__(self, weight: np.ndarray, bias: np.ndarray | float, labels: Labels) -> None:
-        self._weight, self._bias, self._labels = weight, bias, labels.values
-        self.score = Score(labels.task)
-
-    @np.errstate(all="ignore")
-    def add(self, block: np.ndarray, start: int) -> None:
-        if block.shape[1] != self._weight.shape[1] or start + len(block) > len(self._labels):
-            return
-        for part in chunks.split(block, max(1, _OUTPUTS_AT_A_TIME // len(self._weight))):
-            wide = part.astype(np.float64 if part.itemsize == 8 else np.float32, copy=False)
-            self.score.add(wide @ self._weight.T + self._bias, self._labels[start : start + len(part)])
-            start += len(part)
-
-
-def _integers(values: Any, what: str) -> np.ndarray | None:
-    if values is None:
-        return None
-    array = as_numpy(values)
-    if array.ndim != 1 or array.dtype.kind not in "iu":
-        raise InputError(f"{what} must be one whole number for each row, not {array.dtype} of shape {array.shape}.")
-    return np.ascontiguousarray(array, np.int64)
-
-
-def _id_array(ids: Any) -> np.ndarray | None:
-    """Integers as they are. Text as rows of UTF-8 bytes, since Zarr v3 has no standard string type."""
-    if ids is None:
-        return None
-    array = as_numpy(ids)
-    if array.ndim != 1 or array.dtype.kind in "iu":
-        return _integers(array, "Sample ids")
-    texts = relative_ids([item.decode() if isinstance(item, bytes) else str(item) for item in array.tolist()])
-    return np.array([text.encode(errors="backslashreplace") for text in texts]).view(np.uint8).reshape(len(texts), -1)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .checks import checked_name, checked_scalar, checked_step
 from .chunks import content_digest
 from .container import Address, Container
 from .contents import Contents, arrays_in
@@ -19,7 +20,7 @@ from .manifest import HEAD_KEY, Manifest
 from .privacy import clean_provenance, without_location
 from .roles import checked_role
 from .schema import AnyRecord, Array, Closed, Header, Provenance, Rewind, Scalar, Scalars, StepInfo
-from .step_writer import StepWriter, checked_name, checked_scalar, checked_step
+from .step_writer import StepWriter
 from .zarr_folder import ZarrFolder
 
 _OWN_FOLDERS = ("activations/", "heads/", "probes/", "series/", "manifest/")

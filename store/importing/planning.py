@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..checks import checked_step
 from ..errors import InputError
 from ..schema import DEFAULT_PROBE, MAX_COLUMNS, MAX_ROWS
-from ..step_writer import checked_step
 from ..wording import listed
 from .catalogue import Entry
 from .dumped import Dumped

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..checks import checked_name
 from ..chunks import checksum
 from ..container import Address
 from ..errors import InputError
 from ..roles import checked_role, role_from_name
 from ..run import open_run
 from ..schema import MAX_STEP
-from ..step_writer import checked_name
 from ..text import printable
 from ..wording import listed
 from ..writer import RunWriter, create_run
