@@ -1,8 +1,9 @@
-"""Times the embeddings beside their peers, on the runs that embeddings_data.py writes.
+"""Times the embeddings beside their peers, on the activations of three small Fashion-MNIST networks.
 
-python benchmarks/embeddings.py FOLDER CASE... [--methods tsne,mds] [--no-peers]
+python benchmarks/embeddings.py FOLDER CASE... [--methods tsne,mds] [--max-rows N] [--data DIR]
 
-Penult always starts from an empty result cache, and its times include its quality scores unless a line says otherwise.
+The networks are trained into FOLDER on first use. Penult always starts from an empty result cache. No peer scores its
+picture, so Penult's scoring is timed apart, except in whole processes, which count everything.
 """
 
 import argparse
@@ -12,22 +13,30 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
-from embeddings_peers import NEIGHBOURS, peer_embedding
+from embeddings_peers import NEIGHBOURS, aligned_umap, peer_embedding
 from scipy.spatial import procrustes
+from sklearn.decomposition import PCA, IncrementalPCA
 from sklearn.neighbors import NearestNeighbors
+from tables import show
+from timing import run_penult
 
 from penult.analyze import embed, trajectory
 from penult.analyze.embedding import METHODS
-from penult.store import create_run, open_run
+from penult.store import Run, create_run, open_run
 
-PENULT = [sys.executable, "-m", "penult.cli"]
+Row = dict[str, object]
+CASES = "main", "wide", "large", "disk", "trajectories", "aligned", "adam", "process", "memory"
+WIDE_ROWS, LATE_FRAMES = 2_000, 3
+PEERS = Path(__file__).with_name("embeddings_peers.py")
 
 
 def recall(data: np.ndarray, coords: np.ndarray) -> float:
@@ -42,78 +51,127 @@ def recall(data: np.ndarray, coords: np.ndarray) -> float:
 
 @contextmanager
 def empty_cache() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["PENULT_CACHE_DIR"] = folder
+    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, PENULT_CACHE_DIR=folder):
         yield Path(folder)
 
 
-def timed(work: Callable[[], Any]) -> tuple[float, Any]:
-    """The best of three runs if they are quick, else one."""
-    times: list[float] = []
-    while len(times) < 3 and sum(times) < 1.2:
+def timed(*stages: Callable[[], Any]) -> tuple[list[float], Any]:
+    """Each stage's time, from one empty cache, and the last one's result. Quick work is the best of up to five runs."""
+    runs: list[list[float]] = []
+    while len(runs) < 5 and np.sum(runs) < 0.6:
         with empty_cache():
-            start = time.perf_counter()
-            result = work()
-            times.append(time.perf_counter() - start)
-    return min(times), result
+            marks = [time.perf_counter()]
+            for stage in stages:
+                result = stage()
+                marks.append(time.perf_counter())
+        runs.append(np.diff(marks).tolist())
+    return np.min(runs, axis=0).tolist(), result
 
 
+def then_scored(function: Callable[..., Any], *arguments: Any, **options: Any) -> list[Callable[[], np.ndarray]]:
+    """Two stages for `timed`. The second finds the picture in the cache, and only scores it."""
+    return [lambda scored=scored: function(*arguments, quality=scored, **options).coords for scored in (False, True)]
+
+
+def compare(data: np.ndarray, ours: Sequence[Callable[[], np.ndarray]], peer: Callable[[], np.ndarray]) -> Row:
+    (seconds, *scoring), coords = timed(*ours)
+    (peer_seconds,), peer_coords = timed(peer)
+    row: Row = {"Penult s": seconds, "Peer s": peer_seconds, "Ratio": peer_seconds / seconds}
+    row |= {"Ratio with scoring": peer_seconds / (seconds + scoring[0])} if scoring else {}
+    row |= {"Recall": recall(data, coords), "Peer's recall": recall(data, peer_coords)}
+    print(row, file=sys.stderr)
+    return row
+
+
+def whole_process(method: str, peer: str, data: np.ndarray, labels: np.ndarray) -> Row:
+    with tempfile.TemporaryDirectory() as folder:
+        given, made = Path(folder, "given.npz"), Path(folder, "made.npz")
+        np.savez(given, activations=data, labels=labels)
+
+        def ours() -> np.ndarray:
+            run_penult("embed", given, "-m", method, "-o", made)
+            return np.load(made)["coords"]
+
+        def theirs() -> np.ndarray:
+            subprocess.run([sys.executable, PEERS, peer, given, made], check=True, capture_output=True)
+            return np.load(made)["coords"]
+
+        first_use = {}
+        if method in ("tsne", "umap"):
+            timed(ours)  # leaves the compiled code in its usual place
+            with patch.dict(os.environ, NUMBA_CACHE_DIR=folder):
+                first_use = {"Penult's first use, compiling, s": timed(ours)[0][0]}
+        return compare(data, [ours], theirs) | first_use
+
+
+def frames_row(name: str, seconds: float, steps: Sequence[np.ndarray], frames: Sequence[np.ndarray]) -> Row:
+    """Recall and Procrustes disparity are means over the last few frames."""
+    steps, frames = steps[-LATE_FRAMES:], frames[-LATE_FRAMES:]
+    return {
+        "Trajectory": name,
+        "Seconds": seconds,
+        "Late recall": float(np.mean(list(map(recall, steps, frames)))),
+        "Late disparity": float(np.mean([procrustes(*pair)[2] for pair in itertools.pairwise(frames)])),
+    }
+
+
+@cache
+def warm_up(method: str, rows: int) -> None:
+    """Imports and compiling happen here, on both sides. The case `process` counts them."""
+    data = np.random.default_rng(0).standard_normal((rows, 20), np.float32)
+    with empty_cache():
+        embed(data[:100], method, labels=np.arange(100) % 3)
+    if method == "tsne":
+        import openTSNE  # noqa: F401
+    else:
+        peer_embedding(method, data, np.arange(rows) % 3)
+
+
+@dataclass
 class Benchmark:
-    def __init__(self, folder: Path, methods: list[str], peers: bool) -> None:
-        self.folder, self.methods, self.peers = folder, methods, peers
+    folder: Path
+    data_folder: Path | None
+    methods: list[str]
+    max_rows: int
 
-    def data(self, network: str, index: int = -1, probe: str = "train") -> tuple[np.ndarray, np.ndarray]:
-        run = open_run(self.folder / f"{network}.zarr")
-        return run.activations(run.steps_with(probe)[index], probe)[:], run.labels(probe)
+    def run(self, network: str) -> Run:
+        if not (path := self.folder / f"{network}.zarr").exists():
+            from embeddings_data import record
 
-    def compare(self, name: str, data: np.ndarray, ours: Callable[[], Any], peer: Callable[[], Any]) -> None:
-        seconds, coords = timed(ours)
-        line = f"{name:44} penult {seconds:7.3f} s, recall {recall(data, coords):.3f}"
-        if self.peers:
-            peer_seconds, coords = timed(peer)
-            line += f" | peer {peer_seconds:7.3f} s, recall {recall(data, coords):.3f} | {peer_seconds / seconds:.1f}x"
-        print(line, flush=True)
+            record(network, path, self.data_folder)
+        return open_run(path)
 
-    def in_memory(self, name: str, data: np.ndarray, labels: np.ndarray, methods: list[str]) -> None:
-        for method in filter(self.methods.__contains__, methods):
-            # Imports and compiling happen here, on both sides. `process` times them.
-            with empty_cache():
-                embed(data[:300], method, labels=labels[:300])
-            if self.peers:
-                rows = len(data) if method == "umap" else 100  # umap-learn compiles other code for large input
-                peer_embedding(method, data[: min(rows, 5_000)], labels[:rows])
-            # Scoring would take many times longer than a linear method, and no peer does it.
-            scored = not METHODS[method].streams
-            self.compare(
-                f"{method}{'' if scored else ' (unscored)'}, {name} {len(data)} x {data.shape[1]}",
-                data,
-                lambda: embed(data, method, labels=labels, quality=scored).coords,  # noqa: B023
-                partial(peer_embedding, method, data, labels),
-            )
+    def data(self, network: str, rows: int, index: int = -1) -> tuple[np.ndarray, np.ndarray]:
+        run, probe, rows = self.run(network), "train" if rows <= 5_000 else "train-all", min(rows, self.max_rows)
+        return run.activations(run.steps_with(probe)[index], probe)[:rows], run.labels(probe)[:rows]
+
+    def in_memory(self, data: np.ndarray, labels: np.ndarray, among: Sequence[str] = tuple(METHODS)) -> Iterator[Row]:
+        for method in filter(among.__contains__, self.methods):
+            # From 4,096 rows, umap-learn compiles a different search for neighbours.
+            warm_up(method, 4_096 if method == "umap" and len(data) >= 4_096 else 100)
+            ours, peer = then_scored(embed, data, method, labels=labels), partial(peer_embedding, method, data, labels)
+            yield {"Method": method, **compare(data, ours, peer)}
 
     def main(self) -> None:
-        data, labels = self.data("mlp")
-        self.in_memory("MLP", data, labels, self.methods)
-        if "mds" in self.methods:
-            peer = partial(peer_embedding, "mds-random-start", data, labels)
-            self.compare("mds, the peer from a random start", data, lambda: embed(data, "mds").coords, peer)
+        data, labels = self.data("mlp", 5_000)
+        show(self.in_memory(data, labels), f"An MLP's activations, {_shape(data)}, in memory")
 
     def wide(self) -> None:
-        for network in "cnn", "transformer":
-            for index, age in (0, "early"), (-1, "late"):
-                data, labels = self.data(network, index)
-                self.in_memory(f"{age} {network}", data[:3_000], labels[:3_000], self.methods)
+        for network, (index, age) in itertools.product(["cnn", "transformer"], [(0, "first"), (-1, "last")]):
+            data, labels = self.data(network, WIDE_ROWS, index)
+            name = "CNN" if network == "cnn" else network
+            show(self.in_memory(data, labels), f"A {name}'s activations after the {age} epoch, {_shape(data)}")
 
     def large(self) -> None:
-        data, labels = self.data("mlp", probe="train-all")
-        self.in_memory("MLP", data[:20_000], labels[:20_000], ["lle", "spectral"])
-        self.in_memory("MLP", data, labels, ["tsne"])
+        rows = []
+        for count, among in (20_000, ["lle", "spectral"]), (60_000, ["tsne"]):
+            data, labels = self.data("mlp", count)
+            rows += [{"Rows": f"{len(data):,}", **row} for row in self.in_memory(data, labels, among)]
+        show(rows, "More rows of the MLP")
 
     def disk(self) -> None:
-        from sklearn.decomposition import PCA, IncrementalPCA
-
-        data = self.data("cnn", probe="train-all")[0][:50_000]
-        exact = PCA(2, svd_solver="full").fit_transform(data.astype(float))
+        data = self.data("cnn", 50_000)[0]
+        exact = PCA(2, svd_solver="covariance_eigh").fit_transform(data.astype(float))
         with tempfile.TemporaryDirectory() as folder:
             with create_run(path := Path(folder, "run.zarr")) as writer:
                 writer.add(1, data)
@@ -125,101 +183,87 @@ class Benchmark:
                     solver.partial_fit(stored[start : start + size])
                 return np.concatenate([solver.transform(block) for block in stored.blocks()])
 
-            for name, work in {
-                "pca from disk, 50000 x 512 (unscored)": lambda: embed(path, quality=False).coords,
-                "pca from disk, 50000 x 512": lambda: embed(path).coords,
-                **({"IncrementalPCA": incremental} if self.peers else {}),
-            }.items():
-                seconds, coords = timed(work)
-                error = np.abs(np.abs(coords) - np.abs(exact)).max() / exact.std()
-                print(f"{name:44} {seconds:7.3f} s, largest error {error:.1e} of a standard deviation", flush=True)
+            results = {
+                "IncrementalPCA": timed(incremental),
+                "Penult": timed(lambda: embed(path, quality=False).coords),
+                "Penult, with scoring": timed(lambda: embed(path).coords),
+            }
+        rows = [
+            {
+                "Tool": name,
+                "Seconds": seconds,
+                "Ratio": results["IncrementalPCA"][0][0] / seconds,
+                "Largest error, in standard deviations": float(np.abs(abs(coords) - abs(exact)).max() / exact.std()),
+            }
+            for name, ((seconds,), coords) in results.items()
+        ]
+        show(rows, f"PCA from disk, {_shape(data)}")
+
+    def against_frames(self, method: str, steps: list[np.ndarray], peer: Row) -> None:
+        warm_up(method, 100)
+        (seconds, scoring), frames = timed(*then_scored(trajectory, steps, method))
+        ratios = {"Ratio": peer["Seconds"] / seconds, "Ratio with scoring": peer["Seconds"] / (seconds + scoring)}
+        title = f"A {METHODS[method].title} trajectory of the MLP, {len(steps)} steps of {_shape(steps[0])}"
+        show([peer, frames_row("Penult", seconds, steps, frames) | ratios], title)
 
     def trajectories(self) -> None:
-        run = open_run(self.folder / "mlp.zarr")
-        steps = [run.activations(step)[:] for step in run.steps]
-        for method in self.methods:
-            with empty_cache():
-                embed(steps[0][:300], method, labels=run.labels()[:300])
-            seconds, result = timed(partial(trajectory, run, method))
-            print(
-                f"{method + ' trajectory, 30 steps':44} {describe(seconds, steps[-3:], result.coords[-3:])}", flush=True
-            )
-            if self.peers and method == "tsne":
-                seconds, frames = timed(lambda: [peer_embedding("tsne", data, run.labels()) for data in steps[-3:]])
-                print(f"{'openTSNE on the last 3 steps only':44} {describe(seconds, steps[-3:], frames)}", flush=True)
+        steps = [self.data("mlp", 5_000, index)[0] for index in range(30)]
+        warm_up("tsne", 100)
+        (seconds,), frames = timed(lambda: [peer_embedding("tsne", data, data) for data in steps[-LATE_FRAMES:]])
+        name = f"openTSNE on each step, extrapolated from the last {LATE_FRAMES}"
+        self.against_frames("tsne", steps, frames_row(name, seconds * len(steps) / LATE_FRAMES, steps, frames))
 
     def aligned(self) -> None:
-        run = open_run(self.folder / "mlp.zarr")
-        steps = [run.activations(step)[:2_000] for step in run.steps[-8:]]
-        with empty_cache():
-            embed(steps[0][:300], "umap")
-        seconds, result = timed(partial(trajectory, steps, "umap"))
-        print(f"{'umap trajectory, 8 steps of 2000 rows':44} {describe(seconds, steps, result.coords)}", flush=True)
-        if self.peers:
-            from umap import AlignedUMAP
+        steps = [self.data("mlp", WIDE_ROWS, index)[0] for index in range(-8, 0)]
+        (compiling,), _ = timed(partial(aligned_umap, [data[:100] for data in steps[:3]]))
+        (seconds,), frames = timed(partial(aligned_umap, steps))
+        name = f"AlignedUMAP, without {compiling:.0f} s of compiling"
+        self.against_frames("umap", steps, frames_row(name, seconds, steps, frames))
 
-            def fit(slices: list[np.ndarray]) -> list[np.ndarray]:
-                same_rows = {row: row for row in range(len(slices[0]))}
-                return list(AlignedUMAP().fit(slices, relations=[same_rows] * (len(slices) - 1)).embeddings_)
-
-            compiling, _ = timed(lambda: fit([data[:100] for data in steps[:3]]))
-            print(f"AlignedUMAP's compiling, not counted: {compiling:.0f} s")
-            seconds, frames = timed(partial(fit, steps))
-            print(f"{'AlignedUMAP':44} {describe(seconds, steps, frames)}", flush=True)
+    def adam(self) -> None:
+        data, labels = self.data("mlp", 5_000)
+        rows = []
+        for peer, name in ("umap", "Default"), ("umap-adam", "Adam"):
+            stages, theirs = then_scored(embed, data, "umap"), partial(peer_embedding, peer, data, labels)
+            timed(*stages, theirs)  # both sides compile
+            rows.append({"Peer's optimiser": name, "Timed": "In memory", **compare(data, stages, theirs)})
+        rows.append({"Peer's optimiser": "Adam", "Timed": "Whole process", **whole_process("umap", peer, data, labels)})
+        show(rows, f"UMAP beside both of umap-learn's optimisers, {_shape(data)}")
 
     def process(self) -> None:
-        """Whole processes, with compiled code already on disk on both sides."""
-        all_data, labels = self.data("mlp")
-        with tempfile.TemporaryDirectory() as folder:
-            given, made = Path(folder, "given.npz"), Path(folder, "made.npz")
-
-            def run(*command: Any, **environment: str) -> np.ndarray:
-                subprocess.run(command, check=True, capture_output=True, env=os.environ | environment)
-                return np.load(made)["coords"]
-
-            for method in self.methods:
-                ours = partial(run, *PENULT, "embed", given, "-m", method, "-o", made)
-                peer = partial(
-                    run, sys.executable, Path(__file__).with_name("embeddings_peers.py"), method, given, made
-                )
-                for rows in (500, 5_000) if method == "umap" else (500,):
-                    np.savez(given, activations=all_data[:rows], labels=labels[:rows])
-                    self.compare(f"{method}, whole process, {rows} rows", all_data[:rows], ours, peer)
-                if method in ("tsne", "umap"):
-                    first, _ = timed(partial(ours, NUMBA_CACHE_DIR=str(Path(folder, method))))
-                    print(f"{method}, the same on first use, with compiling: {first:.1f} s", flush=True)
+        rows = []
+        for method in self.methods:
+            for count in (500, 5_000) if method == "umap" else (500,):
+                data, labels = self.data("mlp", count)
+                rows.append({"Method": method, "Rows": f"{len(data):,}", **whole_process(method, method, data, labels)})
+        show(rows, "Whole processes, from an .npz file to an .npz file, with whatever compiled code each keeps on disk")
 
     def memory(self) -> None:
+        rows, options = [], [self.run("cnn").address, "--probe", "train-all", "--max-rows", self.max_rows]
         for method in self.methods:
             with empty_cache() as folder:
-                options = ["--probe", "train-all", "-m", method, "-o", folder / "made.npz"]
-                start = time.perf_counter()
-                child = subprocess.Popen(
-                    [*PENULT, "embed", self.folder / "cnn.zarr", *options], stderr=subprocess.DEVNULL
-                )
-                gigabytes = os.wait4(child.pid, 0)[2].ru_maxrss * 1024 / 1e9
-                seconds, scored = time.perf_counter() - start, np.load(folder / "made.npz")["recall"]
-            print(
-                f"{method + ', 60000 x 512':44} {seconds:5.1f} s, {gigabytes:.2f} GB, recall {scored:.3f}",
-                flush=True,
-            )
+                done = run_penult("embed", *options, "-m", method, "-o", folder / "made.npz")
+                made = dict(np.load(folder / "made.npz"))
+            scores = {"Recall": float(made["recall"]), "Trustworthiness": float(made["trustworthiness"])}
+            rows.append({"Method": method, "Peak MB": done.peak_megabytes, **scores})
+            print(rows[-1], file=sys.stderr)
+        show(rows, f"Memory of `penult embed` on the CNN's activations, {len(made['coords']):,} x 512, with scoring")
 
 
-def describe(seconds: float, steps: list[np.ndarray], frames: Any) -> str:
-    kept = np.mean([recall(data, coords) for data, coords in zip(steps, frames, strict=True)])
-    disparity = np.mean([procrustes(before, after)[2] for before, after in itertools.pairwise(frames)])
-    return f"{seconds:7.2f} s; last {len(steps)} frames: recall {kept:.3f}, disparity {disparity:.4f}"
+def _shape(data: np.ndarray) -> str:
+    return f"{len(data):,} x {data.shape[1]}"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    cases = ["main", "wide", "large", "disk", "trajectories", "aligned", "process", "memory"]
-    parser.add_argument("cases", nargs="+", choices=cases)
+    parser.add_argument("cases", nargs="+", choices=CASES)
     parser.add_argument("--methods", default=",".join(METHODS))
-    parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--max-rows", type=int, default=60_000, help="Fewer rows in every case, for a quick look.")
+    parser.add_argument("--data", type=Path, help="The folder of Fashion-MNIST's IDX files.")
     arguments = parser.parse_args()
-    benchmark = Benchmark(arguments.folder, arguments.methods.split(","), not arguments.no_peers)
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    benchmark = Benchmark(arguments.folder, arguments.data, arguments.methods.split(","), arguments.max_rows)
     for case in arguments.cases:
         getattr(benchmark, case)()
 

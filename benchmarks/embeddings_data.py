@@ -1,9 +1,5 @@
-"""Trains the three Fashion-MNIST networks whose activations the embedding benchmarks use.
+"""Trains the three Fashion-MNIST networks whose activations the embedding benchmarks use."""
 
-python benchmarks/embeddings_data.py FOLDER [--data DIR]
-"""
-
-import argparse
 from pathlib import Path
 
 import numpy as np
@@ -46,8 +42,10 @@ NETWORKS = {
 }
 
 
-def record(name: str, folder: Path, images: torch.Tensor, labels: np.ndarray) -> None:
-    """Write NAME.zarr: 5,000 rows at each epoch and, but for the transformer, all 60,000 at the last."""
+def record(name: str, path: Path, data_folder: Path | None) -> None:
+    """Write a run: 5,000 rows at each epoch and, but for the transformer, all 60,000 at the last."""
+    data = fashion_mnist(data_folder)
+    images, labels = torch.from_numpy(data.train_images), data.train_labels
     build, width, rows, epochs = NETWORKS[name]
     torch.manual_seed(0)
     body, head, targets = build(width), nn.Linear(width, 10), torch.tensor(labels)
@@ -57,7 +55,7 @@ def record(name: str, folder: Path, images: torch.Tensor, labels: np.ndarray) ->
     def activations(count: int) -> np.ndarray:
         return torch.cat([body(batch) for batch in images[:count].split(500)]).numpy()
 
-    with create_run(folder / f"{name}.zarr") as writer:
+    with create_run(path) as writer:
         for epoch in range(1, epochs + 1):
             for batch in torch.randperm(rows).split(128):
                 optimiser.zero_grad()
@@ -67,18 +65,3 @@ def record(name: str, folder: Path, images: torch.Tensor, labels: np.ndarray) ->
                 writer.add(epoch, activations(PROBE_ROWS), labels=labels[:PROBE_ROWS], probe="train")
         if name != "transformer":
             writer.add(epochs, activations(len(images)), labels=labels, probe="train-all")
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--data", type=Path, help="The folder of Fashion-MNIST's IDX files.")
-    arguments = parser.parse_args()
-    data = fashion_mnist(arguments.data)
-    arguments.folder.mkdir(parents=True, exist_ok=True)
-    for name in NETWORKS:
-        record(name, arguments.folder, torch.from_numpy(data.train_images), data.train_labels)
-
-
-if __name__ == "__main__":
-    main()

@@ -11,15 +11,16 @@ NEIGHBOURS = 15
 
 
 def peer_embedding(method: str, data: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Each library's defaults, but for 15 neighbours, every core, and the faster of the two starts for MDS."""
+    """Each library's defaults, but for 15 neighbours, every core, and one classical start for MDS."""
     if method == "tsne":
         from openTSNE import TSNE
 
         return np.asarray(TSNE(n_jobs=-1, random_state=0).fit(data))
-    if method == "umap":
+    if method in ("umap", "umap-adam"):
         from umap import UMAP
 
-        return UMAP().fit_transform(data)  # a seed would cost it its threads
+        # A seed would cost it its threads.
+        return UMAP(compatibility_layout=method == "umap").fit_transform(data)
     if method == "nca":
         from sklearn.neighbors import NeighborhoodComponentsAnalysis
 
@@ -44,10 +45,16 @@ def peer_embedding(method: str, data: np.ndarray, labels: np.ndarray) -> np.ndar
         "lle": lambda: manifold.LocallyLinearEmbedding(random_state=0, **graph),
         "modified-lle": lambda: manifold.LocallyLinearEmbedding(method="modified", random_state=0, **graph),
         "spectral": lambda: manifold.SpectralEmbedding(random_state=0, **graph),
-        "mds-random-start": lambda: manifold.MDS(n_init=1, init="random", n_jobs=-1, random_state=0),
         "mds": lambda: manifold.MDS(n_init=1, init="classical_mds", n_jobs=-1, random_state=0),
     }
     return solvers[method]().fit_transform(data)
+
+
+def aligned_umap(steps: list[np.ndarray]) -> list[np.ndarray]:
+    from umap import AlignedUMAP
+
+    same_rows = {row: row for row in range(len(steps[0]))}
+    return list(AlignedUMAP().fit(steps, relations=[same_rows] * (len(steps) - 1)).embeddings_)
 
 
 if __name__ == "__main__":
