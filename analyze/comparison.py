@@ -51,7 +51,7 @@ class Comparison(Displayed):
 
 
 def compare(
-    runs: Sequence[Address | Run],
+    runs: Sequence[Address | Run] | Mapping[str, Address | Run],
     *,
     using: Using = "auto",
     objective: Kind = "loss",
@@ -60,8 +60,8 @@ def compare(
 ) -> Comparison:
     """Rank runs by the validation score if all have one, else from training data alone.
 
-    `using` and `objective` are those of `best_step`. `signals` limits the metrics whose ranking is checked against
-    the test score.
+    A mapping gives the runs their names. `using` and `objective` are those of `best_step`. `signals` limits the
+    metrics whose ranking is checked against the test score.
     """
     given = _by_name(runs)
     opened = {name: run for name, run in given.items() if len(Witness(run).steps)}
@@ -69,7 +69,7 @@ def compare(
         raise InputError("None of these runs has a step without NaN or infinity, so there is nothing to rank.")
     notes = []
     if lost := [name for name in given if name not in opened]:
-        notes.append(f"Left out, for having no step without NaN or infinity: {listed(lost)}.")
+        notes.append(f"Left out, for having no step, or NaN or infinity at every step: {listed(lost)}.")
     if using == "auto":
         lacking = [name for name, run in opened.items() if not series_named(run, "validation", objective)]
         using = "train" if lacking else using  # the same kind of evidence for every run
@@ -87,8 +87,12 @@ def compare(
     return rank(standings, using=using, objective=objective, notes=notes)
 
 
-def _by_name(runs: Sequence[Address | Run]) -> dict[str, Run]:
-    opened = {} if isinstance(runs, str | os.PathLike | Run) else {run.address: run for run in map(open_run, runs)}
+def _by_name(runs: Sequence[Address | Run] | Mapping[str, Address | Run]) -> dict[str, Run]:
+    if isinstance(runs, Mapping) and len(runs) > 1:
+        return {name: open_run(run) for name, run in runs.items()}
+    opened = (
+        {} if isinstance(runs, str | os.PathLike | Run | Mapping) else {run.address: run for run in map(open_run, runs)}
+    )
     if len(opened) < 2:
         raise InputError("A comparison needs two or more different runs.")
     # Runs that are all called run.zarr go by as much of their addresses as tells them apart.
@@ -143,6 +147,7 @@ def rank(
             notes.append(f"The networks differ, so what depends on scale or width is left out: {', '.join(unfair)}.")
     if damaged := tuple(name for name, each in standings.items() if each.verdict.damaged):
         notes.append(f"Damaged steps were left out of {listed(damaged)}: penult verify names them.")
+    lower[f"mean_perturbed_{objective}"] = objective == "loss"
     measure = _measure(values, standings, using, objective, notes)
     ranking = pd.DataFrame([each.verdict.row() for each in everyone], pd.Index(list(standings), name="run"))
     truth = f"test_{objective}"
@@ -181,11 +186,12 @@ def _measure(
     complete = values.drop(index=failed).dropna(axis=1)
     if not len(complete):
         return None
-    rungs = [name for name in standings[complete.index[0]].perturbed if name in complete]
-    if rungs and using == "train":
-        # One strength for all, or the run with the weakest perturbation would win.
-        strengths = [each.verdict.strengths for each in standings.values()]
-        return max(rungs, key=lambda name: sum(each.get(name.rpartition("_")[0], 0) for each in strengths))
+    # The same perturbations for all, or the run with the weakest would win.
+    shared = [name for name in standings[complete.index[0]].perturbed if name in complete]
+    if shared and using == "train":
+        measure = shared[0] if len(shared) == 1 else f"mean_perturbed_{kind}"
+        values[measure] = complete[shared].mean(axis=1)
+        return measure
     return "vovu" if "vovu" in complete else None
 
 

@@ -14,7 +14,7 @@ from ..store.errors import InputError
 from ..store.run import Run, open_run
 from ..store.wording import listed
 from .curves import STEP, chosen_by, lower_is_better, signal_curves
-from .series import describe, finite, kind_of, series_named
+from .series import describe, finite, kind_of, off_steps_note, require_steps, series_named
 from .significance import associate, holm
 from .turning import best_of, regret
 
@@ -34,7 +34,7 @@ def correlate(
     `against` is a series or a metric: by default the test loss, else the validation loss. `signals` are metrics or
     series: by default every metric that the run allows, and every loss and accuracy that is not of test data.
     """
-    run = open_run(run)
+    run = require_steps(open_run(run))
     against = against or default_target(run)
     options: dict[str, Any] = {"probe": probe, "layer": layer, "max_rows": max_rows}
     target = target_curve(run, against, **options)
@@ -55,6 +55,8 @@ def correlate(
 def default_target(run: Run) -> str:
     names = [*series_named(run, "test", "loss"), *series_named(run, "validation", "loss")]
     if not names:
+        if off_steps := off_steps_note(run, "test", "loss") or off_steps_note(run, "validation", "loss"):
+            raise InputError(off_steps)
         held = f"name one of {listed(run.series_info)} to correlate against, or " if run.series_info else ""
         raise InputError(f"{run.address} has no test or validation loss: {held}attach a log that has one.")
     return names[0]
@@ -92,7 +94,11 @@ def signal_row(run: Run, name: str, curve: pd.Series, target: pd.Series) -> dict
         if target_lower is not None:
             row |= {"d": abs(step - best_of(target, target_lower)), "regret": regret(target, step, target_lower)}
     if name == STEP and not math.isnan(found["pearson"]):
-        row |= {"r_detrended": math.nan, "p_value": math.nan, "note": "baseline: any trend correlates this well"}
+        row |= {
+            "r_detrended": math.nan,
+            "p_value": math.nan,
+            "note": "the baseline, which is what a signal gets for merely drifting with time",
+        }
     return row
 
 

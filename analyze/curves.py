@@ -66,6 +66,8 @@ _SCALE_FREE = {
     "unit_correlation",
     "selectivity",
     "cdnv",
+    "cka",
+    "prediction_changes",
     "nc2",
     "nc3",
     "nc4",

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ..store.errors import InputError
 from .curves import chosen_by, lower_is_better
-from .series import Kind, describe, kind_of
+from .series import Kind, describe, finite, kind_of
 from .turning import best_of, smooth
 from .witness import Witness
 
@@ -20,6 +20,7 @@ LOSS_TOLERANCE = 0.02  # as a share of the lowest loss
 ACCURACY_TOLERANCE = 0.005
 _SIGNAL_TOLERANCE = 0.05  # as a share of the signal's range
 _SMALL_PROBE_ROWS = 1000
+_FEW_VALUES = 5
 
 
 @dataclass
@@ -31,7 +32,7 @@ class Choice:
     good_steps: tuple[int, int]
     worsened: bool  # the run ends worse than it was at `step`
     notes: list[str] = field(default_factory=list)
-    strengths: dict[str, float] = field(default_factory=dict)
+    votes: dict[str, int] = field(default_factory=dict)
 
 
 def no_information(witness: Witness, reason: str) -> Choice:
@@ -45,7 +46,7 @@ def no_information(witness: Witness, reason: str) -> Choice:
 def from_scores(witness: Witness, curve: pd.Series, kind: Kind, evidence: str, confidence: Confidence) -> Choice:
     """The best step of a loss or an accuracy."""
     if curve.nunique() < 2:
-        return no_information(witness, f"{evidence} has only one value")
+        return no_information(witness, f"{evidence} never changes")
     step = best_of(curve, kind == "loss")
     percent = 100 if curve.max() > 1 else 1
     tolerance = LOSS_TOLERANCE * abs(curve[step]) if kind == "loss" else ACCURACY_TOLERANCE * percent
@@ -66,6 +67,11 @@ def from_held_out(witness: Witness, name: str, kind: Kind) -> Choice:
         choice.notes.append(f"{name} rests on only {probe.rows:,} rows.")
     if len(curve) < len(witness.steps):
         choice.notes.append(f"{name} has a value at {len(curve):,} of {len(witness.steps):,} steps.")
+        if 2 * len(curve) < len(witness.steps) and len(curve) < _FEW_VALUES and choice.confidence != "none":
+            choice.confidence = "low"
+    logged = finite(run.series(name)).loc[: witness.until]
+    if choice.confidence != "none" and (best := best_of(logged, kind == "loss")) not in witness.all_steps:
+        choice.notes.append(f"{name} was best at {run.step_unit} {best}, which the run does not hold.")
     if run.series_info[name].role == "test":
         choice.notes.append("Test data made this choice, so the test score at this step is no longer unbiased.")
     return choice
@@ -80,6 +86,8 @@ def from_signal(witness: Witness, name: str, layer: str | None = None) -> Choice
     if lower is None:
         raise InputError(f"{name!r} has no good direction, so it cannot choose a step: name another signal.")
     trained = curve.index[curve.index.isin(witness.trained_steps)]
+    if not len(curve):
+        return no_information(witness, f"{name} has no value at any step")
     if curve.nunique() < 3 or not len(trained):
         return no_information(witness, f"{name} has too few different values to show a turn")
     turn = chosen_by(name, curve if name == "vovu" else curve[trained], lower)

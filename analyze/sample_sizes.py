@@ -12,6 +12,7 @@ from ..store.run import Run, open_run
 from .correlation import as_table, default_target, gathered_attrs, signal_row, target_curve
 from .curves import signal_curves
 from .head_scores import sampled_losses, steps_with_head
+from .series import require_steps
 
 _VALIDATION = "validation_loss"
 
@@ -26,7 +27,7 @@ def sample_size_table(
     progress: Callable[[int, int], None] | None = None,
 ) -> pd.DataFrame:
     """The columns of `correlate` for VOVU, the validation loss and SDR, each from a seeded choice of so many rows."""
-    run = open_run(run)
+    run = require_steps(open_run(run))
     if not len(sizes) or min(sizes) < 2:
         raise InputError("Give at least one sample size, and none below 2.")
     sizes = sorted(set(sizes), reverse=True)

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from ..store.errors import InputError
 from ..store.run import Run
 from ..store.schema import Origin, Role
 
@@ -28,10 +29,32 @@ def kind_of(name: str) -> Kind | None:
 
 def series_named(run: Run, role: Role, kind: Kind) -> list[str]:
     """The series of this role and kind that have a value at one of the run's steps, the plainest name first."""
-    names = [name for name, info in run.series_info.items() if info.role == role and kind_of(name) == kind]
+    names = _of(run, role, kind)
     # A value of one batch is noisier than the epoch's, and a longer name is a part of the loss or a top-5 accuracy.
     names.sort(key=lambda name: (name.endswith("step"), bool(re.search(r"(?<!\d)5(?!\d)", name)), len(name), name))
     return [name for name in names if len(finite_at_steps(run, name))]
+
+
+def off_steps_note(run: Run, role: Role, kind: Kind) -> str | None:
+    """Why a series that the user can see in the run is of no use, if it was logged only between the run's steps."""
+    names = _of(run, role, kind)
+    if not names or series_named(run, role, kind):
+        return None
+    logged, held = (", ".join(map(str, steps[:3])) for steps in (list(run.series(names[0]).index), run.steps))
+    return (
+        f"{names[0]} has no finite value at any of the run's steps: it begins at {logged} and they at {held}. "
+        "Check that the log counts steps as the run does."
+    )
+
+
+def _of(run: Run, role: Role, kind: Kind) -> list[str]:
+    return [name for name, info in run.series_info.items() if info.role == role and kind_of(name) == kind]
+
+
+def require_steps(run: Run) -> Run:
+    if not run.steps:
+        raise InputError(f"{run.address} has no step yet: record, replay or import activations into it first.")
+    return run
 
 
 def at_steps(run: Run, name: str, origin: Origin | None = None) -> pd.Series:

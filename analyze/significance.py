@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..store.wording import counted
+
 FEWEST_STEPS = 5
 FEWEST_STEPS_FOR_P_VALUE = 10
 _NORMAL_QUANTILE = 1.959964  # of a 95% interval
@@ -30,7 +32,9 @@ def associate(signal: np.ndarray, target: np.ndarray, steps: np.ndarray) -> Asso
     """Compare two curves of finite values at the same rising `steps`."""
     count = len(steps)
     if count < FEWEST_STEPS:
-        return Association(note=f"only {count} steps have both values; a correlation needs {FEWEST_STEPS}")
+        return Association(
+            note=f"both values are known at only {counted(count, 'step')}, and a correlation needs {FEWEST_STEPS}"
+        )
     signal, target = _scaled(signal), _scaled(target)
     if _is_flat(signal) or _is_flat(target):
         return Association(note=f"the {'target' if _is_flat(target) else 'signal'} is constant")
@@ -66,7 +70,7 @@ def holm(p_values: np.ndarray) -> np.ndarray:
 
 
 def _test_surprises(signal: np.ndarray, target: np.ndarray, steps: np.ndarray) -> tuple[float, float, str]:
-    """The rank correlation of the curves' surprises, and its p-value. Any two trends correlate: that is no evidence."""
+    """The rank correlation of the curves' surprises, and its p-value. Trends are no evidence: any two correlate."""
     if len(steps) < FEWEST_STEPS_FOR_P_VALUE:
         return math.nan, math.nan, f"a p_value needs {FEWEST_STEPS_FOR_P_VALUE} steps"
     # Training changes fastest at first, so the trend is a polynomial in the root of time.

@@ -11,11 +11,13 @@ from .evidence import Choice, from_scores, from_signal, no_information
 from .series import Kind, series_named
 from .witness import Witness
 
-# Where the perturbed loss ended less than this factor above its lowest, it was most often wrong about the step.
-_CLEAR_RISE = 1.25
-_AGREEING_AGES = 2
-_NEARLY_AS_GOOD_LIMITS = (1.15, 1.35)
+_ONSET = "onset of memorisation"
 _FEWEST_STEPS = 3
+_NEARLY_AS_GOOD_LIMITS = (1.15, 1.35)
+# Two votes agree if the network's age at one is at most this multiple of that at the other.
+_AGREEING_AGES = 1.5
+# A perturbation that ends up costing less accuracy than this was memorised along with the training rows.
+_LEAST_COST = 0.01
 
 
 def from_training(witness: Witness, kind: Kind, use_perturbed: bool = True) -> Choice:
@@ -26,12 +28,17 @@ def from_training(witness: Witness, kind: Kind, use_perturbed: bool = True) -> C
     if len(witness.steps) < _FEWEST_STEPS:
         return no_information(witness, f"training data shows no turn in fewer than {_FEWEST_STEPS} steps")
     onset = _from_underconfidence(witness)
-    choice = _from_perturbed(witness, kind, onset) if use_perturbed else None
-    if choice:
-        return choice
-    choice = onset or from_signal(witness, "vovu")
-    if not onset:
-        choice.notes.append("VOVU is a weak guide. Class labels and the head, or a validation loss, would be better.")
+    losses = _perturbed(witness, "loss") if use_perturbed else pd.DataFrame()
+    accuracies = _perturbed(witness, "accuracy") if use_perturbed else pd.DataFrame()
+    if len(losses) and _too_weak(witness, losses, accuracies):
+        witness.notes.append("The perturbations are too weak for this network, so they were not used.")
+        losses = accuracies = pd.DataFrame()
+    if kind == "accuracy" and len(accuracies):
+        return from_scores(witness, accuracies.mean(axis=1), kind, "the accuracy on perturbed training data", "medium")
+    choice = _by_vote(witness, losses, onset) if len(losses) else onset
+    if not choice:
+        choice = from_signal(witness, "vovu")
+        choice.notes.append("VOVU is a weak guide. Add a validation loss or, for a classifier, its labels and head.")
     if kind == "accuracy":
         choice.notes.append("Nothing here shows held-out accuracy, so this step is for loss. Accuracy may peak later.")
     return choice
@@ -47,58 +54,27 @@ def _from_underconfidence(witness: Witness) -> Choice | None:
     loss, ratio = both.iloc[:, 0], both.iloc[:, 1]
     onset = rule.memorisation_onset(loss, ratio)
     step = rule.lowest_until(loss, onset)
-    near = [step, *(rule.lowest_until(loss, rule.memorisation_onset(loss, ratio, x)) for x in _NEARLY_AS_GOOD_LIMITS)]
+    others = (rule.lowest_until(loss, rule.memorisation_onset(loss, ratio, x)) for x in _NEARLY_AS_GOOD_LIMITS)
+    near = [other for other in (step, *others) if _agree(witness, step, other)]
     choice = Choice(
         step,
-        "the onset of memorisation on the training probe",
+        f"the {_ONSET} on the training probe",
         "low",
         ratio,
         (min(near), max(near)),
         worsened=onset is not None and onset < loss.index[-1],
     )
     if onset is None:
-        choice.evidence = "the training loss, as the training probe shows no onset of memorisation"
+        choice.evidence = f"the training loss, as the training probe shows no {_ONSET}"
     return choice
 
 
-def _from_perturbed(witness: Witness, kind: Kind, onset: Choice | None) -> Choice | None:
-    run = witness.run
-    names = series_named(run, "perturbed", "loss")
-    plain = witness.training_score("loss")
-    if not names or plain is None:
-        return None
-    losses = _aligned(witness, [plain, *map(run.series, names)])
-    if len(losses) < 2:
-        return None
-    accuracy_names = [name.removesuffix("loss") + "accuracy" for name in names]
-    plain_accuracy = witness.training_score("accuracy")
-    if plain_accuracy is None or not set(accuracy_names) <= run.series_info.keys():
-        return _from_middle_strength(witness, losses)
-    accuracies = _aligned(witness, [plain_accuracy, *map(run.series, accuracy_names)])
-    losses, accuracies = losses.align(accuracies.set_axis(losses.columns, axis=1), join="inner")
-    if len(losses) < 2:
-        return None
-    guess = onset.step if onset else _from_middle_strength(witness, losses).step
-    anchor = int(losses.index[abs(losses.index - guess).argmin()])
-    ladder = rule.Ladder(losses, accuracies)
-    candidates = rule.estimates(ladder, anchor)
-    estimate = rule.nearest(candidates, anchor)
-    choice = _from_estimate(witness, estimate, "loss")
-    if not choice.worsened and rule.costs(ladder, anchor).max() < rule.COSTS[0]:
-        # A loss that just follows the training loss down says nothing.
-        witness.notes.append("The perturbations are too weak for this network, so they were not used.")
-        return None
-    if kind == "accuracy":
-        return _from_estimate(witness, candidates[-1], "accuracy")
-
-    age = rule.ages(losses.index)
-    if onset and not 1 / _AGREEING_AGES <= age[choice.step] / age[anchor] <= _AGREEING_AGES:
-        note = f"The signals disagree: memorisation of the training probe alone points to {run.step_unit} {anchor}."
-        return replace(choice, confidence="low", notes=[note])
-    if (choice.worsened or (onset and onset.worsened)) and estimate.loss.iloc[-1] < _CLEAR_RISE * estimate.loss.min():
-        note = "The perturbed loss turns only slightly, so the best step may be well away from this one."
-        return replace(choice, confidence="low", notes=[note])
-    return choice
+def _perturbed(witness: Witness, kind: Kind) -> pd.DataFrame:
+    """A column for each perturbed probe whose score changes. It has no rows unless it can compare steps."""
+    curves = [witness.run.series(name) for name in series_named(witness.run, "perturbed", kind)]
+    curves = [curve for curve in curves if witness.usable(curve).nunique() > 1]
+    table = _aligned(witness, curves) if curves else pd.DataFrame()
+    return table if len(table) > 1 else pd.DataFrame()
 
 
 def _aligned(witness: Witness, curves: list[pd.Series]) -> pd.DataFrame:
@@ -106,21 +82,36 @@ def _aligned(witness: Witness, curves: list[pd.Series]) -> pd.DataFrame:
     return table[table.index.isin(witness.trained_steps)]
 
 
-def _from_estimate(witness: Witness, estimate: rule.Estimate, kind: Kind) -> Choice:
-    used = {
-        str(name).removesuffix("_loss"): float(weight) for name, weight in estimate.weights.items() if weight > 0.005
-    }
-    parts = ", ".join(f"{weight:.0%} {name}" for name, weight in used.items())
-    curve = estimate.loss if kind == "loss" else estimate.accuracy
-    choice = from_scores(witness, curve, kind, f"the {kind} on perturbed training data ({parts})", "medium")
-    return replace(choice, strengths=used)
+def _too_weak(witness: Witness, losses: pd.DataFrame, accuracies: pd.DataFrame) -> bool:
+    """Whether the perturbed losses only follow the training loss down."""
+    plain = witness.training_score("accuracy")
+    if plain is None or not len(accuracies) or any(each.worsened for each in _votes(witness, losses).values()):
+        return False
+    return bool(plain.get(accuracies.index[-1], 1) - accuracies.iloc[-1].min() < _LEAST_COST)
 
 
-def _from_middle_strength(witness: Witness, losses: pd.DataFrame) -> Choice:
-    """Without accuracies nothing measures strength, so take the perturbation whose choice is in the middle."""
-    chosen = losses.iloc[:, 1:].idxmin().sort_values(kind="stable")
-    name = chosen.index[len(chosen) // 2]
-    choice = from_scores(witness, losses[name], "loss", name, "low")
-    if not choice.worsened:
-        choice.notes.append(f"{name} never rises. That also happens when a perturbation is too weak.")
-    return choice
+def _votes(witness: Witness, losses: pd.DataFrame) -> dict[str, Choice]:
+    return {str(name): from_scores(witness, curve, "loss", str(name), "low") for name, curve in losses.items()}
+
+
+def _by_vote(witness: Witness, losses: pd.DataFrame, onset: Choice | None) -> Choice:
+    """Each perturbed probe votes for its lowest loss, the onset of memorisation votes too, and the middle one wins."""
+    votes = _votes(witness, losses) | ({_ONSET: onset} if onset else {})
+    # The onset is the weakest guide, so it stands back where its vote would leave no single middle one.
+    counted = [each for each in votes.values() if each is not onset or len(votes) % 2]
+    winner = sorted(counted, key=lambda each: each.step)[len(counted) // 2]
+    choice = replace(winner, curve=losses.mean(axis=1), votes={name: each.step for name, each in votes.items()})
+    if len(counted) > 1:
+        choice.evidence = f"the middle of {len(counted)} votes from training data"
+    if len(votes) == 1:
+        if not choice.worsened:
+            choice.notes.append(f"{winner.evidence} never rises. That also happens when a perturbation is too weak.")
+        return choice
+    if any(_agree(witness, winner.step, each.step) for each in votes.values() if each is not winner):
+        return replace(choice, confidence="medium")
+    return replace(choice, notes=["The signals disagree: no other vote is near this step."])
+
+
+def _agree(witness: Witness, step: int, other: int) -> bool:
+    ages = rule.ages(witness.steps)[[step, other]]
+    return bool(ages.max() <= _AGREEING_AGES * ages.min())

@@ -16,7 +16,7 @@ from ..store.wording import listed
 from .curves import signal_curves
 from .evidence import Choice, Confidence, from_held_out, from_signal
 from .head_scores import steps_with_head, underconfidence
-from .series import Kind, series_named
+from .series import Kind, off_steps_note, require_steps, series_named
 from .training_evidence import from_training
 from .turning import regret
 from .witness import Witness
@@ -50,7 +50,9 @@ class Verdict(Displayed):
     since: int | None  # the step after which it overfits, or at which it diverged
     regret: float | None  # how much worse the test score is at `step` than at its best
     curve: dict[int, float]  # the evidence, by step
-    strengths: dict[str, float]  # the weight of each perturbed probe in that curve
+    votes: dict[
+        str, int
+    ]  # from training data: the step that each perturbed probe, and the onset of memorisation, names
     damaged: tuple[int, ...]  # steps whose activations could not be read
     notes: tuple[str, ...]
     summary: str
@@ -78,7 +80,7 @@ def best_step(
     "test". Otherwise test data only scores the choice. `signal` lets one metric of `layer`, or one series, choose
     instead. `until` judges the run as it was at that step.
     """
-    witness = Witness(open_run(run), until, progress)
+    witness = Witness(require_steps(open_run(run)), until, progress)
     run = witness.run
     _check(witness, using, objective, signal, layer)
     choice = from_signal(witness, signal, layer) if signal else _choose(witness, using, objective)
@@ -102,7 +104,7 @@ def best_step(
         since,
         score[1] if score else None,
         dict(zip(choice.curve.index.tolist(), choice.curve.tolist(), strict=True)),
-        choice.strengths,
+        choice.votes,
         tuple(sorted(witness.damaged)),
         tuple(dict.fromkeys([*notes, *witness.notes])),
         _summary(run.step_unit, choice, checkpoint, state, since, score),
@@ -130,7 +132,9 @@ def _check(witness: Witness, using: str, objective: str, signal: str | None, lay
     if layer and not signal:
         raise InputError("A layer matters only to a signal: name one, such as vovu, or leave the layer out.")
     if not len(witness.all_steps):
-        raise InputError(f"{witness.run.address} has no step{f' up to {witness.until}' if witness.run.steps else ''}.")
+        raise InputError(
+            f"{witness.run.address} has no step up to {witness.until}: its first is {witness.run.steps[0]}."
+        )
     if not len(witness.steps):
         raise InputError(f"Every step of {witness.run.address} holds NaN or infinity: it diverged from the start.")
 
@@ -150,11 +154,14 @@ def _choose(witness: Witness, using: Using, kind: Kind) -> Choice:
         if names[1:]:
             choice.notes.append(f"The run also has {listed(names[1:])}: name one as the signal to choose by it.")
         return choice
+    off_steps = off_steps_note(witness.run, role, kind)
     if using != "auto":
         raise InputError(
-            f"{witness.run.address} has no {role} {kind} at two or more steps: attach a log that has it, "
+            off_steps
+            or f"{witness.run.address} has no {role} {kind} at two or more steps: attach a log that has it, "
             "or use training data alone."
         )
+    witness.notes += filter(None, [off_steps])
     other: Kind = "accuracy" if kind == "loss" else "loss"
     if names := _held_out(witness, role, other):
         choice = from_held_out(witness, names[0], other)
@@ -211,15 +218,19 @@ def _summary(
         sentences = [f"No step can be recommended, because {choice.evidence}. The last sound one is {named}."]
     else:
         sentences = [f"Keep {named}, chosen by {choice.evidence}."]
+        if len(choice.votes) > 1:
+            cast = ", ".join(f"{step} ({name})" for name, step in choice.votes.items())
+            sentences.append(f"The votes are for {cast}.")
         first, last = choice.good_steps
         if first < last:
             sentences.append(f"Steps that look about as good lie between {first} and {last}.")
+    run = "It seems that the run" if choice.confidence == "low" else "The run"
     sentences.append(
         {
-            "still improving": "The run is still improving.",
-            "plateaued": "The run has plateaued: it is neither improving nor overfitting.",
-            "overfitting": f"The run has been overfitting since {unit} {since}.",
-            "memorising": f"The run has been overfitting since {unit} {since}, and is memorising its training data.",
+            "still improving": f"{run} is still improving.",
+            "plateaued": f"{run} has plateaued: it is neither improving nor overfitting.",
+            "overfitting": f"{run} has been overfitting since {unit} {since}.",
+            "memorising": f"{run} has been overfitting since {unit} {since}, and is memorising its training data.",
             "diverged": f"The run diverged at {unit} {since}.",
             "unknown": "",
         }[state]

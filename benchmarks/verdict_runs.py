@@ -34,6 +34,7 @@ class Training:
     noise: float = 0.0  # the share of training labels drawn at random
     cosine: bool = False
     init: float | None = None  # the deviation of truncated normal weights
+    rows_of: str | None = None  # trainings that give the same word here draw the same rows
 
     @property
     def seed(self) -> int:
@@ -80,8 +81,31 @@ TRAININGS = [
     T("digits-mlp-decay", "digits", "mlp", 800, "sgd", 0.01, 80, 2, batch=32, weight_decay=3e-3),
     T("digits-cnn-noisy", "digits", "cnn", 600, "sgd", 0.03, 120, 3, batch=32, noise=0.15, **SMALL),
     T("digits-cnn-adam", "digits", "cnn", 250, "adam", 3e-3, 160, 4, batch=32, **SMALL),
+    T("digits-mlp-few-wrong", "digits", "mlp", 900, "sgd", 0.02, 80, 2, batch=32, noise=0.1),
 ]
 FINAL_CHECK = {training.name for training in TRAININGS[1::3]}
+
+# One network on one set of rows, as in a search for hyperparameters.
+SWEEP = [
+    T(
+        f"sweep-{rate}-{decay}-{dropout}",
+        "fashion",
+        "mlp",
+        3000,
+        "adam",
+        rate,
+        45,
+        3,
+        (128, 64),
+        128,
+        dropout,
+        weight_decay=decay,
+        rows_of="sweep",
+    )
+    for rate in (1e-4, 1e-3, 1e-2)
+    for decay in (0.0, 3e-3)
+    for dropout in (0.0, 0.4)
+]
 
 Rows = tuple[torch.Tensor, torch.Tensor]
 
@@ -119,7 +143,7 @@ def _source(data: str, folder: Path | None) -> tuple[Rows, Rows | None]:
 def load(training: Training, folders: dict[str, Path]) -> dict[str, Rows]:
     """The train, validation and test rows. Noise reaches the first two, as it would in practice."""
     (images, labels), test = _source(training.data, folders.get(training.data))
-    random = torch.Generator().manual_seed(training.seed)
+    random = torch.Generator().manual_seed(zlib.crc32((training.rows_of or training.name).encode()))
     order = torch.randperm(len(labels), generator=random)
     train, validation, rest = order.tensor_split([training.rows, training.rows + VALIDATION_ROWS])
     redrawn = torch.rand(len(labels), generator=random) < training.noise
@@ -172,9 +196,7 @@ def train(training: Training, folders: dict[str, Path], out: Path) -> None:
     images, labels = load(training, folders)["train"]
     torch.manual_seed(training.seed)
     model = build(training)
-    kind = (
-        torch.optim.Adam if training.optimizer == "adam" else functools.partial(torch.optim.SGD, momentum=0.9)
-    )
+    kind = torch.optim.Adam if training.optimizer == "adam" else functools.partial(torch.optim.SGD, momentum=0.9)
     optimizer = kind(model.parameters(), lr=training.rate, weight_decay=training.weight_decay, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, training.epochs)
     torch.set_flush_denormal(True)  # the momentum of dead units decays into numbers that are slow to multiply

@@ -1,7 +1,7 @@
 """Perturbed copies of the training probe: inputs of the same kind that the network has not memorised.
 
-How strong a change is needed depends on the network and on its augmentation, so images get a ladder of four
-shifts, and the analysis picks the strength afterwards.
+Images get two. A warp is hard for fully connected networks and mild for convolutional ones, and swapped detail is
+the other way round, so one of them tends to turn before the test loss does and the other after it.
 """
 
 import math
@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.nn import functional
 
 from ..store.errors import InputError
 
@@ -18,7 +19,11 @@ Perturbation = Callable[[Any], Any]
 Perturb = bool | Perturbation | Mapping[str, Perturbation]
 
 PERTURBED_ROWS = 2000
-_SHIFTS = (1 / 32, 1 / 16, 1 / 8, 1 / 4)  # as shares of the image's shorter side
+_WARP = 0.05  # the deviation of a point's move, as a share of the image's side
+_WARP_POINTS = 4  # along each side
+_OUTLINE_VARIANCE = 0.8
+_MOST_COMPONENTS = 100
+_SAME_IMAGE = 0.01  # a distance between outlines, as a share of the typical one
 _SMALLEST_SIDE = 8
 _MOST_CHANNELS = 4
 # Pixels next to each other must differ less than distant ones by this factor for an array to count as images.
@@ -41,14 +46,18 @@ class _Layout:
 
     def like(self, images: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
         values = images.permute(0, 2, 3, 1) if self.channels_last else images
-        return torch.empty_like(batch).copy_(values.reshape(batch.shape))
+        return _like(values, batch)
+
+
+def _like(values: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
+    return torch.empty_like(batch).copy_((values if batch.is_floating_point() else values.round()).reshape(batch.shape))
 
 
 def perturbations(perturb: Perturb, examples: Any, image_shape: Sequence[int] | None = None) -> dict[str, Perturbation]:
     """The functions that `perturb` stands for, by the prefix of their series.
 
-    `examples` is a batch of the training probe's inputs, a few hundred where there are so many. True gives the
-    ladder of shifts if they are images, and nothing if not. Each function draws from torch's random state.
+    `examples` is a sample of the training probe's inputs. True gives the warp and the swap of detail if they are
+    images, and nothing if not. This function, and those that it returns, draw from torch's random state.
     """
     if isinstance(perturb, Mapping) and all(map(callable, perturb.values())):
         return {f"perturbed_{name}": function for name, function in perturb.items()}
@@ -61,30 +70,48 @@ def perturbations(perturb: Perturb, examples: Any, image_shape: Sequence[int] | 
     layout = _find_layout(examples, image_shape) if perturb and isinstance(examples, torch.Tensor) else None
     if not layout:
         return {}
-    distances = [share * min(layout.height, layout.width) for share in _SHIFTS]
-    distances = [round(distance) if distance >= 0.75 else round(distance, 2) for distance in distances]
-    return {f"perturbed_{distance:g}px": partial(_shift, layout=layout, distance=distance) for distance in distances}
+    return {"perturbed_warp": partial(_warp, layout=layout), "perturbed_detail": _DetailSwap(examples)}
 
 
-def _shift(batch: torch.Tensor, layout: _Layout, distance: float) -> torch.Tensor:
-    """Move each image by `distance` pixels in a random direction, repeating its edge into the gap."""
-    angles = torch.rand(len(batch), device="cpu") * math.tau
-    offsets = torch.stack([angles.sin(), angles.cos()]).to(batch.device) * distance
-    images = layout.as_nchw(batch)
-    for axis, offset in zip((2, 3), offsets, strict=True):
-        if distance >= 1:  # whole pixels, since interpolation would also blur
-            images = _move(images, axis, offset.round())
-        else:
-            moved = _move(images, axis, offset.sign())
-            images = torch.lerp(images.float(), moved.float(), offset.abs().float().view(-1, 1, 1, 1))
-    return layout.like(images if batch.is_floating_point() or distance >= 1 else images.round(), batch)
+@torch.autocast("cpu", enabled=False)
+def _warp(batch: torch.Tensor, layout: _Layout) -> torch.Tensor:
+    """Bend each image smoothly, by moving a few points at random. Its edge is repeated into any gap."""
+    images = layout.as_nchw(batch).float()
+    moves = torch.randn(len(images), 2, _WARP_POINTS, _WARP_POINTS, dtype=images.dtype, device=images.device)
+    moves = functional.interpolate(moves, (layout.height, layout.width), mode="bicubic", align_corners=True)
+    identity = torch.eye(2, 3).to(images)[None]
+    places = functional.affine_grid(identity, [1, *images.shape[1:]], align_corners=False)  # from -1 to 1
+    places = places + 2 * _WARP * moves.permute(0, 2, 3, 1)
+    # Whole pixels wherever the moves are that large, since interpolation would also blur.
+    mode = "nearest" if _WARP * min(layout.height, layout.width) >= 1 else "bilinear"
+    return layout.like(functional.grid_sample(images, places, mode, "border", align_corners=False), batch)
 
 
-def _move(images: torch.Tensor, axis: int, offsets: torch.Tensor) -> torch.Tensor:
-    size = images.shape[axis]
-    sources = (torch.arange(size, device=images.device) - offsets.long()[:, None]).clamp(0, size - 1)
-    shape = (-1, 1, size, 1) if axis == 2 else (-1, 1, 1, size)
-    return images.gather(axis, sources.view(shape).expand(images.shape))
+class _DetailSwap:
+    """Keeps each image's outline, and gives it the detail of the example whose outline is most like it.
+
+    The outline is what the examples' leading principal components hold, and the detail is the rest.
+    """
+
+    @torch.autocast("cpu", enabled=False)
+    def __init__(self, examples: torch.Tensor) -> None:
+        rows = examples.flatten(1).float().nan_to_num(0, 0, 0)
+        self._range = float(rows.min()), float(rows.max())
+        self._mean = rows.mean(0)
+        rows -= self._mean
+        _, sizes, components = torch.svd_lowrank(rows, min(_MOST_COMPONENTS, *rows.shape))
+        count = int((sizes.square().cumsum(0) < _OUTLINE_VARIANCE * rows.norm() ** 2).sum()) + 1
+        self._components = components[:, :count].contiguous()
+        self._outlines = rows @ self._components
+        self._details = rows.addmm_(self._outlines, self._components.T, alpha=-1)
+
+    @torch.autocast("cpu", enabled=False)
+    def __call__(self, batch: torch.Tensor) -> torch.Tensor:
+        outlines = (batch.flatten(1).float() - self._mean) @ self._components
+        distances = torch.cdist(outlines, self._outlines)
+        distances[distances <= _SAME_IMAGE * self._outlines.norm(dim=1).mean()] = math.inf
+        rows = self._details[distances.argmin(1)].addmm_(outlines, self._components.T) + self._mean
+        return _like(rows.clamp_(*self._range), batch)
 
 
 def _find_layout(examples: torch.Tensor, image_shape: Sequence[int] | None) -> _Layout | None:

@@ -17,18 +17,33 @@ from .sources import Chunk
 _BLOCK_SAMPLES = 256
 # A larger copy is made anew at each step: beside a model that takes such inputs, that costs little.
 _KEPT_BYTES = 2**25
+_EXAMPLE_VALUES = 2**24
 
 
 def perturbed_copies(
     probe: Samples, feeder: Feeder, perturb: Perturb, image_shape: Sequence[int] | None, seed: int
 ) -> list["PerturbedCopy"]:
-    examples = feeder.main_input(next(iter(probe.chunks())).batch)
-    functions = perturbations(perturb, None if examples is None else examples[:_BLOCK_SAMPLES], image_shape)
-    if functions and (examples is None or not all(chunk.divisible for chunk in probe.chunks())):
-        if perturb is True:
-            return []
+    inputs = [feeder.main_input(chunk.batch) if chunk.divisible else None for chunk in probe.chunks()]
+    tensors = [each for each in inputs if each is not None]
+    is_whole = len(tensors) == len(inputs)
+    with seeded(seed):
+        functions = perturbations(
+            perturb, _examples(tensors, seed) if is_whole and perturb is True else None, image_shape
+        )
+    if functions and not is_whole:
         raise InputError(f"perturb needs probe {probe.name!r} to hold tensors with one row for each sample.")
     return [PerturbedCopy(name, probe, feeder, function, seed) for name, function in functions.items()]
+
+
+def _examples(inputs: list[torch.Tensor], seed: int) -> torch.Tensor | None:
+    """A sample from all over the probe, which may be sorted by class. None if the inputs differ in shape."""
+    if len({each.shape[1:] for each in inputs}) > 1:
+        return None
+    sizes = [len(each) for each in inputs]
+    count = int(np.clip(_EXAMPLE_VALUES // max(1, inputs[0][0].numel()), 2, PERTURBED_ROWS))
+    wanted = torch.zeros(sum(sizes), dtype=torch.bool, device="cpu")
+    wanted[sample_rows(len(wanted), count, seed)] = True
+    return torch.cat([each[mask] for each, mask in zip(inputs, wanted.split(sizes), strict=True)])
 
 
 class PerturbedCopy(Samples):

@@ -84,7 +84,7 @@ class Plan:
             if not isinstance(perturb, bool):
                 raise InputError("perturb needs a training probe with labels, and a model that predicts them.")
             return {}
-        # A shift keeps an image's class, but would move a box, a mask or any other target.
+        # A warp keeps an image's class, but would move a box, a mask or any other target.
         if perturb is True and (self.rule.by_position or self.rule.task == "regression"):
             return {}
         copies = perturbed_copies(probe.held, probe.feeder, perturb, options.get("image_shape"), options.get("seed", 0))

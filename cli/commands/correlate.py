@@ -49,14 +49,24 @@ def command(
 
 def _for_reading(table: "pd.DataFrame") -> "pd.DataFrame":
     """Rounded, and with each row's note moved under the table."""
-    shown = table.drop(columns=["steps", "note"]).round(dict.fromkeys(table.columns[:6], 2))
+    shown = table.drop(columns=["steps", "note"])
+    for name in ("pearson", "low", "high", "spearman", "r_changes", "r_detrended"):
+        shown[name] = shown[name].map("{:z.2f}".format, na_action="ignore")
     for name in ("p_value", "p_adjusted", "p_naive"):
         shown[name] = shown[name].map("{:.2g}".format, na_action="ignore")
     shown["regret"] = shown["regret"].map("{:.1%}".format, na_action="ignore")
     shown[["chosen", "d"]] = shown[["chosen", "d"]].astype("string").fillna("-")
-    guide = f"Against {table.attrs['against']}. Trust p_adjusted: p_naive wrongly takes steps for independent."
-    shown.attrs["notes"] = [guide, *table.attrs["notes"]]
+    shown.attrs["notes"] = [_conclusion(table), *table.attrs["notes"]]
     reasons = table["note"][table["note"] != ""]
     for reason, rows in reasons.groupby(reasons, sort=False):
         shown.attrs["notes"].append(f"{', '.join(rows.index.get_level_values('signal').unique())}: {reason}.")
     return shown
+
+
+def _conclusion(table: "pd.DataFrame") -> str:
+    against = table.attrs["against"]
+    if table["p_value"].isna().all():
+        return f"No signal could be tested against {against}."
+    sure = ", ".join(table.index[table["p_adjusted"] < 0.05].get_level_values("signal").unique())
+    found = f"Tracking {against} beyond trend and chance: {sure}" if sure else f"Nothing is shown to track {against}"
+    return f"{found} (p_adjusted below 0.05). Do not go by p_naive, which takes the steps to be independent."

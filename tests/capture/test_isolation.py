@@ -61,7 +61,7 @@ def train(path):
         optimizer.zero_grad()
         loss = F.cross_entropy(model(x), y)
         if recorder:
-            assert "perturbed_1px_loss" in recorder.capture(step)  # between the forward and the backward pass
+            assert "perturbed_warp_loss" in recorder.capture(step)  # between the forward and the backward pass
         loss.backward()
         optimizer.step()
     return model.state_dict(), (random.random(), np.random.rand(), torch.rand(()).item())

@@ -5,12 +5,17 @@ from dataclasses import asdict
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from scipy import special, stats
 
-from penult.analyze import best_step
+from penult.analyze import best_step, head_scores
 from penult.analyze.head_scores import underconfidence
 from penult.analyze.stopping import should_stop
-from penult.analyze.training_rule import Ladder, estimates, memorisation_onset, nearest
+from penult.analyze.training_rule import memorisation_onset
+from penult.analyze.verdict import read_ahead
+from penult.capture import Recorder
 from penult.store import InputError, create_run, open_run
 
 VALLEY = [9, 6, 4, 3.05, 3, 3.5, 4, 5, 6, 7]
@@ -54,14 +59,16 @@ def test_only_a_step_with_a_checkpoint_is_chosen(logged):
     path = logged(steps=range(2, 22, 2), val_loss=VALLEY)
     with create_run(path) as writer:
         writer.log(11, val_loss=0.1)
-    assert best_step(path).step == 10
+    verdict = best_step(path)
+    assert verdict.step == 10 and "best at epoch 11, which the run does not hold" in verdict.notes[0]
 
 
-@pytest.mark.parametrize(("using", "limit"), [("train", 0.15), ("activations", 0.3)])
-def test_training_data_alone_finds_the_turn_of_a_real_run(overfitted, using, limit):
+@pytest.mark.parametrize("using", ["train", "activations"])
+def test_training_data_alone_finds_the_turn_of_a_real_run(overfitted, using):
     verdict, loss = best_step(overfitted[0], using=using), open_run(overfitted[0]).series("test_loss")
-    assert loss.iloc[-1] > 1.6 * loss.min() and loss[verdict.step] < (1 + limit) * loss.min()
-    assert verdict.state == "memorising" and ("perturbed" in verdict.evidence) == (using == "train")
+    # Wrong labels are the rule's hardest case, and it turns late on them.
+    assert loss.iloc[-1] > 1.6 * loss.min() and loss[verdict.step] < 1.3 * loss.min()
+    assert verdict.state in ("overfitting", "memorising") and bool(verdict.votes) == (using == "train")
     json.dumps(asdict(verdict), allow_nan=False)
 
 
@@ -154,13 +161,78 @@ def test_memorisation_onset(ratios, onset):
     assert memorisation_onset(pd.Series([1, 0.5, 0.2, 0.1, 0.01, 0.005]), pd.Series(ratios)) == onset
 
 
-def test_the_ladder_passes_over_strengths_that_cost_too_little_or_too_much():
-    steps = np.arange(1, 41)
-    growths = {"train": 0, "strong": 1 / 4, "weak": 1 / 2000, "right": 1 / 100, "also right": 1 / 90}
-    loss = pd.DataFrame({name: 1 / steps + growth * steps for name, growth in growths.items()}, steps)
-    accuracy = pd.DataFrame([[0.9, 0.4, 0.89, 0.86, 0.77]] * 40, steps, loss.columns)
-    for anchor in (2, 40):
-        assert abs(nearest(estimates(Ladder(loss, accuracy), anchor), anchor).step - 10) <= 1
+def test_the_default_is_the_middle_of_three_votes(overfitted):
+    run = open_run(overfitted[0])
+    votes = {name: run.series(name).idxmin() for name in ("perturbed_warp_loss", "perturbed_detail_loss")}
+    votes["onset of memorisation"] = best_step(run, using="activations").step
+    verdict = best_step(run, using="train")
+    assert verdict.votes == votes and verdict.step == np.median(list(votes.values()))
+
+
+@pytest.mark.parametrize(("lowest", "confidence"), [((2, 9, 8), "medium"), ((2, 9, 4), "low")])
+def test_votes_that_lie_far_apart_are_said_to_disagree(logged, lowest, confidence):
+    curves = {f"perturbed_{name}_loss": 1 + abs(np.arange(1, 13) - at) for name, at in zip("abc", lowest, strict=True)}
+    verdict = best_step(logged(**curves))
+    assert (verdict.step, verdict.confidence) == (lowest[2], confidence)
+    assert ("signals disagree" in " ".join(verdict.notes)) == (confidence == "low")
+
+
+@given(
+    st.lists(st.integers(0, 500), min_size=1, max_size=8, unique=True),
+    st.sampled_from(["val_loss", "val_acc", "perturbed_loss", "train_loss", "test_loss"]),
+    st.data(),
+)
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+def test_any_log_gives_a_stored_step_inside_its_range(tmp_path_factory, steps, name, data):
+    path = tmp_path_factory.mktemp("any") / "run.zarr"
+    values = st.sampled_from([0, 0.5, 1, 3, -2, 1e30, np.nan, np.inf])
+    with create_run(path) as writer:
+        for step in sorted(steps):
+            writer.add(step, np.random.default_rng(step).normal(size=(6, 3)))
+        for step in sorted({*steps[1:], *(step + 1 for step in steps)}):
+            writer.log(step, **{name: data.draw(values)})
+    try:
+        verdict = best_step(path, objective=data.draw(st.sampled_from(["loss", "accuracy"])))
+    except InputError as error:
+        assert name == "train_loss" and "diverged from the start" in str(error)
+    else:
+        assert verdict.step in steps and verdict.good_steps[0] <= verdict.step <= verdict.good_steps[1]
+        json.dumps(asdict(verdict), allow_nan=False)
+
+
+def test_a_validation_loss_that_misses_every_step_is_not_passed_over_in_silence(logged, penult):
+    path = logged(steps=range(2, 22, 2), lr=FALLING)
+    with create_run(path) as writer:
+        for step, loss in zip(range(1, 21, 2), VALLEY, strict=True):
+            writer.log(step, val_loss=loss)
+    for command in (["best"], ["best", "--using", "validation"], ["correlate"]):
+        assert "begins at 1, 3, 5 and they at 2, 4, 6" in penult(*command, path).err
+
+
+def test_a_regression_is_judged_by_the_users_perturbation(tmp_path):
+    torch.manual_seed(0)
+    inputs = torch.randn(540, 20)
+    targets = inputs[:, :1] + torch.randn(540, 1)
+    model = torch.nn.Sequential(torch.nn.Linear(20, 64), torch.nn.ReLU(), torch.nn.Linear(64, 1))
+    optimizer = torch.optim.Adam(model.parameters(), 1e-2)
+    probes = {"train": (inputs[:40], targets[:40]), "test": (inputs[40:], targets[40:])}
+    with Recorder(model, tmp_path / "run.zarr", probes, perturb=lambda x: x + torch.randn_like(x)) as recorder:
+        for step in range(41):
+            if step % 4 == 0:
+                recorder.capture(step)
+            optimizer.zero_grad()
+            torch.nn.functional.mse_loss(model(inputs[:40]), targets[:40]).backward()
+            optimizer.step()
+    verdict, loss = best_step(tmp_path / "run.zarr"), open_run(tmp_path / "run.zarr").series("perturbed_loss")
+    assert (verdict.step, verdict.evidence, verdict.confidence) == (loss.loc[1:].idxmin(), "perturbed_loss", "low")
+
+
+def test_reading_ahead_leaves_no_activations_to_read(overfitted, monkeypatch):
+    run = open_run(overfitted[0])
+    for steps in (run.steps[::2], run.steps[1::2]):
+        read_ahead(run, steps, using="train")
+    monkeypatch.delattr(head_scores, "_outputs")
+    assert best_step(run, using="train").confidence != "none"
 
 
 def test_mistakes_name_the_remedy(logged, penult):

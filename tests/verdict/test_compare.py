@@ -1,10 +1,11 @@
 import json
 
+import msgspec
 import numpy as np
 import pytest
 from scipy import stats
 
-from penult.analyze.comparison import compare
+from penult.analyze.comparison import Standing, compare, rank, standing
 from penult.store import InputError
 
 VALLEY = np.array([3, 2, 1, 1.5, 2.5])
@@ -52,3 +53,22 @@ def test_without_validation_in_every_run_one_perturbation_ranks_them_all(logged)
 def test_one_run_is_refused(logged):
     with pytest.raises(InputError, match="two or more"):
         compare([logged(val_loss=VALLEY)] * 2)
+
+
+def test_a_run_that_diverged_at_once_does_not_stop_the_comparison(logged):
+    paths = [logged("a", val_loss=VALLEY), logged("b", val_loss=VALLEY, nan_at=range(9)), logged("c", val_loss=-VALLEY)]
+    found = compare(paths)
+    assert list(found.ranking.index) == ["c.zarr", "a.zarr"] and "'b.zarr'" in found.notes[0]
+
+
+def test_runs_are_named_by_what_tells_them_apart_or_as_given(logged, tmp_path):
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+    paths = [logged("a/run", val_loss=VALLEY * 2), logged("b/run", val_loss=VALLEY)]
+    assert compare(paths).best == "b/run.zarr" and compare(dict(zip("xy", paths, strict=True))).best == "y"
+
+
+def test_standings_survive_a_round_trip(logged):
+    paths = {name: logged(name, val_loss=VALLEY * size) for name, size in (("a", 2), ("b", 1))}
+    sent = msgspec.msgpack.encode({name: standing(path) for name, path in paths.items()})
+    assert rank(msgspec.msgpack.decode(sent, type=dict[str, Standing])).ranking.equals(compare(paths).ranking)

@@ -3,7 +3,10 @@ import pytest
 import torch
 from scipy import ndimage
 from sklearn.datasets import load_digits
+from sklearn.decomposition import PCA
+from sklearn.neighbors import NearestNeighbors
 
+from penult.capture import Recorder
 from penult.capture.perturb import perturbations
 from penult.store import InputError
 
@@ -11,28 +14,49 @@ RANDOM = np.random.default_rng(0)
 IMAGES = torch.tensor(ndimage.gaussian_filter(RANDOM.normal(size=(40, 3, 32, 32)), (0, 0, 2, 2))).float()
 
 
-def shifted(inputs, name="perturbed_4px", **options):
+def changed(inputs, name="perturbed_warp", **options):
     torch.manual_seed(0)
     return perturbations(True, inputs, **options)[name](inputs)
 
 
-@pytest.mark.parametrize("distance", [1, 2, 4, 8])
-def test_each_image_moves_by_whole_pixels_in_its_own_direction(distance):
-    before = IMAGES.clone()
-    moved = shifted(IMAGES, f"perturbed_{distance}px")
-    span = range(-distance, distance + 1)
-    offsets = [(down, across) for down in span for across in span if abs(np.hypot(down, across) - distance) < 0.75]
-    references = {offset: ndimage.shift(IMAGES[:12], (0, 0, *offset), order=0, mode="nearest") for offset in offsets}
-    found = [[offset for offset, each in references.items() if (each[i] == moved[i].numpy()).all()] for i in range(12)]
-    assert all(found) and len({matches[0] for matches in found}) > 3
-    assert torch.equal(IMAGES, before)
+@pytest.mark.parametrize("side", [8, 64])
+def test_a_warp_moves_pixels_smoothly_by_a_twentieth_of_the_side(side):
+    places = torch.tensor(np.indices((side, side))).float().expand(300, 2, side, side)
+    moves = (changed(places) - places)[..., side // 4 : -side // 4, side // 4 : -side // 4] / side
+    assert moves.std() == pytest.approx(0.05, rel=0.2) and abs(moves.mean()) < 0.005
+    assert (moves.diff(dim=3).std() < 0.3 * moves.std() or side == 8) and moves.std(0).min() > 0.02
+    assert torch.equal(changed(places), changed(places).round()) == (side == 64)
 
 
-def test_small_images_move_by_parts_of_a_pixel():
-    dots = torch.zeros(20, 1, 8, 8)
-    dots[:, :, 4, 4] = 1
-    centres = np.array([ndimage.center_of_mass(image[0].numpy()) for image in shifted(dots, "perturbed_0.5px")])
-    np.testing.assert_allclose(np.hypot(*(centres - 4).T), 0.5, atol=1e-5)
+def test_swapped_detail_matches_scikit_learn():
+    digits = load_digits().data[:400]
+    pca = PCA(0.8, svd_solver="full").fit(digits)
+    outlines = pca.inverse_transform(pca.transform(digits))
+    nearest = NearestNeighbors(n_neighbors=1).fit(outlines).kneighbors(return_distance=False)[:, 0]
+    expected = (outlines + (digits - outlines)[nearest]).clip(0, 16)
+    np.testing.assert_allclose(changed(torch.tensor(digits), "perturbed_detail"), expected, atol=0.01)
+
+
+@pytest.mark.parametrize("name", ["perturbed_warp", "perturbed_detail"])
+@pytest.mark.parametrize(
+    "inputs",
+    [IMAGES, IMAGES[:1], IMAGES * 0, IMAGES.half(), IMAGES.double(), (IMAGES * 100 + 128).to(torch.uint8)],
+    ids=["plain", "one", "black", "half", "double", "bytes"],
+)
+def test_any_images_stay_finite_images_of_their_kind(inputs, name):
+    before = inputs.clone()
+    with torch.autocast("cpu"):
+        after = changed(inputs, name)
+    assert (after.shape, after.dtype) == (inputs.shape, inputs.dtype) and torch.equal(inputs, before)
+    assert inputs.min() <= after.min() <= after.max() <= inputs.max()
+
+
+def test_images_of_several_sizes_are_recorded_without_perturbed_probes(tmp_path):
+    layers = torch.nn.Conv2d(3, 4, 3), torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), torch.nn.Linear(4, 2)
+    batches = [(IMAGES[:, :, :side, :side], torch.arange(40) % 2) for side in (32, 20)]
+    loader = torch.utils.data.DataLoader(batches, batch_size=None)
+    with Recorder(torch.nn.Sequential(*layers), tmp_path / "run.zarr", loader) as recorder:
+        assert set(recorder.capture(1)) == {"train_loss", "train_accuracy"}
 
 
 @pytest.mark.parametrize(
@@ -43,16 +67,15 @@ def test_small_images_move_by_parts_of_a_pixel():
         lambda images: images.permute(0, 2, 3, 1).flatten(1),
         lambda images: images[:, 0],
         lambda images: images[:, 0].flatten(1),
-        lambda images: (images * 100 + 128).to(torch.uint8),
         lambda images: images.bfloat16(),
     ],
 )
-def test_every_layout_gets_the_same_shifts(arrange):
-    assert torch.equal(shifted(arrange(IMAGES)), arrange(shifted(IMAGES)))
+def test_every_layout_gets_the_same_warp(arrange):
+    assert torch.equal(changed(arrange(IMAGES)), arrange(changed(IMAGES)))
 
 
 def test_flattened_digits_are_recognised():
-    assert len(perturbations(True, torch.tensor(load_digits().data))) == 4
+    assert len(perturbations(True, torch.tensor(load_digits().data))) == 2
 
 
 @pytest.mark.parametrize(
@@ -73,7 +96,7 @@ def test_other_data_is_left_alone(inputs):
 
 def test_what_the_user_says_goes():
     noise = torch.randn(5, 10 * 20)
-    assert shifted(noise, "perturbed_1px", image_shape=(10, 20)).shape == noise.shape
+    assert changed(noise, image_shape=(10, 20)).shape == noise.shape
     assert perturbations(False, IMAGES) == {}
     assert perturbations(abs, None) == {"perturbed": abs}
     assert perturbations({"typos": abs}, None) == {"perturbed_typos": abs}

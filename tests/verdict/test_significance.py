@@ -98,3 +98,12 @@ def test_regret():
     score = pd.Series([0.5, 0.4, 0.8], [1, 2, 3])
     assert [regret(score, 1), regret(score, 2), regret(score, 1, False)] == pytest.approx([0.25, 0, 0.375])
     assert np.isnan(regret(score, 7))
+
+
+@pytest.mark.parametrize("slopes", [(0, 1), (-1, 1)])
+def test_shared_jumps_do_not_vouch_for_curves_that_go_their_own_ways(slopes):
+    steps = np.arange(60.0)
+    jumps = np.random.default_rng(0).normal(size=60)
+    first, second = jumps + slopes[0] * steps + (steps - 30) ** 2 / 20, jumps + slopes[1] * steps
+    found = associate(first, second, steps)
+    assert found.r_detrended > 0.9 and found.pearson < 0.1 and found.p_value >= max(found.p_naive, 0.05)
