@@ -16,11 +16,15 @@ def rows_through_head(weights: int) -> int:
     return max(1_000, _MULTIPLICATIONS_A_STEP // max(weights, 1))
 
 
+def require_finite(head: Head) -> Head:
+    if not (np.isfinite(head.weight).all() and np.isfinite(head.bias).all()):
+        raise Absent("the head holds NaN or infinity, so training diverged")
+    return head
+
+
 class Classifier:
     def __init__(self, head: Head) -> None:
-        weight, bias = head
-        if not (np.isfinite(weight).all() and np.isfinite(bias).all()):
-            raise Absent("the head holds NaN or infinity, so training diverged")
+        weight, bias = require_finite(head)
         weight = weight.astype(np.result_type(weight, np.float32), copy=False)
         if len(weight) == 1:  # one logit decides between two classes
             weight, bias = np.concatenate([-weight, weight]) / 2, np.concatenate([-bias, bias]) / 2

@@ -11,7 +11,7 @@ from .registry import Absent
 from .threads import parallel_map
 
 FEWEST_ROWS = 4
-UNDEFINED = "the rows are all equally far apart"
+UNDEFINED = "the rows are too few or too evenly spread to show any structure"
 _DOUBLE_UP_TO_VALUES = 2**17
 _TILE_VALUES = 2**23
 
@@ -50,9 +50,9 @@ def cka_of(
     norms = np.array([np.einsum("ij,ij->i", rows, rows, dtype=np.float64) for rows in every])
     totals = norms.sum(axis=1)
     hsic = products - count / (count - 2) * (norms @ norms.T) + np.outer(totals, totals) / ((count - 1) * (count - 2))
-    # Rows that are all equally far apart leave nothing but rounding error.
+    # Rows that are all equally far apart, or all equal but one, leave nothing but rounding error.
     precision = np.array([np.finfo(rows.dtype).eps for rows in every])
-    own = np.where(hsic.diagonal() > 16 * precision * products.diagonal(), hsic.diagonal(), np.nan)
+    own = np.where(hsic.diagonal() > precision**0.75 * products.diagonal(), hsic.diagonal(), np.nan)
     return np.clip(hsic / np.sqrt(np.outer(own, own)), -1, 1)[np.ix_(first, second)]
 
 

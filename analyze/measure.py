@@ -27,8 +27,9 @@ if TYPE_CHECKING:
 # A metric's value at a step, or the reason why it has none.
 Values = dict[str, float | str]
 
-# Below this, loading numba would take longer than it saves.
-_COMPILE_FROM_BYTES = 2**29
+# Loading numba pays only over this much work, which a server or a notebook may also reach in several jobs.
+_COMPILE_FROM_BYTES = 3 * 2**29
+_planned_bytes = 0
 # Steps that take more memory than this are worked on one at a time.
 _LARGE_STEP_BYTES = 2**28
 
@@ -61,6 +62,12 @@ def metrics(
         if progress:
             progress(done, len(plan.missing))
     return plan.table()
+
+
+def _worth_compiling(job_bytes: int) -> bool:
+    global _planned_bytes
+    _planned_bytes += job_bytes
+    return _planned_bytes >= _COMPILE_FROM_BYTES
 
 
 class _PassingReason(str):
@@ -107,7 +114,7 @@ class MetricPlan:
             for step, state in self._steps.items()
             if (lacking := [metric for metric in wanted if metric.name not in state.values])
         }
-        self._compiled = sum(subject.activations(step).nbytes for step in self.missing) >= _COMPILE_FROM_BYTES
+        self._compiled = _worth_compiling(sum(subject.activations(step).nbytes for step in self.missing))
         if reference is not None and any("reference" in metric.needs for metric in chain(*self.missing.values())):
             # Damage to the reference is raised here, where it cannot be taken for damage to every other step.
             run.head(reference, self.layer)
@@ -124,7 +131,7 @@ class MetricPlan:
             elif self._cache and (metric.built_in or metric.version is not None):
                 context = subject.context(step, metric.needs)
                 if not metric.built_in:
-                    context.append(str(metric.version))
+                    context += [str(metric.version), int(step)]
                 name = f"{metric.name} {result_cache.cache_key(context)}" if context else metric.name
                 state.stored_names[metric.name] = name
                 if name in state.stored:
@@ -194,7 +201,11 @@ def evaluate(wanted: list[Metric], scan: StepScan, totals: Totals, threads: int 
     summary = StepSummary(scan, totals)
 
     def of_group(group: list[Metric]) -> list[tuple[str, float | str]]:
-        return [(metric.name, _value(metric, summary)) for metric in group]
+        # A user's metric sees only what it declared, or it would work in some company and fail in another.
+        return [
+            (metric.name, _value(metric, summary if metric.built_in else StepSummary(scan, totals, metric.needs)))
+            for metric in group
+        ]
 
     groups = [[*group] for _, group in groupby(wanted, key=lambda metric: metric.compute.__module__)]
     return dict(chain(*parallel_map(of_group, groups, min(threads, len(groups)))))

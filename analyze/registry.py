@@ -83,7 +83,7 @@ def register_metric(
         if not callable(function):
             raise InputError(f"register_metric decorates a function: to name it, pass name={function!r}.")
         chosen = name or getattr(function, "__name__", "")
-        built_in = name is None and function.__module__.startswith(f"{__package__}.signals.")
+        built_in = name is None and str(function.__module__).startswith(f"{__package__}.signals.")
         if not re.fullmatch(r"\w[\w./-]*", chosen):
             raise InputError(f"{chosen!r} cannot name a metric: pass name= with letters, digits and underscores.")
         if not built_in and chosen in (*_built_in_metrics(), "step"):

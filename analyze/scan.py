@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..store.files import is_remote
 from ..store.parallel import thread_count
 from ..store.run import Head
 from .classes import ClassMoments
-from .moments import Moments
+from .moments import Moments, output_squares
 from .once import once, without_computed
 from .output_gap import OutputGap
 from .subject import MOST_COVARIANCE_UNITS, Subject
@@ -19,6 +18,7 @@ from .subject import MOST_COVARIANCE_UNITS, Subject
 # A part is what one thread or worker takes. Its size is fixed, so results do not depend on how many there are.
 _CHUNKS_A_PART = 16
 _BYTES_FOR_THREADS = 2**30
+_READING_BYTES = 2**24  # a chunk, and its copy in float64
 # On smaller steps, threads spend more time waiting for the interpreter than they save.
 _THREADS_FROM_BYTES = 2**18
 
@@ -87,17 +87,22 @@ class StepScan:
 
     @property
     def threads(self) -> int:
-        """As many as memory allows, where they pay."""
+        """As many as memory allows, where they pay. Those that read a remote run mostly wait, so it gets more."""
         size = self.activations.nbytes + 4 * self._outputs * self.subject.units * ("head" in self.needs)
-        if size < _THREADS_FROM_BYTES and not is_remote(self.subject.run.container.location):
+        waiting, cores = self.subject.run.container.files.requests_at_once, thread_count()
+        if cores == 1 or (size < _THREADS_FROM_BYTES and waiting == 1):
             return 1
-        return min(thread_count(), max(2, _BYTES_FOR_THREADS // (1 + self.working_bytes)))
+        return min(max(cores, waiting), max(2, _BYTES_FOR_THREADS // (_READING_BYTES + self.working_bytes)))
 
     @once
     def head(self) -> Head:
         head = self.subject.run.head(self.step, self.subject.layer)
         assert head
         return head
+
+    @once
+    def _wide_weight(self) -> np.ndarray:
+        return self.head.weight.astype(np.float64)
 
     @once
     def _output_gap(self) -> OutputGap:
@@ -138,8 +143,7 @@ class StepScan:
         subject, needs, stop = self.subject, self.needs, start + len(block)
         totals = Totals(Moments.of(block, covariance=self._covariance, compiled=self._compiled))
         if "output_squares" in needs and not self._covariance:
-            outputs = block.astype(np.float64) @ self.head.weight.astype(np.float64).T
-            totals.sums["output_squares"] = np.einsum("ij,ij->j", outputs, outputs)
+            totals.sums["output_squares"] = output_squares(block, self._wide_weight, self._compiled)
         if "zeros" in needs:
             totals.sums["zeros"] = np.add.reduce(block == 0, dtype=np.int32).astype(np.int64)
         if "class_moments" in needs:

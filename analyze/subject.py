@@ -16,8 +16,9 @@ from .once import once, without_computed
 MOST_COVARIANCE_UNITS = 8_192
 MOST_CLASSES = 20_000
 MOST_CLASS_VALUES = 2**25
-# Metrics that look at single rows hold this many values of a step. A larger probe gives them a seeded sample.
+# Metrics that look at single rows hold this much of a step. A larger probe gives them a seeded sample.
 MOST_HELD_VALUES = 2**25
+_MOST_HELD_ROWS = 100_000
 
 DIVERGED = "the activations hold NaN or infinity, so training diverged"
 
@@ -43,7 +44,7 @@ class Subject:
         self._previous = dict(zip(self.steps[1:], self.steps, strict=False))
         self.units, self._stored_rows = run.layers[self.layer].units, run.probes[self.probe].rows
         self.count = min(self._stored_rows, int(max_rows or self._stored_rows))
-        self.held_count = min(self.count, max(4, MOST_HELD_VALUES // self.units))
+        self.held_count = min(self.count, _MOST_HELD_ROWS, max(4, MOST_HELD_VALUES // self.units))
         self.reference = reference
         if reference is not None and (reason := self.why_absent(reference, {"head"})):
             raise InputError(f"Step {reference} cannot be the reference: {reason}.")

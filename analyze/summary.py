@@ -12,7 +12,7 @@ from ..store.chunks import split
 from ..store.errors import DamagedRunError, InputError
 from ..store.run import Head
 from .classes import ClassMoments
-from .classifier import Classifier, rows_through_head
+from .classifier import Classifier, require_finite, rows_through_head
 from .moments import Moments
 from .once import once
 from .registry import Absent
@@ -45,14 +45,15 @@ def take(rows: np.ndarray, places: np.ndarray) -> np.ndarray:
 class StepSummary:
     """Each property but `step` and `moments` must be declared among the metric's needs."""
 
-    def __init__(self, scan: StepScan, totals: Totals) -> None:
+    def __init__(self, scan: StepScan, totals: Totals, needs: frozenset[str] | None = None) -> None:
         assert totals.moments
         self._scan, self._subject, self._totals = scan, scan.subject, totals
+        self._declared = scan.needs if needs is None else needs
         self.step = scan.step
         self.moments = _read_only(totals.moments)
 
     def _needs(self, need: str) -> None:
-        if need not in self._scan.needs:
+        if need not in self._declared:
             raise InputError(f"A metric uses what it has not declared: add {need!r} to its needs.")
 
     def require_spread(self) -> None:
@@ -79,16 +80,26 @@ class StepSummary:
         self._needs("zeros")
         return self._totals.sums["zeros"] / self.moments.count
 
-    @property
+    @once
     def head(self) -> Head:
         self._needs("head")
-        return _read_only(self._scan.head)
+        return _read_only(require_finite(self._scan.head))
 
     def by_output(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """`function` of the head's rows in float64, a block of them at a time."""
         weight = self.head.weight
         blocks = split(weight, max(1, _VALUES_AT_A_TIME // weight.shape[1]))
         return np.concatenate([function(block.astype(np.float64)) for block in blocks])
+
+    @once
+    def member_squares(self) -> np.ndarray:
+        """By output, `S sum_i w_i E[a_i^2]` with `S = sum_i w_i`, for `|w|` and then for `w`."""
+        mean_square = self.moments.mean_square
+
+        def of_rows(signed: np.ndarray) -> np.ndarray:
+            return np.column_stack([w.sum(axis=1) * (w @ mean_square) for w in (np.abs(signed), signed)])
+
+        return _read_only(self.by_output(of_rows))
 
     @once
     def output_squares(self) -> np.ndarray:
@@ -103,6 +114,7 @@ class StepSummary:
     def output_gap(self) -> float:
         """The mean square of the outputs' distance from those at the reference step."""
         self._needs("reference")
+        require_finite(self._scan.head)
         return float(self._totals.sums["output_gap"]) / self.moments.count
 
     @property
@@ -149,7 +161,8 @@ class StepSummary:
     def rows(self) -> np.ndarray:
         """The activations, in float32 or wider. Of a very large probe, a seeded sample."""
         self._needs("rows")
-        rows = np.concatenate(self._totals.rows, dtype=np.result_type(self._totals.rows[0], np.float32))
+        blocks, dtype = self._totals.rows, np.result_type(self._totals.rows[0], np.float32)
+        rows = np.concatenate(blocks, dtype=dtype) if blocks[1:] else blocks[0].astype(dtype, copy=False)
         self._totals.rows = [rows]  # the blocks are let go
         return _read_only(rows)
 

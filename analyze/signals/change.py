@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..classifier import Classifier, rows_through_head
-from ..hsic import cka_of, representation
+from ..hsic import UNDEFINED, cka_of, representation
 from ..registry import Absent, register_metric
 from ..summary import StepSummary, take
 
@@ -16,7 +16,9 @@ def cka(step: StepSummary) -> float:
         previous = representation(previous_rows)
     except Absent as reason:
         raise Absent(f"at the previous step, {reason}") from None
-    return cka_of([own], [previous])[0, 0]
+    if np.isnan(value := cka_of([own], [previous])[0, 0]):
+        raise Absent(UNDEFINED)
+    return value
 
 
 @register_metric(needs=["previous", "classifier"], better="lower", most_rows=rows_through_head)

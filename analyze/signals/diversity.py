@@ -6,27 +6,16 @@ from ..registry import Absent, register_metric
 from ..summary import StepSummary
 
 
-def _member_squares(step: StepSummary, signed: bool = False) -> np.ndarray:
-    """By output, `S sum_i w_i E[a_i^2]` with `S = sum_i w_i`. Unsigned, each weight's sign moves into its unit."""
-    mean_square = step.moments.mean_square
-
-    def of_rows(weight: np.ndarray) -> np.ndarray:
-        weight = weight if signed else np.abs(weight)
-        return weight.sum(axis=1) * (weight @ mean_square)
-
-    return step.by_output(of_rows)
-
-
 @register_metric(needs=["output_squares"], better="higher")
 def diversity(step: StepSummary) -> float:
     """How far the units spread around each output that they make up, with weight signs moved into the units."""
-    return np.maximum(_member_squares(step) - step.output_squares, 0).mean()
+    return np.maximum(step.member_squares[:, 0] - step.output_squares, 0).mean()
 
 
 @register_metric(needs=["output_squares"], better="higher")
 def diversity_signed(step: StepSummary) -> float:
     """Diversity with the weights' own signs, as first defined. Mixed signs can make it negative."""
-    return (_member_squares(step, signed=True) - step.output_squares).mean()
+    return (step.member_squares[:, 1] - step.output_squares).mean()
 
 
 @register_metric(needs=["output_squares"], better="higher")
@@ -41,7 +30,7 @@ def diversity_normalized(step: StepSummary) -> float:
 @register_metric(needs=["output_squares"], better="higher")
 def diversity_ratio(step: StepSummary) -> float:
     """Diversity as a share, from 0 to 1. It does not change when a network is rescaled, so it compares runs."""
-    members = _member_squares(step)
+    members = step.member_squares[:, 0]
     live = members != 0  # an output with no live member has no share
     if not live.any():
         raise Absent("no output reads a unit that is ever active")

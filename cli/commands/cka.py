@@ -13,9 +13,7 @@ from ..wide_table import print_wide_table
 
 def command(
     run: RunArgument,
-    other: Annotated[
-        str | None, typer.Argument(metavar="OTHER", help="The run of the columns. Default: RUN.")
-    ] = None,
+    other: Annotated[str | None, typer.Argument(metavar="OTHER", help="The run of the columns. Default: RUN.")] = None,
     by_layer: Annotated[
         bool, typer.Option("--by-layer", help="Every layer with every layer, at one step. Default: the last step.")
     ] = False,

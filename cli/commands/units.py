@@ -31,4 +31,7 @@ def command(
     if sort is not None and sort not in table:
         raise InputError(" ".join([f"There is no column {sort!r}: sort by one of {', '.join(table.columns)}.", *notes]))
     notes.insert(0, f"At step {table.attrs['step']}, {table['dead'].sum():,} of {len(table):,} units are dead.")
-    print_table((table.sort_values(sort, ascending=False, kind="stable") if sort else table)[:top], format)
+    shown = (table.sort_values(sort, ascending=False, kind="stable") if sort else table)[:top]
+    if format is Format.table and "preferred_class" in shown:  # pandas would print <NA>
+        shown = shown.assign(preferred_class=shown["preferred_class"].astype("string").fillna("-"))
+    print_table(shown, format)

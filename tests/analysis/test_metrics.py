@@ -5,32 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from analysis.definitions import diversities
 from hypothesis import given
 from hypothesis import strategies as st
 
-from penult.analyze import cache, metrics
-from penult.analyze.moments import Moments
-from penult.store import LazyArray, chunks, convert, create_run
+from penult.analyze import cache, metrics, scan
+from penult.analyze.moments import Moments, output_squares
+from penult.store import chunks, convert, create_run
 
 NAMES = ["vovu", "diversity", "diversity_signed", "diversity_normalized", "diversity_ratio"]
-
-
-def by_definition(activations, head):
-    """Sample by sample, as the papers write it, with none of the algebra that Penult uses."""
-    activations, head = activations.astype(np.float64), head.astype(np.float64)
-
-    def spread(units, weights):
-        total = weights.sum()
-        return (weights / total * (total * units - (units @ weights)[:, None]) ** 2).sum(axis=1).mean()
-
-    unsigned = np.array([spread(activations * np.sign(row), np.abs(row)) for row in head])
-    return {
-        "vovu": activations.var(axis=0).var(),
-        "diversity": unsigned.mean(),
-        "diversity_signed": np.mean([spread(activations, row) for row in head]),
-        "diversity_normalized": unsigned.mean() / np.sqrt((np.linalg.norm(activations, axis=1) ** 2).mean()),
-        "diversity_ratio": (unsigned / (unsigned + ((activations @ head.T) ** 2).mean(axis=0))).mean(),
-    }
 
 
 def layer(step, outputs=3):
@@ -46,14 +29,6 @@ def record(path, steps=(1, 2, 3), outputs=3):
     return path
 
 
-@pytest.fixture
-def reads(monkeypatch):
-    """The shape of the array behind each chunk that is read."""
-    shapes, read = [], LazyArray.chunk
-    monkeypatch.setattr(LazyArray, "chunk", lambda self, index: shapes.append(self.shape) or read(self, index))
-    return shapes
-
-
 def test_worked_example(run_path, penult):
     with create_run(run_path) as writer:
         writer.add(1, [[0, 1, 2], [2, 1, 0], [4, 1, 6], [2, 1, 0]], weight=[[1, 2, 1], [1, -2, 0.5]])
@@ -66,7 +41,7 @@ def test_worked_example(run_path, penult):
 def test_equal_to_a_direct_float64_computation(run_path, monkeypatch, outputs, chunk_bytes):
     monkeypatch.setattr(chunks, "CHUNK_BYTES", chunk_bytes)
     table = metrics(record(run_path, [7], outputs), NAMES)
-    assert table.loc[7].to_dict() == pytest.approx(by_definition(*layer(7, outputs)), rel=1e-10)
+    assert table.loc[7].to_dict() == pytest.approx(diversities(*layer(7, outputs)), rel=1e-10)
 
 
 @given(
@@ -87,8 +62,16 @@ def test_moments_merge_whatever_the_cuts_and_the_mean(seed, cuts, offset, option
         np.testing.assert_allclose(merged.covariance, np.cov(wide.T, bias=True), atol=1e-8)
 
 
+@given(rows=st.integers(1, 13), units=st.integers(1, 70), outputs=st.integers(1, 45), compiled=st.booleans())
+def test_output_squares_at_any_shape(rows, units, outputs, compiled):
+    random = np.random.default_rng(rows)
+    block, weight = random.normal(size=(rows, units)).astype(np.float16), random.normal(size=(outputs, units))
+    np.testing.assert_allclose(output_squares(block, weight, compiled), ((block @ weight.T) ** 2).sum(axis=0), 1e-10)
+
+
 def test_threads_do_not_change_a_bit(tmp_path, monkeypatch):
     monkeypatch.setattr(chunks, "CHUNK_BYTES", 400)
+    monkeypatch.setattr(scan, "_THREADS_FROM_BYTES", 0)
     path, tables = record(tmp_path / "run.zarr"), []
     for threads in "1", "5":
         monkeypatch.setenv("PENULT_THREADS", threads)
@@ -116,7 +99,7 @@ def test_only_new_content_is_computed(tmp_path, reads):
 def test_another_head_is_another_result(tmp_path):
     metrics(record(tmp_path / "a.zarr", outputs=3), NAMES)
     table = metrics(record(tmp_path / "b.zarr", outputs=4), NAMES)
-    assert table.loc[1].to_dict() == pytest.approx(by_definition(*layer(1, 4)))
+    assert table.loc[1].to_dict() == pytest.approx(diversities(*layer(1, 4)))
 
 
 def test_a_corrupt_unwritable_or_shared_cache_changes_nothing(tmp_path, result_cache, monkeypatch):
@@ -132,6 +115,17 @@ def test_a_corrupt_unwritable_or_shared_cache_changes_nothing(tmp_path, result_c
     assert metrics(path, NAMES).equals(expected)
     monkeypatch.setenv("PENULT_CACHE_DIR", str(entries[0] / "below-a-file"))
     assert metrics(path, NAMES).equals(expected)
+
+
+def test_entries_travel_to_a_machine_with_another_cache(tmp_path, monkeypatch, reads):
+    path = record(tmp_path / "run.zarr")
+    with cache.carrying({}) as entries:
+        expected = metrics(path, NAMES)
+    monkeypatch.setenv("PENULT_CACHE_DIR", str(tmp_path / "elsewhere"))
+    reads.clear()
+    with cache.carrying(entries) as used:
+        assert metrics(path, NAMES).equals(expected) and not reads
+    assert used == entries and len(entries) == 3
 
 
 def test_the_cache_keeps_to_its_size(result_cache, monkeypatch):
