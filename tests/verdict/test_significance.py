@@ -32,6 +32,7 @@ def trials(draw, count, repeats=200):
 @pytest.mark.parametrize("null", NULLS)
 def test_p_value_is_calibrated_where_the_naive_one_is_not(null, count):
     found = trials(lambda *arguments: (NULLS[null](*arguments), NULLS[null](*arguments)), count)
+    print(null, count, dict((found[["p_value", "p_naive"]] < 0.05).mean().items()))
     assert (found.p_value < 0.05).mean() <= 0.1
     assert (found.p_naive < 0.05).mean() > 0.3
 
@@ -41,7 +42,9 @@ def test_a_shared_signal_is_found(count):
     def draw(random, time):
         return random.normal(size=len(time)).cumsum() + random.normal(0, 0.5, (2, len(time)))
 
-    assert (trials(draw, count).p_value < 0.05).mean() > 0.9
+    found = (trials(draw, count).p_value < 0.05).mean()
+    print("shared walk", count, found)
+    assert found > 0.9
 
 
 def test_the_interval_covers_the_true_correlation_of_autocorrelated_curves():
