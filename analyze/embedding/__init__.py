@@ -5,6 +5,7 @@ import pkgutil
 
 from . import methods
 from .api import embed, trajectory
+from .job import Job, Layout
 from .methods import linear as _linear  # noqa: F401 (first, so that lists of methods start with PCA)
 from .pairs import class_pairs
 from .quality import Quality
@@ -19,6 +20,8 @@ __all__ = [
     "METHODS",
     "ClassPairs",
     "Embedding",
+    "Job",
+    "Layout",
     "Method",
     "Panel",
     "Quality",

@@ -56,7 +56,7 @@ class Recipe:
                 coords = self._fit(job)
             return {"coords": coords, "parameters": job.parameters, "notes": job.notes}
 
-        return Frame(key, rows, **cached(("embedding", key), compute))
+        return Frame(key, rows, **cached(("embedding", key), compute, self.method.cacheable))
 
     def _fit(self, job: Job) -> np.ndarray:
         job.rows.require_variation()

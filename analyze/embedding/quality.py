@@ -26,7 +26,8 @@ class Quality(NamedTuple):
 
 
 def frame_quality(frame: Frame, quick: bool) -> Quality:
-    return Quality(*cached(("embedding quality", frame.key), lambda: score(frame.rows, frame.coords, quick)))
+    parts = "embedding quality", frame.rows.digest, frame.coords, quick
+    return Quality(*cached(parts, lambda: score(frame.rows, frame.coords, quick)))
 
 
 @one_blas_thread()

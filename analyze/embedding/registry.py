@@ -26,6 +26,11 @@ class Method:
         return (inspect.getdoc(self.fit) or "").partition("\n")[0]
 
     @property
+    def cacheable(self) -> bool:
+        """The cache notices changes to Penult's own code only."""
+        return str(inspect.unwrap(self.fit).__module__).startswith(f"{__package__}.")
+
+    @property
     def defaults(self) -> dict[str, Any]:
         """The method's own parameters. A default of None depends on the number of rows."""
         parameters = inspect.signature(self.fit).parameters.values()

@@ -59,7 +59,8 @@ class Source:
         elif probe is not None or layer is not None:
             raise InputError("A plain array has no probes or layers: leave them out, or pass a run.")
         else:
-            self._arrays = [_checked_array(each) for each in (_each_step(data) if is_sequence else [data])]
+            user = "Each step of a trajectory, along the first axis," if is_sequence else "An embedding"
+            self._arrays = [_checked_array(each, user) for each in (_each_step(data) if is_sequence else [data])]
             self.steps, height = list(range(len(self._arrays))), self._arrays[0].shape[0]
             if any(array.shape[0] != height for array in self._arrays):
                 raise InputError("The steps differ in their number of rows: each needs the same samples in order.")
@@ -131,7 +132,7 @@ def _each_step(data: Any) -> list[Any]:
     return list(data)
 
 
-def _checked_array(values: Any) -> Any:
+def _checked_array(values: Any, user: str) -> Any:
     """Anything with NumPy's dtype and slicing stays where it is, which may be on disk."""
     if not isinstance(getattr(values, "dtype", None), np.dtype) or isinstance(values, np.matrix):
         values = as_numpy(values)
@@ -140,7 +141,5 @@ def _checked_array(values: Any) -> Any:
     if hasattr(values, "toarray") or np.ma.is_masked(values):
         raise InputError("A sparse or masked array cannot be embedded: convert it with .toarray() or .filled().")
     if len(values.shape) < 2 or values.shape[0] < 2 or not all(values.shape):
-        raise InputError(
-            f"An embedding needs two rows or more, each with some values, not shape {tuple(values.shape)}."
-        )
+        raise InputError(f"{user} needs two rows or more, each with some values, not shape {tuple(values.shape)}.")
     return values

@@ -12,8 +12,7 @@ from scipy.spatial import procrustes
 from sklearn.decomposition import PCA
 
 from penult.analyze import embed, trajectory
-from penult.analyze.embedding import METHODS, class_pairs, method, points
-from penult.analyze.embedding.job import Layout
+from penult.analyze.embedding import METHODS, Layout, class_pairs, method, points
 from penult.store import create_run, open_run
 from penult.store.errors import InputError
 
@@ -182,6 +181,13 @@ def test_a_method_is_one_function(penult, write_run, drifting, monkeypatch):
     assert procrustes(trajectory(drifting, "columns", first=4).coords[2], drifting[2, :, 4:6])[2] < 1e-9
     assert "The data's own columns. [first]" in penult("embed", "--list").out
     assert penult("embed", write_run(drifting), "-m", "columns", "--set", "first=2").code == 0
+
+    # An edited method must not get the old one's picture, or its score, from the cache.
+    before = embed(drifting[0], "columns")
+    method("columns", "Columns")(lambda job, *, first=0: Layout(job.points.data[:, -2:]))
+    after = embed(drifting[0], "columns")
+    assert procrustes(after.coords, drifting[0, :, -2:])[2] < 1e-9
+    assert after.quality != before.quality
 
 
 def test_class_pairs(digits):
