@@ -30,7 +30,9 @@ def write_hdf5(path: Path, manifest: Manifest, contents: Contents, read_chunk: C
     codec: chunks.Codec = "deflate" if contents.header.compressed else None
     text = np.frombuffer(manifest.whole(), np.uint8)
     places = [(array, index) for array in arrays for index in range(len(array.checksums))]
-    encoded = map_in_order(lambda place: chunks.encode(read_chunk(*place), place[0].chunk_rows, codec), places)
+    encoded: Iterator[bytes] = map_in_order(
+        lambda place: chunks.encode(read_chunk(*place), place[0].chunk_rows, codec), places
+    )
 
     path.unlink(missing_ok=True)
     # Version 1.8 objects can hold large attributes.

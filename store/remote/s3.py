@@ -66,6 +66,7 @@ class Bucket:
             raise StorageError(f"Cannot use your AWS settings for s3://{self._name}: {cause}.") from None
 
     def _current_credentials(self) -> S3Credential:
+        assert self._credentials
         key, secret, token = self._credentials.get_frozen_credentials()[:3]
         expiry = datetime.now(UTC) + _CREDENTIALS_KEPT
         return {"access_key_id": key, "secret_access_key": secret, "token": token, "expires_at": expiry}
