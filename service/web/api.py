@@ -1,12 +1,10 @@
 """The JSON API. Each docstring here is a description in the OpenAPI document."""
 
-from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Path, Query
 from starlette.responses import Response
 
-from ...store.errors import RunNotFoundError
 from ...store.schema import MAX_NAME_LENGTH, MAX_STEP
 from ..viewer.limits import MAX_FRAMES, MAX_RUNS, QUICK_METHODS
 from .desk import Desk, json_response
@@ -64,10 +62,7 @@ def _add_runs(router: APIRouter, desk: Desk) -> None:
     ) -> Response:
         """The runs by name, a page at a time, and their `total`. One that cannot be read has an `error`."""
         names = [name for name in desk.catalogue.names() if search.casefold() in name.casefold()]
-        page = []
-        for name in names[offset : offset + limit]:
-            with suppress(RunNotFoundError):  # removed since the listing
-                page.append(desk.catalogue.entry(name).summary)
+        page = desk.catalogue.summaries(names[offset : offset + limit])
         return json_response({"total": len(names), "runs": page})
 
     @router.get("/runs/{run:path}/status")

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from ...store.container import PARTS_SUFFIX, Address
 from ...store.discovery import find_runs
 from ...store.errors import PenultError, RunNotFoundError
-from ...store.files import is_remote
+from ...store.files import files_at, is_remote
 from ...store.manifest import HEAD_KEY
+from ...store.parallel import map_in_order
 from ..viewer.naming import as_text, explain, open_as
 
 _LISTING_SECONDS = 1
@@ -47,6 +48,15 @@ class Catalogue:
             if time.monotonic() - self._listed_at > (_REMOTE_SECONDS if is_remote(self._root) else _LISTING_SECONDS):
                 self._list()
             return list(self._addresses)
+
+    def summaries(self, names: list[str]) -> list[dict[str, Any]]:
+        def summary(name: str) -> dict[str, Any] | None:
+            try:
+                return self.entry(name).summary
+            except RunNotFoundError:  # removed since the listing
+                return None
+
+        return list(filter(None, map_in_order(summary, names, files_at(self._root).requests_at_once)))
 
     def entry(self, name: str) -> Entry:
         if name not in self._addresses:

@@ -30,7 +30,7 @@ function heatmap(x, y, z, hovertemplate, more = {}) {
 function valueAxis(traces) {
   const values = traces.flatMap((trace) => trace.y.filter(known)).sort((a, b) => a - b);
   const isSpiky = values[0] > 0 && values.at(-1) > 50 * values[Math.floor(0.75 * values.length)];
-  return isSpiky ? logAxis(null, values[0], values.at(-1)) : axis(null, { nticks: 6, ticksuffix: " " });
+  return isSpiky ? logAxis(null, values[0], values.at(-1)) : axis(null, { nticks: 6, ticksuffix: " ", exponentformat: "e", minexponent: 3 });
 }
 
 /** Labelled at powers of ten, and at 2 and 5 too where the values span few of those. */

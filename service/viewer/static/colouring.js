@@ -46,12 +46,15 @@ function byClass(samples, values, all, highlighted) {
   const mark = (label) => (label < 0 ? [theme.faint, 0] : classMark(label));
   const key = [...members.keys()].map((label) => ({ label, name: className(samples, label), mark: mark(label) }));
   const isLit = (label) => !members.has(highlighted) || label === highlighted;
-  const spriteOf = new Map(key.map(({ label, mark }) => [label, isLit(label) ? sprite(...mark) : sprite(theme.faint)]));
-  const named = key.filter(({ label }) => label >= 0 && (members.has(highlighted) ? isLit(label) : key.length <= MOST_IN_KEY));
+  // Among many classes, one's few points need a colour that cannot be missed.
+  const litMark = (mark) => (members.has(highlighted) && key.length > MOST_IN_KEY ? [theme.test, 0] : mark);
+  const spriteOf = new Map(key.map(({ label, mark }) => [label, isLit(label) ? sprite(...litMark(mark)) : sprite(theme.faint)]));
+  const named = key.length > MOST_IN_KEY ? [] : key.filter(({ label }) => label >= 0 && isLit(label));
   return {
     sprites: values.map((label) => spriteOf.get(label)),
     order: members.has(highlighted) ? [...all.filter((index) => !isLit(values[index])), ...members.get(highlighted)] : all,
     labels: named.map(({ label, name }) => [name, members.get(label)]),
+    enlarged: key.length > MOST_IN_KEY ? members.get(highlighted) : null,
     key,
   };
 }

@@ -14,10 +14,16 @@ function paintPairs(context, pairs, width) {
     context.stroke();
     const { x, y } = fitted(panel, cell, cell, Math.max(3, cell / 12));
     context.globalAlpha = 0.8;
-    panel.labels.forEach((label, index) => {
-      context.fillStyle = theme.colour(pairs.colours[classes.indexOf(label)]);
-      context.fillRect(left + x[index] - dot / 2, top + y[index] - dot / 2, dot, dot);
-    });
+    // Setting a colour costs more than a dot. The classes take a few turns, so that neither hides the other.
+    const turn = Math.ceil(x.length / 4);
+    for (let start = 0; start < x.length; start += turn) {
+      for (const label of new Set([panel.first, panel.second])) {
+        context.fillStyle = theme.colour(pairs.colours[classes.indexOf(label)]);
+        for (let index = start; index < start + turn; index++) {
+          if (panel.labels[index] === label) context.fillRect(left + x[index] - dot / 2, top + y[index] - dot / 2, dot, dot);
+        }
+      }
+    }
   }
   Object.assign(context, { font: `11px ${theme.font}`, textBaseline: "middle", globalAlpha: 1 });
   names.forEach((name, index) => {
@@ -78,7 +84,8 @@ function pairsPanel(page) {
     const { choice } = page;
     card.element.hidden = !page.info.probes.find((probe) => probe.name === choice.probe).has_classes || !source.offers("pairs", choice);
     if (card.element.hidden) return card.cancel();
-    const step = source.nearestStep("pairs", choice, page.step);
+    const sound = page.steps.filter((each) => !page.info.diverged_steps.includes(each));
+    const step = source.nearestStep("pairs", choice, sound[nearest(sound, page.step)]);
     if (pairs) describe();
     if (force || step !== asked) card.load(page.choiceKey, (onProgress) => source.get("pairs", { ...choice, step }, onProgress), render);
     asked = step;
@@ -87,6 +94,6 @@ function pairsPanel(page) {
   let asked = null;
   page.on("data", () => load(true));
   page.onStepInView(card.element, () => load(false));
-  page.onResize(card.body, draw);
+  page.onResize(card.body, () => isStretched(canvas) && draw());
   return card.element;
 }

@@ -38,12 +38,15 @@ class RunPage extends Page {
 
   async #load() {
     const isAtEnd = this.touched && this.step === this.steps.at(-1);
-    const verdict = source.get("verdict", { run: this.name }).then((found) => [found], (error) => [null, error.message]);
     const info = await source.get("info", { run: this.name });
+    if (!info.steps.length) {
+      Object.assign(this, { info, isBuilt: false });
+      return setChildren(this.element, h("p.message", `${this.name} has no steps yet.`));
+    }
+    const verdict = source.get("verdict", { run: this.name }).then((found) => [found], (error) => [null, error.message]);
     // A report has its verdict at hand. A server may need a while, in which the rest is shown.
     if (!source.live) [this.verdict, this.noVerdict] = await verdict;
     Object.assign(this, { info, steps: info.steps, stepUnit: info.step_unit });
-    if (!this.steps.length) return setChildren(this.element, h("p.message", `${this.name} has no steps yet.`));
     if (!this.isBuilt) this.#build();
     if (isAtEnd) this.step = this.steps.at(-1); // whoever watches the newest step goes on seeing the newest
     const refresh = () => {

@@ -10,9 +10,12 @@ const SHAPES = [
   "M0-1.3L1.3 0 0 1.3-1.3 0z",
 ];
 
+const pixelRatio = () => Math.max(devicePixelRatio, 1);
+const isStretched = ({ width, height, clientWidth, clientHeight }) => Math.hypot(width - clientWidth * pixelRatio(), height - clientHeight * pixelRatio()) > 1.5;
+
 /** Sizes a canvas to its box at the screen's resolution, and clears it. */
 function freshContext(canvas) {
-  const ratio = Math.max(devicePixelRatio, 1);
+  const ratio = pixelRatio();
   Object.assign(canvas, { width: canvas.clientWidth * ratio, height: canvas.clientHeight * ratio });
   const context = canvas.getContext("2d");
   context.scale(ratio, ratio);
@@ -58,11 +61,11 @@ class Scatter {
     this.box = h("div.zoom-box", { hidden: true });
     this.reset = button("Zoom out", () => this.#zoomTo(null), { hidden: true });
     this.element = h("div.scatter", this.canvas, this.ring, this.box, this.reset, this.tooltip);
-    page.onResize(this.element, () => this.frame && this.show(this.frame, this.look, false));
+    page.onResize(this.element, () => this.frame && isStretched(this.canvas) && this.show(this.frame, this.look, false));
     this.#listen();
   }
 
-  /** `look` has a sprite for each point, the `order` to draw them in, and `labels`: [text, indices] pairs. */
+  /** `look` has a sprite for each point, the `order` to draw them in, any to show `enlarged`, and `labels`: [text, indices] pairs. */
   show(frame, look, glide = true) {
     const { clientWidth: width, clientHeight: height } = this.canvas;
     Object.assign(this, { frame, look });
@@ -90,8 +93,10 @@ class Scatter {
     const { x, y } = this.points;
     const size = clamp(420 / Math.sqrt(x.length), 6, 11) * Math.min(1, 0.4 + this.canvas.clientWidth / 1000);
     context.globalAlpha = 0.8;
-    for (const index of this.look.order) context.drawImage(this.look.sprites[index], x[index] - size / 2, y[index] - size / 2, size, size);
+    const draw = (index, size) => context.drawImage(this.look.sprites[index], x[index] - size / 2, y[index] - size / 2, size, size);
+    for (const index of this.look.order) draw(index, size);
     context.globalAlpha = 1;
+    for (const index of this.look.enlarged ?? []) draw(index, 1.8 * size);
     this.#paintLabels(context);
   }
 

@@ -30,7 +30,8 @@ function stepBar(page, extras = []) {
   }
 
   function onKey(event) {
-    if (event.altKey || event.ctrlKey || event.metaKey || event.target.matches("input, select")) return;
+    const isTaken = event.target === slider ? event.key.startsWith("Arrow") : event.target.matches("input, select");
+    if (event.altKey || event.ctrlKey || event.metaKey || isTaken) return;
     if (event.key === "ArrowLeft" || event.key === "ArrowRight") move(event.key === "ArrowLeft" ? -1 : 1);
     else if (event.key === "p") toggle();
     else if (event.key === "b" && page.verdict) page.choose(page.verdict.step);

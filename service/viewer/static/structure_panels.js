@@ -31,7 +31,7 @@ function unitsPanel(page) {
     const byUnit = units.map((_, rank) => values.map((row, index) => row[rank] / means[index]));
     const text = units.map((unit, rank) => values.map((row) => `unit ${unit}: ${number(row[rank])}`));
     const hover = `${plotText(page.stepUnit)} %{x}, %{text} (%{z:.2f} times the mean)`;
-    const trace = heatmap(steps, units.map((_, rank) => rank + 1), byUnit, hover, { text, zmin: 0, zmax: MOST_TIMES_THE_MEAN });
+    const trace = heatmap(steps, units.map((_, rank) => rank + 1), byUnit, hover, { text, zmin: 0, zmax: clamp(extent(byUnit.flat())[1], 1.5, MOST_TIMES_THE_MEAN) });
     trace.colorbar.ticksuffix = "×";
     const yaxis = axis("units, by last importance", { autorange: "reversed", showgrid: false, ticks: "", dtick: units.length < 8 ? 1 : undefined });
     return chart.draw([trace], { xaxis: chart.stepAxis({ cells: true }), yaxis, margin: HEATMAP_MARGIN });
@@ -53,12 +53,14 @@ function spectrumPanel(page) {
 
   function plot({ steps, values }, chart) {
     const selected = nearest(steps, page.step);
+    if (axes.values !== values || axes.dark !== theme.dark) axes = { ...axesFor(values), dark: theme.dark };
+    if (axes.selected === selected) return;
+    axes.selected = selected;
     const line = (index) => {
       const [colour, width] = index === selected ? [theme.signal, 2.5] : [index ? theme.muted : theme.faint, 1.5];
       const shown = values[index].map((value) => (value > 1e-9 * values[index][0] ? value : null));
       return curve(`${page.stepUnit} ${steps[index]}`, shown.map((_, rank) => rank + 1), shown, colour, { line: { width }, mode: "lines" });
     };
-    if (axes.values !== values || axes.dark !== theme.dark) axes = { ...axesFor(values), dark: theme.dark };
     return chart.draw([...new Set([0, selected, steps.length - 1])].map(line), { xaxis: axes.xaxis, yaxis: axes.yaxis, showlegend: true });
   }
   const rows = ({ steps, values }) => steps.flatMap((step, index) => values[index].map((eigenvalue, rank) => ({ step, rank: rank + 1, eigenvalue })));
@@ -68,7 +70,7 @@ function spectrumPanel(page) {
 
 function ckaPanel(page) {
   function plot({ steps, values }, chart) {
-    const trace = heatmap(steps, steps, values, `${plotText(page.stepUnit)} %{x} and %{y}: %{z:.3f}`);
+    const trace = heatmap(steps, steps, values, `${plotText(page.stepUnit)} %{x} and %{y}: %{z:.3f}`, { zmin: Math.min(0.99, extent(values.flat())[0]), zmax: 1 });
     const [xaxis, yaxis] = [0, 1].map(() => chart.stepAxis({ cells: true }));
     return chart.draw([trace], { xaxis, yaxis, margin: HEATMAP_MARGIN });
   }
