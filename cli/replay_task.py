@@ -15,7 +15,7 @@ import typer
 
 from ..store.chunks import checksum
 from ..store.errors import InputError
-from ..store.files import is_remote
+from ..store.files import require_local
 from ..store.parallel import thread_count
 from .main import build_app
 
@@ -24,8 +24,7 @@ _LINES_OF_A_FAILURE = 6
 
 def replay_task(root: str, arguments: list[str]) -> tuple[dict[Path, str], Callable[[Path, str], None]]:
     """The checkpoint folders under `root`, each with a stamp of all that its replay reads, and the task."""
-    if is_remote(root):
-        raise InputError("Checkpoints are read from a local disk: mount the bucket, or leave out --data.")
+    require_local(root, "Checkpoints")
     # A mistyped option is reported once, here.
     replay = typer.main.get_command(build_app("replay")).commands["replay"]  # type: ignore[attr-defined]
     given = replay.make_context("replay", ["FOLDER", "--output=RUN", *arguments]).params

@@ -23,11 +23,12 @@ def conclusion(job: Job, run: Run) -> Outcome:
     summary = Summary(job.key(run.digest), run.digest, len(run.steps), run.step_unit)
     _take_notes(summary, table.attrs["notes"], table.attrs["damaged"])
     measured = table.dropna(axis="columns", how="all")
+    names = [str(name) for name in measured]
     rows = [*_by_step("metric", measured), *_by_step("series", run.scalars().reindex(run.steps))]
     with _reporting(summary):
-        rows += _correlations(job, run, list(measured), summary)
+        rows += _correlations(job, run, names, summary)
     with _reporting(summary):
-        rows += _verdict(job, run, list(measured), summary)
+        rows += _verdict(job, run, names, summary)
     return Outcome(summary, msgspec.msgpack.encode(rows))
 
 

@@ -10,7 +10,7 @@ import msgspec
 
 from ...store.chunks import checksum, slug
 from ...store.errors import InputError, RunBusyError
-from ...store.files import LocalFiles, is_remote
+from ...store.files import LocalFiles, require_local
 from .job import Entries
 from .outcome import Outcome
 
@@ -38,8 +38,7 @@ class Saved(msgspec.Struct):
 
 class Folder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        if is_remote(path):
-            raise InputError("Results are written to a local folder: name one, and copy it to the bucket afterwards.")
+        require_local(path, "The folder for the results")
         self.path = Path(path).expanduser().absolute()
         self._files = LocalFiles(self.path)
         if self.path.exists() and not self.path.is_dir():

@@ -78,13 +78,14 @@ class Target:
     address: str = field(repr=False)
 
     def open(self) -> Run:
-        return _open(self.address, self.name, self.job.id)
+        """A copy for this task alone, whose notes and errors use the run's name."""
+        return open_as(_open(self.address, self.job.id), self.name)
 
 
 @lru_cache(maxsize=4)
-def _open(address: str, name: str, job: str) -> Run:
+def _open(address: str, job: str) -> Run:
     """A worker gets many tasks of one run in a row, and a long manifest is slow to read."""
-    return open_as(address, name)
+    return open_run(address)
 
 
 def chosen_metrics(names: Iterable[str] | str | None) -> list[Metric]:

@@ -14,7 +14,7 @@ from ...analyze.registry import find_metrics
 from ...analyze.scan import Totals, merge_all
 from ...store.errors import DamagedRunError, InputError, PenultError, RunNotFoundError
 from ..viewer.naming import explain
-from .job import Entries, Target
+from .job import Entries, Job, Target
 from .outcome import Outcome
 from .splitting import Piece, content_of, split
 
@@ -69,10 +69,10 @@ def _plan(target: Target, piece: Piece | None = None, cache: bool = True) -> Met
     return MetricPlan(target.open(), find_metrics(names), steps=steps, cache=cache, **target.job.subject)
 
 
-def _read_ahead(target: Target, piece: Piece) -> None:
+def _read_ahead(job: Job, plan: MetricPlan, piece: Piece) -> None:
     from ...analyze.verdict import read_ahead
 
-    read_ahead(target.open(), piece.steps, using=target.job.using, objective=target.job.objective)
+    read_ahead(plan.run, piece.steps, using=job.using, objective=job.objective)
 
 
 @task
@@ -89,9 +89,10 @@ def begin(target: Target, known: Entries) -> Progress:
 def measure(target: Target, piece: Piece) -> Entries:
     with carrying({}) as found:
         plan = _plan(target, piece)
-        for step, values in plan.compute():
-            plan.record(step, values)  # damage is not cached, so the conclusion meets it again and reports it
-        _read_ahead(target, piece)
+        with plan.run.container.keeping_chunks():
+            for step, values in plan.compute():
+                plan.record(step, values)  # damage is not cached, so the conclusion meets it again and reports it
+            _read_ahead(target.job, plan, piece)
     return found
 
 
@@ -126,15 +127,16 @@ def merge_blocks(target: Target, piece: Piece, *blocks: Totals | Failure | None)
         except DamagedRunError:  # of the head
             return {}
         _plan(target, piece).record(step, values)
-        _read_ahead(target, piece)
+        _read_ahead(target.job, plan, piece)
     return found
 
 
 def _conclude(target: Target, known: Entries) -> Progress:
     from .conclusion import conclusion
 
-    with carrying(known) as used:
-        return Progress(used, [], conclusion(target.job, target.open()))
+    run = target.open()
+    with carrying(known) as used, run.container.keeping_chunks():
+        return Progress(used, [], conclusion(target.job, run))
 
 
 @task

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing import resource_tracker
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ...store.container import Address
@@ -65,6 +66,13 @@ def _serve(client: int) -> None:
         threading.Thread(target=watch, daemon=True).start()
 
 
+def _hold_back_ctrl_c() -> None:
+    """From the loop's thread and so from the workers that it starts, which would print a traceback while loading."""
+    if os.name == "posix":
+        resource_tracker.ensure_running()  # first, since starting it lets the signal through again
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+
+
 class _Pool:
     """Processes that start on first use, and again after one has died."""
 
@@ -76,8 +84,7 @@ class _Pool:
         from loky import ProcessPoolExecutor
 
         if not self._executor:
-            if os.name == "posix":  # workers inherit this from the loop's thread, so it holds while they start
-                signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            _hold_back_ctrl_c()
             self._executor = ProcessPoolExecutor(
                 self._count, initializer=_serve, initargs=(os.getpid(),), env=_ONE_THREAD
             )

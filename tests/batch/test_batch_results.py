@@ -231,7 +231,7 @@ def test_a_metric_that_fails_or_cannot_travel(archive, here, own):
         (["archive", "--scheduler", "tcp://127.0.0.1:1", "--workers", 2], "either the scheduler or"),
         (["archive", "-o", "site/index.html"], "is a file"),
         (["archive", "-o", "site"], "site holds index.html, which no batch wrote"),
-        (["archive", "-o", "s3://bucket/results"], "local folder"),
+        (["archive", "-o", "s3://bucket/results"], "local disk"),
     ],
 )
 def test_a_mistake_gets_one_sentence_and_writes_nothing(root, penult, tmp_path, monkeypatch, arguments, message):

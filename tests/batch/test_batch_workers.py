@@ -73,8 +73,10 @@ def test_a_cluster_gives_the_same_though_a_worker_is_killed(fresh, root, here, o
 
 
 def test_workers_read_a_bucket_themselves_and_each_step_once(fresh, s3_server, bucket, archive, here, penult, tmp_path):
-    for name in ("a.zarr", "sweep/b.h5", "sweep/c.zarr"):
+    record(archive / "bare.zarr", 3, held_out=())
+    for name in ("a.zarr", "bare.zarr", "sweep/b.h5"):
         convert(archive / name, f"{bucket}/archive/{name}")
+    shutil.rmtree(archive / "sweep/c.zarr")
     s3_server.reset()
     options = {"metrics": METRICS[:4], "task_bytes": 1}
     done = run_batch(f"{bucket}/archive", tmp_path / "from bucket", scheduler=fresh.file, **options)
