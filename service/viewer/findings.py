@@ -16,7 +16,7 @@ from ...store.overview import overview
 from ...store.run import Run
 from .limits import MAX_FRAMES, spaced
 from .pictures import default_frames
-from .plain import Data, Progress, records
+from .plain import Data, Progress, records, table_data
 
 _MOST_SERIES_POINTS = 2_000  # beside those at the run's own steps
 
@@ -80,12 +80,11 @@ def metrics(run: Run, progress: Progress, names: Sequence[str] | None = None, **
     table = analyze.metrics(run, names, skip_damaged=True, progress=progress, **choice)
     known = known_metrics()
     signals = {name: {"description": known[name].description, "better": known[name].better} for name in table.columns}
-    return {**table.attrs, "signals": signals, "rows": records(table)}
+    return table_data(table) | {"signals": signals}
 
 
 def correlations(run: Run, progress: Progress, against: str | None = None, **choice: Any) -> Data:
-    table = analyze.correlate(run, against, progress=progress, **choice)
-    return {**table.attrs, "rows": records(table)}
+    return table_data(analyze.correlate(run, against, progress=progress, **choice))
 
 
 def comparison(runs: Sequence[Run], progress: Progress, **options: Any) -> Data:

@@ -15,4 +15,4 @@ def spaced(steps: Sequence[int], count: int, also: int | None = None) -> list[in
     With a fixed stride a growing run keeps most of its choice, and so most of its cached results.
     """
     stride = 1 if len(steps) <= count else -(-len(steps) // (count - 1))
-    return sorted({*steps[:1], *steps[stride - 1 :: stride], *steps[-1:], *({also} & {*steps})})  # type: ignore[type-var]
+    return sorted({*steps[:1], *steps[stride - 1 :: stride], *steps[-1:], *(step for step in steps if step == also)})

@@ -16,6 +16,7 @@ from ...analyze.embedding import Result, Samples
 from ...analyze.series import series_named
 from ...analyze.verdict import Verdict
 from ...store.run import Run
+from ...store.schema import Role
 from ..embedding_files import encode_embedding
 from .report import Runs, report_html
 
@@ -63,7 +64,7 @@ def _run(run: Run) -> str:
         for name, value in facts.items()
         if value
     )
-    roles = ("train", "validation", "test")
+    roles: tuple[Role, ...] = ("train", "validation", "test")
     losses = {role: run.series(name) for role in roles for name in series_named(run, role, "loss")[:1]}
     picture = _curves(losses, run.step_unit) if losses else ""
     return _card(run.name, f"<table>{rows}</table>{picture}", ["penult.service.show(run) opens the whole viewer here."])
@@ -103,7 +104,7 @@ def _image(png: bytes, description: str, width: int) -> str:
     return f'<img alt="{escape(description)}" width="{width}" src="{source}">'
 
 
-def _curves(curves: Mapping[str, pd.Series], step_unit: str, verdict: Verdict | None = None) -> str:
+def _curves(curves: Mapping[Any, pd.Series], step_unit: str, verdict: Verdict | None = None) -> str:
     figure = Figure((5.6, 2.4), layout="constrained")
     axes = figure.subplots()
     lines = [

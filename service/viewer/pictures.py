@@ -94,7 +94,7 @@ def trajectory(
     if damage and not whole:
         raise damage[0]
     # Scoring a linear picture takes longer than making it, and its share of the variance says as much.
-    found = analyze.trajectory(
+    embedded = analyze.trajectory(
         run,
         method,
         whole,
@@ -106,8 +106,8 @@ def trajectory(
     )
     return {
         "method": method,
-        "frames": [_frame(frame) | whole[each] for each, frame in zip(found.steps, found.frames, strict=True)],
-        "notes": [*found.notes, *few_reasons([*map(str, damage)])],
+        "frames": [_frame(frame) | whole[each] for each, frame in zip(embedded.steps, embedded.frames, strict=True)],
+        "notes": [*embedded.notes, *few_reasons([*map(str, damage)])],
     }
 
 

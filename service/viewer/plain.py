@@ -19,6 +19,11 @@ def records(table: pd.DataFrame) -> list[dict[Any, Any]]:
     return table.reset_index().to_dict("records")
 
 
+def table_data(table: pd.DataFrame) -> Data:
+    """Its rows, with its notes and whatever else came with it."""
+    return {str(name): value for name, value in table.attrs.items()} | {"rows": records(table)}
+
+
 def rounded(values: Any) -> list[float]:
     """To five significant digits, which is more than a picture shows."""
     return [float(f"{value:.5g}") for value in np.asarray(values, float).tolist()]

@@ -9,7 +9,7 @@ from typing import Any
 from ...analyze.embedding.checks import whole_number
 from ...store.container import Address
 from ...store.errors import InputError, PenultError, StorageError
-from ...store.files import LocalFiles
+from ...store.files import LocalFiles, require_local
 from ...store.run import Run, open_run
 from .limits import MAX_FRAMES, MAX_RUNS
 from .naming import as_text, explain, open_to_share, short_names
@@ -32,6 +32,7 @@ def write_report(runs: Runs, path: Address, **options: Any) -> Path:
 
     An earlier report at `path` is replaced only by a whole new one, and any other file is refused.
     """
+    require_local(path, "A report")
     path = Path(path).expanduser()
     _require_free(path)
     path.parent.mkdir(parents=True, exist_ok=True)  # fails before the work, not after it

@@ -86,6 +86,7 @@ def test_mistakes_get_one_sentence_and_destroy_nothing(tmp_path, penult):
     before = [path.read_bytes() for path in (run, page, report)]
     for arguments, words in [
         ([run, "-o", run], "ends in .html"),
+        ([run, "-o", "s3://bucket/report.html"], "A report"),
         ([run, "-o", page], "not a Penult report"),
         ([run, "-o", report, "-m", "tnse"], "no embedding method 'tnse'"),
         ([run, "-o", report, "--probe", "test"], "no probe 'test'"),

@@ -7,7 +7,7 @@ from fastapi.testclient import TestClient
 from remote.servers import bucket, s3_server  # noqa: F401
 from viewer.made_runs import add_step, make_run
 
-from penult.service import create_app
+from penult.service import create_app, report_html
 from penult.service.web import catalogue, jobs
 from penult.service.web.guards import Access
 from penult.service.web.messages import Answer, Query
@@ -65,6 +65,7 @@ def test_old_answers_are_forgotten_with_their_files(tmp_path, monkeypatch):
 def test_a_bucket_is_served_and_its_runs_grow(bucket, monkeypatch):  # noqa: F811
     monkeypatch.setattr(catalogue, "_REMOTE_SECONDS", 1e-6)
     make_run(f"{bucket}/team/a.h5", 2, probes=["train"])
+    assert bucket[5:] not in report_html(f"{bucket}/team/a.h5", methods="pca")
     with TestClient(create_app(f"{bucket}/team", workers=1), base_url="http://localhost") as client:
         with create_run(f"{bucket}/team/sweep/b.zarr") as writer:
             for step in (1, 2):
