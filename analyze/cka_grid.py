@@ -50,12 +50,6 @@ class CkaGrid:
                 values[columns, rows] = block.T
             if progress:
                 progress(done, len(blocks))
-        for members, lines in ((down, values), (across, values.T)):
-            # A line of NaN may be the other side's doing alone.
-            if any(other.place not in self.reasons for other in (across if members is down else down)):
-                for member, line in zip(members, lines, strict=True):
-                    if np.isnan(line).all():
-                        self.reasons.setdefault(member.place, UNDEFINED)
         return values
 
     def _block(self, down: list[Member], across: list[Member]) -> np.ndarray:
@@ -80,7 +74,7 @@ class CkaGrid:
         if all(usable):
             left, right = ([*side.values()] for side in usable)
             block[np.ix_(*map(list, usable))] = cka_of(left, None if second is first else right, None)
-        return block, [one if isinstance(one, str) else None for one in first + second]
+        return block, [*map(_why_no_values, first + second, [*block, *block.T])]
 
     def _load(self, member: Member) -> np.ndarray | str:
         try:
@@ -92,6 +86,13 @@ class CkaGrid:
                 raise
             self.damaged.append(member)
             return str(damage).rstrip(".")
+
+
+def _why_no_values(loaded: np.ndarray | str, line: np.ndarray) -> str | None:
+    if isinstance(loaded, str):
+        return loaded
+    # A line of NaN may be the other side's doing.
+    return UNDEFINED if np.isnan(line).all() and np.isnan(cka_of([loaded]).item()) else None
 
 
 def _digests(members: list[Member]) -> list[str]:

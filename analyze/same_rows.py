@@ -27,7 +27,7 @@ def _difference(left: Subject, right: Subject) -> str | None:
     if first.sample_ids and second.sample_ids:
         ids = [side.run.sample_ids(side.probe) for side in (left, right)]
         positions = [np.asarray(side.run.positions(side.probe)) for side in (left, right)]
-        if not np.array_equal(*ids) or not np.array_equal(*positions):
+        if not np.array_equal(ids[0], ids[1]) or not np.array_equal(positions[0], positions[1]):
             return "have different sample ids"
     one, two = (read_classes(side.run, side.probe, None) for side in (left, right))
     if isinstance(one, str) or isinstance(two, str) or first.class_names != second.class_names:

@@ -37,7 +37,8 @@ def nc2(step: StepSummary) -> float:
     """How far the class means are from equal lengths and equal angles (a regular simplex)."""
     # The simplex's Gram matrix has equal eigenvalues, and the eigenvectors of any centred Gram matrix.
     values, dimensions = step.class_axes[0], len(step.class_numbers) - 1
-    return np.linalg.norm(np.pad(values / np.linalg.norm(values), (0, dimensions - len(values))) - dimensions**-0.5)
+    scaled = np.pad(values / np.linalg.norm(values), (0, dimensions - len(values)))
+    return float(np.linalg.norm(scaled - dimensions**-0.5))
 
 
 @register_metric(needs=["class_moments", "classifier"], better="lower")

@@ -45,8 +45,8 @@ def alpha(step: StepSummary) -> float:
     """The exponent of the power law by which the covariance's eigenvalues decay."""
     values = step.eigenvalues
     # Ranks 11 to 500, as in Stringer et al. (2019), as far as the layer allows. The lower half is bent by its width.
-    first, last = min(10, len(values) // 10) + 1, min(500, np.count_nonzero(values > _ROUNDING * values[0]) // 2)
-    ranks = np.arange(first, last + 1)
+    rank = int(np.count_nonzero(values > _ROUNDING * values[0]))
+    ranks = np.arange(min(10, len(values) // 10), min(500, rank // 2)) + 1
     if len(ranks) < 3:
         raise Absent("too few directions have any variance to fit a power law")
     return -np.polyfit(np.log(ranks), np.log(values[ranks - 1]), 1, w=ranks**-0.5)[0]
