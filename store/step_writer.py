@@ -303,6 +303,6 @@ class StepWriter:
         roles = {name: role for name, role in self._roles.items() if self._contents.series_roles.get(name) != role}
         for origin, values in self._scalars.items():
             if values:
-                pairs = {name: [(self.step, value)] for name, value in values.items()}
+                pairs: dict[str, Any] = {name: [(self.step, value)] for name, value in values.items()}
                 records.append(Scalars(origin, pairs, roles if origin == "computed" else {}))
         return records
