@@ -110,9 +110,10 @@ def standing(
     """Judge one run, and measure `signals` at its best step: by default every metric."""
     run = open_run(run)
     verdict = best_step(run, using=using, objective=objective)
-    step, values = verdict.step, {}
+    step = verdict.step
+    values: dict[Any, float] = {}
     if Witness(run).training_probe and step in run.steps_with():
-        values |= signal_curves(run, signals, steps=[step]).loc[step].to_dict()  # type: ignore[arg-type]
+        values |= signal_curves(run, signals, steps=[step]).loc[step].to_dict()
     directions = {name: lower_is_better(run, name) for name in values}
     # Scores get the same names in every run.
     roles: tuple[Role, ...] = ("train", "validation", "test")
@@ -221,7 +222,7 @@ def _summary(
     if (ties := int((ranking["rank"] == 1).sum())) > 1:
         text += f" It is one of {ties:,} runs with the same value."
     if measure == "vovu":
-        text += " VOVU is a weak guide to which run is best: a validation loss would be far better."
+        text += " VOVU may rank runs no better than chance: add a validation loss before relying on this."
     elif not measure.startswith(("validation_", "test_")):
         text += " Training data alone ranks runs only roughly."
     if measure in agreement.index:

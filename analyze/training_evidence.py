@@ -51,6 +51,8 @@ def _from_underconfidence(witness: Witness) -> Choice | None:
     both = _aligned(witness, [loss, witness.underconfidence])
     if not len(both):
         return None
+    if chance := witness.loss_of_guessing:
+        both = both.loc[rule.without_false_start(both.iloc[:, 0], both.iloc[:, 1], chance)]
     loss, ratio = both.iloc[:, 0], both.iloc[:, 1]
     onset = rule.memorisation_onset(loss, ratio)
     step = rule.lowest_until(loss, onset)

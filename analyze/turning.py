@@ -38,7 +38,7 @@ def lasting_rise(curve: pd.Series) -> int:
 
 def best_of(curve: pd.Series, lower_is_better: bool) -> int:
     """The first step with the best value."""
-    return int(curve.idxmin() if lower_is_better else curve.idxmax())
+    return int(curve.index[int(curve.argmin() if lower_is_better else curve.argmax())])
 
 
 def regret(score: pd.Series, step: int, lower_is_better: bool = True) -> float:

@@ -79,8 +79,10 @@ def main() -> None:
     for part in arguments.parts:
         runs = {each.name: recorded(each, folders, arguments.work) for each in trainings[part]}
         if part == "sweep":
-            for using in ("train", "activations", "validation"):
-                found = compare(runs, using=using)
+            # VOVU ranks only networks with the same modules.
+            alike = {each.name: runs[each.name] for each in SWEEP if not each.dropout}
+            for using, compared in (("validation", runs), ("train", runs), ("activations", alike)):
+                found = compare(compared, using=using)
                 shortfall = regret(found.ranking["test_loss"].reset_index(drop=True), 0)
                 title = f"Sweep, using {using}. {found.summary} Its test loss is {shortfall:.1%} above the best run's."
                 show_rounded(found.agreement, "signal", title, 3)

@@ -68,5 +68,7 @@ def _conclusion(table: "pd.DataFrame") -> str:
     if table["p_value"].isna().all():
         return f"No signal could be tested against {against}."
     sure = ", ".join(table.index[table["p_adjusted"] < 0.05].get_level_values("signal").unique())
-    found = f"Tracking {against} beyond trend and chance: {sure}" if sure else f"Nothing is shown to track {against}"
-    return f"{found} (p_adjusted below 0.05). Do not go by p_naive, which takes the steps to be independent."
+    return (
+        f"Linked to {against} by more than a shared trend or chance (p_adjusted below 0.05): {sure or 'none'}. "
+        "Do not go by p_naive, which takes the steps to be independent."
+    )

@@ -13,7 +13,7 @@ from scipy import special, stats
 from penult.analyze import best_step, head_scores
 from penult.analyze.head_scores import underconfidence
 from penult.analyze.stopping import should_stop
-from penult.analyze.training_rule import memorisation_onset
+from penult.analyze.training_rule import memorisation_onset, without_false_start
 from penult.analyze.verdict import read_ahead
 from penult.capture import Recorder
 from penult.store import InputError, create_run, open_run
@@ -159,6 +159,11 @@ def test_underconfidence_matches_scipy(run_path, outputs):
 )
 def test_memorisation_onset(ratios, onset):
     assert memorisation_onset(pd.Series([1, 0.5, 0.2, 0.1, 0.01, 0.005]), pd.Series(ratios)) == onset
+
+
+@pytest.mark.parametrize(("ratios", "first"), [([1.2, 1.45, 1.4, 1.3, 1.3], 1), ([1.2, 1.3, 1.5, 1.8, 2.5], 0)])
+def test_a_slow_start_is_not_taken_for_memorisation(ratios, first):
+    assert without_false_start(pd.Series([1.8, 1.3, 1, 0.8, 0.6]), pd.Series(ratios), np.log(10))[0] == first
 
 
 def test_the_default_is_the_middle_of_three_votes(overfitted):
