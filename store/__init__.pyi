@@ -8,6 +8,7 @@ from .errors import PenultError as PenultError
 from .errors import RunBusyError as RunBusyError
 from .errors import RunNotFoundError as RunNotFoundError
 from .errors import StorageError as StorageError
+from .files import require_local as require_local
 from .importing import import_arrays as import_arrays
 from .logs import AttachedLog as AttachedLog
 from .logs import attach_log as attach_log

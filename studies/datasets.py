@@ -76,11 +76,11 @@ def fashion_mnist(folder: Path | None = None) -> ImageData:
     return load_dataset("fashion-mnist", folder)
 
 
-def digits(train_samples: int = 900, seed: int = 0) -> ImageData:
-    """scikit-learn's 1,797 handwritten digits of 8 x 8 pixels (Alpaydin and Kaynak), split at random."""
+def digits(train_samples: int | None = None, seed: int = 0) -> ImageData:
+    """scikit-learn's 1,797 digits of 8 x 8 pixels (Alpaydin and Kaynak), split at random: 900 train by default."""
     from sklearn.datasets import load_digits
 
     bundled = load_digits()
     images, labels = (bundled.images[:, None] / 16).astype(np.float32), bundled.target.astype(np.int64)
-    train, test = np.split(np.random.default_rng(seed).permutation(len(labels)), [train_samples])
+    train, test = np.split(np.random.default_rng(seed).permutation(len(labels)), [train_samples or 900])
     return ImageData(images[train], labels[train], images[test], labels[test], list("0123456789"), "scikit-learn")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from ..store import ConflictError, InputError
+from ..store import ConflictError, InputError, require_local
 from .datasets import DATASETS, load_dataset
 from .trials import Trainer
 from .write_up import WriteUp
@@ -38,6 +38,7 @@ def run_study(
     _require_known("data set", [*data, *skip], DATASETS)
     if not (wanted := [each for each in paper.DATASETS if each not in skip]):
         raise InputError(f"Nothing is left of the {name} study without {' and '.join(paper.DATASETS)}: skip less.")
+    require_local(folder, "A study's folder")
     folder, identity = Path(folder).expanduser(), f"{name} at {scale} scale"
     trainer = Trainer(folder, _device(device), progress)
     _require_own(folder, identity)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -38,7 +39,9 @@ class WriteUp:
         """Its index is not shown."""
         self.tables[name] = table
         self._path("tables", f"{name}.csv").write_text(to_csv(table), encoding="utf-8")
-        rows = [list(table), ["---"] * table.shape[1], *table.itertuples(index=False)]
+        shown, percentages = table.astype(object), table.filter(like="%")
+        shown[percentages.columns] = percentages.map("{:.2f}".format, na_action="ignore")  # as the papers print them
+        rows: list[Iterable[Any]] = [table.columns, ["---"] * table.shape[1], *shown.itertuples(index=False)]
         self._blocks.append("\n".join(f"| {' | '.join(map(_cell, row))} |" for row in rows))
 
     def figure(self, name: str, figure: Figure | None = None) -> Path:

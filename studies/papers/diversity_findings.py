@@ -30,6 +30,7 @@ def against_accuracy(page: WriteUp, runs: dict[str, list[Run]]) -> None:
                 "best test accuracy %": 100 * accuracy.max(),
                 "least at epoch": diversity.idxmin(),
                 "r": found["pearson"][_PLOTTED],
+                "r from epoch 1": accuracy.iloc[1:].corr(diversity.iloc[1:]) if accuracy.iloc[1:].std() else math.nan,
                 "r of epoch": found["pearson"]["step"],
                 "calibrated p": found["p_value"][_PLOTTED],
                 "late gain of accuracy %": _late_gain(accuracy),
@@ -98,7 +99,7 @@ def decomposition(page: WriteUp, runs: dict[str, Run]) -> None:
     rows = []
     figure, panels = grid(len(runs), 2, width=4.5, sharex=True)
     for title, run, number, layer in _layers({title: [run] for title, run in runs.items()}):
-        reference = int(run.series("test_loss").idxmin())
+        reference = run.steps[run.series("test_loss").argmin()]
         table = metrics(run, ["layer_error", "diversity", "estimation_error"], layer=layer, reference=reference)
         for step in sorted({run.steps[0], run.steps[1], reference, run.steps[-1]}):
             error, diversity = error_and_diversity(run, layer, step, reference)

@@ -67,8 +67,8 @@ def last_layer(page: WriteUp, runs: dict[tuple[str, str], Run]) -> None:
     figure, panels = grid(len(networks), len(_SIGNALS) + 1, width=2.8, height=2.3, sharex="row")
     for (variant, network), run in sorted(runs.items(), key=lambda item: networks.index(item[0][1])):
         table = metrics(run, _SIGNALS).assign(**{"cdnv on test": metrics(run, ["cdnv"], probe="test")["cdnv"]})
-        rows.append({**_ending(variant, network, run), **table.iloc[-1].to_dict()})
-        for axes, name in zip(row := panels[networks.index(network)], table, strict=True):
+        rows.append({**_ending(variant, network, run), **{name: table[name].iloc[-1] for name in table.columns}})
+        for axes, name in zip(row := panels[networks.index(network)], table.columns, strict=True):
             axes.plot(table[name], color=_colour(runs, variant), label=variant)
             if name.startswith(("vovu", "cdnv")) and (table[name] > 0).any():
                 axes.set_yscale("log")
@@ -107,7 +107,7 @@ def verdicts(page: WriteUp, runs: dict[tuple[str, str], Run]) -> None:
     page.text(
         f"A run has `memorised` if it ends with {_FITTED:.0%} training accuracy or more, and {100 * _WIDE_GAP:.0f} "
         "points less on test data. The states are those of `penult best --using test`, `train` (training data and "
-        "shifted copies of it) and `activations` (no shifted copies). The epoch kept and its regret are for `train`."
+        "perturbed copies of it) and `activations` (no such copies). The epoch kept and its regret are for `train`."
     )
     page.table("verdicts", table)
     counts = [

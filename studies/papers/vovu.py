@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from itertools import product
+from typing import Any
 
 from ...store import Run
 from ..image_data import ImageData
@@ -37,7 +38,7 @@ class Protocol:
     table_one: Setting
     sample_sizes: tuple[int, ...]
     mlp: Setting  # the centre of the sweep
-    mlp_changes: tuple[dict[str, object], ...]
+    mlp_changes: tuple[dict[str, Any], ...]
     cnn: Setting
     cnn_seeds: int
     probe_rows: int
@@ -46,14 +47,14 @@ class Protocol:
 
 
 _SAMPLE_SIZES = (5000, 3000, 2500, 2000, 1000, 500, 250)
-_ONE_AT_A_TIME: tuple[dict[str, object], ...] = (
+_ONE_AT_A_TIME: tuple[dict[str, Any], ...] = (
     *({"learning_rate": rate} for rate in _MLP_RATES),
     *({"initial_std": std} for std in _INITIAL_STDS),
     *({"widths": widths} for widths in _WIDTHS[1:4]),
     *({"seed": seed} for seed in (1, 2)),
 )
 # The paper's 50 networks: 45 in a grid, and five more seeds of its centre.
-_GRID: tuple[dict[str, object], ...] = (
+_GRID: tuple[dict[str, Any], ...] = (
     *(
         {"learning_rate": rate, "initial_std": std, "widths": widths}
         for widths, rate, std in product(_WIDTHS, _MLP_RATES, _INITIAL_STDS)
@@ -77,9 +78,9 @@ SCALES = {
     "quick": Protocol(
         VOVU_PAPER,
         _SAMPLE_SIZES,
-        replace(VOVU_PAPER, train_samples=6000),
+        replace(VOVU_PAPER, train_samples=6000, epochs=60),
         _ONE_AT_A_TIME,
-        replace(_CNN, train_samples=2000, narrowing=2),
+        replace(_CNN, train_samples=2000, epochs=80, narrowing=2),
         cnn_seeds=1,
         probe_rows=1000,
         mlp_test_per_class=500,
@@ -117,13 +118,13 @@ def _fitted(setting: Setting, data: ImageData) -> Setting:
 def _table_one(protocol: Protocol, data: ImageData) -> Trial:
     # Every epoch: the paper says every second one, but the p-values of its Table 1 are those of 100 points.
     rows = max(protocol.sample_sizes)
-    last = Recording("table-1", {"train": rows, "validation": rows}, perturb=True)
+    last = Recording("table-1", {"train": rows, "validation": rows})
     hidden = Recording("table-1-hidden", {"train": protocol.probe_rows}, layers="hidden")
     return Trial(_fitted(protocol.table_one, data), (last, hidden))
 
 
 def _sweep(
-    centre: Setting, changes: tuple[dict[str, object], ...], protocol: Protocol, data: ImageData, trainer: Trainer
+    centre: Setting, changes: tuple[dict[str, Any], ...], protocol: Protocol, data: ImageData, trainer: Trainer
 ) -> tuple[list[Run], tuple[Run, Run]]:
     """The runs of the centre and of each change to it; and the centre without and with dropout."""
 
@@ -133,6 +134,6 @@ def _sweep(
         recording = Recording("-".join([*parts, f"seed{setting.seed}"]), {"train": protocol.probe_rows})
         return trainer.run(Trial(_fitted(setting, data), (recording,), capture_every=2), data)[0]
 
-    settings = dict.fromkeys([centre, *(replace(centre, **change) for change in changes)])  # type: ignore[arg-type]
+    settings = dict.fromkeys([centre, *(replace(centre, **change) for change in changes)])
     runs = [record(setting) for setting in settings]
     return runs, (runs[0], record(replace(centre, dropout=_DROPOUT)))

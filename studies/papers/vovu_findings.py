@@ -52,7 +52,7 @@ def table_one(page: WriteUp, run: Run, sizes: Sequence[int]) -> None:
     page.figure("table-1", figure)
 
     page.text("What `penult best` chooses on this run:")
-    verdicts = {using: best_step(run, using=using) for using in ("validation", "train", "activations")}
+    verdicts = {using: best_step(run, using=using) for using in ("validation", "activations")}
     page.table(
         "best",
         pd.DataFrame(
@@ -84,7 +84,7 @@ def _beside_paper(found: Any, published: tuple[float, float, int] | None) -> dic
 
 def layers(page: WriteUp, run: Run) -> None:
     page.heading("Other layers against the last")
-    page.text("The network of Table 1. The paper says that the other layers support its choice, and gives no figures.")
+    page.text("The network of Table 1. The paper says that the other layers support its choice, and gives no numbers.")
     page.table(
         "layers",
         pd.DataFrame(
@@ -104,7 +104,9 @@ def sweep(page: WriteUp, name: str, title: str, runs: list[Run]) -> None:
     page.heading(title)
     page.text(
         f"{settings['train_samples']:,} training images and {settings['epochs']} epochs. The paper shows VOVU and test "
-        "loss beginning to rise at nearly the same epoch, and gives no figures. Initial scales are standard deviations."
+        "loss beginning to rise at nearly the same epoch, and gives no numbers. Dotted lines mark both epochs."
+        + " The initial scale `std` is a standard deviation."
+        * bool(settings["initial_std"])
     )
     page.table(name, pd.DataFrame({**_setting(run), **_tracking(run), **_ending(run)} for run in runs))
     columns = min(len(runs), 3 if len(runs) <= 15 else 5)
@@ -212,7 +214,8 @@ def dropout(page: WriteUp, networks: dict[str, tuple[Run, Run]]) -> None:
 
 
 def _widths(run: Run) -> str:
-    return "-".join(map(str, run.provenance.settings["widths"]))
+    widths: Any = run.provenance.settings["widths"]
+    return "-".join(map(str, widths))
 
 
 def _setting(run: Run) -> dict[str, Any]:
