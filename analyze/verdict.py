@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
+import pandas as pd
+
 from ..store.container import Address
 from ..store.display import Displayed
 from ..store.errors import InputError
@@ -24,9 +26,18 @@ from .witness import Witness
 Using = Literal["auto", "validation", "train", "activations", "test"]
 State = Literal["still improving", "plateaued", "overfitting", "memorising", "diverged", "unknown"]
 
-# Memorising is overfitting in which the network went on to fit many rows that it had got wrong at its best.
+# Memorising is overfitting in which the network fits its training rows, and either got many of them wrong at its
+# best or gets far fewer of any other rows right.
 _MEMORISED_ACCURACY = 0.9
 _MEMORISED_GAIN = 0.15
+_MEMORISED_GAP = 0.5
+_OTHER_ROWS: dict[Using, tuple[Role, ...]] = {
+    "auto": ("validation", "perturbed"),
+    "validation": ("validation",),
+    "train": ("perturbed",),
+    "activations": (),
+    "test": ("test",),
+}
 _CONFIDENCE_WORDS = {
     "high": "Confidence is high.",
     "medium": "Confidence is medium.",
@@ -89,7 +100,7 @@ def best_step(
         notes.append(f"Steps with NaN or infinity were left out: {listed(map(str, broken))}.".replace("'", ""))
     if not signal:
         notes += _other_objective(witness, using, objective, choice)
-    state, since = _state(witness, choice)
+    state, since = _state(witness, choice, using)
     score = _test_regret(witness, objective, choice.step)
     checkpoint = run.step_info(choice.step).checkpoint
     return Verdict(
@@ -184,7 +195,7 @@ def _other_objective(witness: Witness, using: Using, kind: Kind, choice: Choice)
     return [f"Loss and accuracy disagree: {other} is best {when}, at {witness.run.step_unit} {rival.step}."]
 
 
-def _state(witness: Witness, choice: Choice) -> tuple[State, int | None]:
+def _state(witness: Witness, choice: Choice, using: Using) -> tuple[State, int | None]:
     sound = witness.steps[~witness.steps.isin(witness.unlearned_steps)]
     # A run that never learned has not diverged, unless its values have.
     last_sound = sound[-1] if len(sound) else witness.steps[-1]
@@ -196,12 +207,19 @@ def _state(witness: Witness, choice: Choice) -> tuple[State, int | None]:
         judged = choice.curve.index
         is_late = (judged > choice.step).sum() <= len(judged) // 5
         return "still improving" if is_late else "plateaued", None
+    return "memorising" if _memorises(witness, choice.step, using) else "overfitting", choice.step
+
+
+def _memorises(witness: Witness, step: int, using: Using) -> bool:
+    def as_share(accuracy: pd.Series) -> pd.Series:
+        return witness.usable(accuracy) / (100 if accuracy.max() > 1 else 1)
+
     accuracy = witness.training_score("accuracy")
-    if accuracy is not None and choice.step in (accuracy := witness.usable(accuracy)):
-        accuracy = accuracy / (100 if accuracy.max() > 1 else 1)
-        if accuracy.iloc[-1] >= max(_MEMORISED_ACCURACY, accuracy[choice.step] + _MEMORISED_GAIN):
-            return "memorising", choice.step
-    return "overfitting", choice.step
+    if accuracy is None or step not in (accuracy := as_share(accuracy)) or accuracy.iloc[-1] < _MEMORISED_ACCURACY:
+        return False
+    names = next(filter(None, (_held_out(witness, role, "accuracy") for role in _OTHER_ROWS[using])), [])
+    elsewhere = max((as_share(witness.run.series(name)).iloc[-1] for name in names), default=1)
+    return accuracy.iloc[-1] >= min(accuracy[step] + _MEMORISED_GAIN, elsewhere + _MEMORISED_GAP)
 
 
 def _test_regret(witness: Witness, kind: Kind, step: int) -> tuple[str, float] | None:
