@@ -23,6 +23,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 from playwright.sync_api import Browser, Page, sync_playwright
 from tables import show
 from timing import run_penult
@@ -150,6 +151,7 @@ def screenshot(work: Path) -> None:
         assert table
         clip: Any = {"x": 0, "y": 0, "width": 1440, "height": table["y"] + table["height"] + 12}
         page.screenshot(path=work / "viewer.png", full_page=True, clip=clip)
+    Image.open(work / "viewer.png").quantize(method=Image.Quantize.MAXCOVERAGE, kmeans=1).save(work / "viewer.png")
 
 
 def growth(work: Path) -> None:
