@@ -193,7 +193,9 @@ def test_ctrl_c_stops_at_once_and_keeps_runs_and_steps(root, tmp_path, penult, m
     monkeypatch.chdir(tmp_path)
     arguments = ["batch", "archive", "-o", "results", "-m", "slow", "--workers"]
     environment = os.environ | {"PENULT_PLUGINS": "plugin.py"}
-    command = [sys.executable, "-m", "penult.cli", *arguments, "1"]
+    # A shell that runs the tests in the background makes them and their children ignore Ctrl-C.
+    attentive = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); import penult.cli.__main__"
+    command = [sys.executable, "-c", attentive, *arguments, "1"]
     with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True, process_group=0) as client:
         wait_for(lambda: (tmp_path / "stuck").exists() or client.poll() is not None)
         time.sleep(0.5)  # for the results that are on their way
