@@ -8,7 +8,6 @@
 import argparse
 import itertools
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
@@ -23,7 +22,7 @@ from torch.utils.data import DataLoader, Subset
 from torchvision import datasets, models, transforms
 
 from penult.capture import replay
-from penult.capture.cpu_shortcuts import SHORTCUTS
+from penult.capture.onednn import use_onednn
 from penult.store import open_run
 from penult.store.arrays import sample_rows
 
@@ -99,9 +98,8 @@ def fastest(choices: Iterable[Any], trial: Callable[[Any], Any]) -> Any:
 
 
 def with_shortcuts(model: nn.Module) -> nn.Module:
-    for shortcut in SHORTCUTS:
-        shortcut(model, ExitStack())
-    return model
+    use_onednn(model)
+    return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def in_memory(

@@ -17,6 +17,7 @@ from ..store.writer import RunWriter
 from .forward_pass import ForwardPass, Rows
 from .isolation import evaluating
 from .layers import Tap
+from .onednn import use_onednn
 from .options import DEFAULT_MAX_SAMPLES, CaptureOptions, check_options
 from .plan import Plan, PlannedProbe
 from .probes import HeldProbe
@@ -103,6 +104,8 @@ class Engine:
         stored = writer.contents.steps.get(step)
         plan = self._planned(model)
         with evaluating(model, self._seed):
+            if not plan.bare_head_number:  # or else every product is watched
+                use_onednn(model)
             run = ForwardPass(model, plan, self._options.get("loss_fn"))
             with writer.step(step, fingerprint=fingerprint or weights_fingerprint(model), **info) as step_writer:
                 step_writer.log(scalars or {})

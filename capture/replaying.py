@@ -23,6 +23,7 @@ from ..store.text import printable
 from ..store.wording import listed
 from ..store.writer import RunWriter, create_run
 from . import resuming
+from .channels_last import try_channels_last
 from .checkpoint_models import CheckpointModel, Converter, ModelSource
 from .checkpoints.discovery import checkpoints_in
 from .checkpoints.errors import CheckpointError
@@ -30,7 +31,6 @@ from .checkpoints.layouts import read_checkpoint
 from .checkpoints.names import epoch_in, updates_in
 from .checkpoints.numbering import Entry, Series, number_checkpoints
 from .class_order import Classes
-from .cpu_shortcuts import take_shortcuts
 from .engine import Engine
 from .options import DEFAULT_MAX_SAMPLES, CaptureOptions, check_options
 from .preprocessing import Size
@@ -119,7 +119,8 @@ def replay(
         options["class_names"] = source.class_names
     with running("Reading the data"):
         engine, probes = Engine(source.probes, **options), list(named_probes(source.probes)[0])
-    take_shortcuts(network, engine)  # which also shows what is wrong with the data before a run is overwritten
+    engine.preview(network, 1)  # what is wrong with the data or the layers shows before a run is overwritten
+    try_channels_last(network, engine)
     provenance = _provenance(network, series.steps[step].framework, models.choice, source.settings, options)
     del source
 
