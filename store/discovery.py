@@ -17,7 +17,7 @@ MAX_DEPTH = 32
 def find_runs(root: Address) -> dict[str, str]:
     """Each run's address, by its path below `root`. Links are not followed, so every run lies inside `root`.
 
-    A damaged run is listed too, so that opening it can say what is wrong.
+    A damaged run, and a folder that may not be read, are listed too, so that opening it can say what is wrong.
     """
     base = os.fspath(root).rstrip("/") or "/"
     if is_web(base):
@@ -38,29 +38,29 @@ def _runs_in(files: Files) -> set[str]:
     while level:
         listings = zip(level, map_in_order(partial(_listing, files), level, files.requests_at_once), strict=True)
         level, candidates = [], []
-        for prefix, (folders, names) in listings:
+        for prefix, listing in listings:
             above = f"{prefix}/" if prefix else ""
-            if "manifest" in folders and (
-                "zarr.json" in names or "activations" in folders or prefix.endswith(PARTS_SUFFIX)
-            ):
+            folders, names = listing or ([], [])
+            is_laid_out = "zarr.json" in names or "activations" in folders or prefix.endswith(PARTS_SUFFIX)
+            if listing is None or ("manifest" in folders and is_laid_out):
                 runs.add(prefix.removesuffix(PARTS_SUFFIX))
             # Another tool's array store may hold millions of files.
             elif not {"zarr.json", ".zgroup", ".zarray"} & {*names} and prefix.count("/") < MAX_DEPTH:
                 candidates += [above + name for name in names if name.lower().endswith(HDF5_SUFFIXES)]
-                level += [above + folder for folder in folders if not folder.startswith(".")]
+                level += [above + folder for folder in folders if not folder.startswith((".", "lost+found"))]
         runs.update(
             compress(candidates, map_in_order(partial(_is_sealed_run, files), candidates, files.requests_at_once))
         )
     return runs
 
 
-def _listing(files: Files, prefix: str) -> tuple[list[str], list[str]]:
+def _listing(files: Files, prefix: str) -> tuple[list[str], list[str]] | None:
     try:
         return files.children(prefix)
-    except (FileNotFoundError, PermissionError):
+    except (FileNotFoundError, PermissionError) as error:
         if not prefix:
             raise
-        return [], []
+        return None if isinstance(error, PermissionError) else ([], [])
 
 
 def _is_sealed_run(files: Files, key: str) -> bool:

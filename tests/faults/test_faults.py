@@ -105,6 +105,25 @@ def test_a_read_only_archive_is_analysed_and_not_written(suffix, monkeypatch):
         assert os.listdir(folder) == [path.name]
 
 
+def test_a_batch_names_a_folder_that_it_may_not_read(tmp_path, monkeypatch, penult):
+    trials.record(tmp_path / "archive/open.zarr")
+    trials.record(tmp_path / "archive/private/run.zarr")
+
+    def denied_inside(function):
+        def guarded(path, *arguments, **options):
+            if "archive/private" in str(path):
+                raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
+            return function(path, *arguments, **options)
+
+        return guarded
+
+    monkeypatch.setattr(os, "scandir", denied_inside(os.scandir))  # permissions do not bind root
+    monkeypatch.setattr(os, "stat", denied_inside(os.stat))
+    code, _, err = penult("batch", tmp_path / "archive", "-o", tmp_path / "out", "-m", "vovu", "--workers", "0")
+    assert code == 1 and "private" in err and "Permission denied" in err
+    assert "open.zarr,metric,vovu" in (tmp_path / "out/results.csv").read_text()
+
+
 def test_readers_see_whole_steps_while_a_writer_records_and_seals(run_path, small_pieces):
     trials.record(run_path, [1])
     writer = threading.Thread(target=lambda: [trials.record(run_path, [n, n + 1]) for n in range(2, 14, 2)])
