@@ -36,6 +36,8 @@ def from_training(witness: Witness, kind: Kind, use_perturbed: bool = True) -> C
     if kind == "accuracy" and len(accuracies):
         return from_scores(witness, accuracies.mean(axis=1), kind, "the accuracy on perturbed training data", "medium")
     choice = _by_vote(witness, losses, onset) if len(losses) else onset
+    if choice and use_perturbed and not series_named(witness.run, "perturbed", "loss"):
+        choice.notes.append("One signal alone can be far off. Add a validation loss, or record with perturb=.")
     if not choice:
         choice = from_signal(witness, "vovu")
         choice.notes.append("VOVU is a weak guide. Add a validation loss or, for a classifier, its labels and head.")

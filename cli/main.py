@@ -27,7 +27,8 @@ def build_app(only: str | None = None) -> typer.Typer:
     # A module named like a keyword ends in an underscore.
     modules = {module.name.rstrip("_"): module.name for module in pkgutil.iter_modules(commands.__path__)}
     for name in [only] if only in modules else modules:
-        app.command(name)(importlib.import_module(f"{commands.__name__}.{modules[name]}").command)
+        command = importlib.import_module(f"{commands.__name__}.{modules[name]}").command
+        app.command(name, short_help=command.__doc__.partition("\n")[0])(command)  # or else it is cut to one line
     return app
 
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import json
-import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from ..store.text import printable, to_csv
+from ..store.text import printable, to_csv, to_json
 from .options import Format
 
 if TYPE_CHECKING:
@@ -25,18 +23,9 @@ def note(text: str) -> None:
 
 
 def print_json(value: Any) -> None:
-    """Strict JSON, at full precision: a missing or infinite number is null."""
-    print(json.dumps(_plain(value), indent=2, ensure_ascii=False, allow_nan=False))
+    import msgspec
 
-
-def _plain(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    print(msgspec.json.format(to_json(value)).decode())
 
 
 def print_table(table: pd.DataFrame, format: Format) -> None:

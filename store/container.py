@@ -127,7 +127,7 @@ class Container:
         if os.path.isdir(self.location) and os.listdir(self.location):
             return (
                 f"{self.address} is not a Penult run, or has lost its {HEAD_KEY}: use `penult import` for arrays "
-                "that other tools wrote, and `penult replay` for checkpoints."
+                "that other tools wrote, `penult replay` for checkpoints, and `penult batch` for a folder of runs."
             )
         return f"There is no run at {self.address}: check the path."
 

@@ -1,4 +1,4 @@
-"""Keeps users' text harmless in terminals and spreadsheets."""
+"""Results as text, in which users' own text is harmless to terminals and spreadsheets."""
 
 from __future__ import annotations
 
@@ -25,3 +25,10 @@ def to_csv(table: pd.DataFrame) -> str:
     for name in flat.select_dtypes(exclude=["number", "bool"]):
         flat[name] = flat[name].map(_inert)
     return flat.rename(columns=_inert).to_csv(index=False, lineterminator="\n")
+
+
+def to_json(value: Any) -> bytes:
+    """Strict JSON, at full precision: a missing or infinite number is null."""
+    import msgspec
+
+    return msgspec.json.encode(value, enc_hook=lambda item: None if type(item).__name__ == "NAType" else item.tolist())

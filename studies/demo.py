@@ -64,7 +64,7 @@ def _require_free(address: Path) -> None:
 def findings(run: Run, picture: Path) -> list[str]:
     """What the run shows, in plain words. Also draws its curves to `picture`."""
     scores, settings = run.scalars(), run.provenance.settings
-    best, last = scores["test_loss"].idxmin(), run.steps[-1]
+    best, last = int(scores["test_loss"].idxmin()), run.steps[-1]
     lowest, final = scores["test_loss"][best], scores["test_loss"][last]
     verdict = best_step(run, using="train")
     signals = metrics(run, ["vovu", "diversity"])

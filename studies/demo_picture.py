@@ -8,20 +8,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..store.run import Run
+from .plots import BLUE, ORANGE, grid
 
 if TYPE_CHECKING:
     import pandas as pd
 
-# From Okabe and Ito's palette, which stays distinct under colour blindness.
-_LOSS_COLOURS = {"train": "#0072B2", "validation": "#009E73", "test": "#D55E00"}
+_LOSS_COLOURS = {"train": BLUE, "test": ORANGE}
 
 
 def save_curves(run: Run, signals: pd.DataFrame, path: Path, chosen: int | None = None) -> None:
     """One panel for the losses and one for each column of `signals`, with the `chosen` step marked."""
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(4.2 * (1 + len(signals.columns)), 3.4), layout="constrained")
-    losses, *others = figure.subplots(1, 1 + len(signals.columns), sharex=True, squeeze=False)[0]
+    figure, ((losses, *others),) = grid(1, 1 + len(signals.columns), width=4.2, height=3, sharex=True)
     for name, series in run.series_info.items():
         if name.endswith("loss") and series.role in _LOSS_COLOURS:
             losses.plot(run.series(name), color=_LOSS_COLOURS[series.role], label=name)
@@ -30,7 +27,6 @@ def save_curves(run: Run, signals: pd.DataFrame, path: Path, chosen: int | None 
         axes.plot(signals[name], color="#333333")
     for axes, title in zip([losses, *others], ["loss", *signals.columns], strict=True):
         axes.set(title=title, xlabel=run.step_unit)
-        axes.spines[["top", "right"]].set_visible(False)
         if chosen is not None:
             axes.axvline(chosen, color="#777777", linestyle="--", label=f"chosen: {run.step_unit} {chosen}")
     # The first steps' losses would flatten the later rise.

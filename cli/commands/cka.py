@@ -20,7 +20,7 @@ def command(
     steps: StepsOption = None,
     other_steps: Annotated[
         list[str] | None,
-        typer.Option(metavar="N,A:B", help="The steps of the columns. Default: as --steps, in one run."),
+        typer.Option(metavar="N,A..B", help="The steps of the columns. Default: as --steps, in one run."),
     ] = None,
     every: EveryOption = 1,
     probe: ProbeOption = None,

@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from ...store.errors import InputError
 from ...store.wording import counted
+from ..measure_options import EveryOption, StepsOption, choose_steps
 from ..options import split_names
 from ..output import note, progress, say
 
@@ -21,8 +21,8 @@ def command(
         bool | None, typer.Option(help="Copy the labels. Default: yes, but with --share no next-token ones.")
     ] = None,
     heads: Annotated[bool, typer.Option(help="Copy the heads, which are model weights.")] = True,
-    steps: Annotated[list[str] | None, typer.Option(help="Only these steps, such as 1,5,20-30.")] = None,
-    every: Annotated[int, typer.Option(min=1, help="Only every Nth of the steps, and the last.")] = 1,
+    steps: StepsOption = None,
+    every: EveryOption = 1,
     probe: Annotated[list[str] | None, typer.Option(help="Only these probes.")] = None,
     max_rows: Annotated[int | None, typer.Option(min=1, help="Only a seeded sample of each probe's rows.")] = None,
     skip_damaged: Annotated[bool, typer.Option("--skip-damaged", help="Leave out damaged steps.")] = False,
@@ -32,13 +32,12 @@ def command(
     from ...store import convert, open_run
 
     run = open_run(source)
-    chosen = _parse_steps(split_names(steps), run.steps)
     with progress("Copying") as report:
         copy = convert(
             run,
             destination,
             compress=compress,
-            steps=chosen[::every] + chosen[-1:] if steps or every > 1 else None,
+            steps=choose_steps(run.steps, steps, every) if run.steps and (steps or every > 1) else None,
             probes=split_names(probe),
             max_rows=max_rows,
             share=share,
@@ -55,14 +54,3 @@ def command(
         note("It holds the real sample ids: --share replaces them, for a copy that you hand over.")
     if any(path.startswith("heads/") for path in copy.contents.arrays):
         note("It holds the heads, which are model weights: --no-heads leaves them out.")
-
-
-def _parse_steps(items: list[str] | None, stored: list[int]) -> list[int]:
-    chosen: set[int] = set()
-    for item in items or ():
-        first, _, last = item.partition("-")
-        if not first.isdecimal() or not (last or first).isdecimal():
-            raise InputError(f"{item!r} is neither a step nor a range of steps: write them like 1,5,20-30.")
-        matching = [step for step in stored if int(first) <= step <= int(last or first)]
-        chosen.update(matching or [int(first)])  # a step that the run lacks is refused by name later
-    return sorted(chosen) if items else stored

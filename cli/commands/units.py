@@ -16,7 +16,9 @@ def command(
     sort: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Largest first by this column, such as importance.")
     ] = None,
-    top: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the first N units.")] = None,
+    top: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Only the first N: by default, the most important.")
+    ] = None,
     probe: ProbeOption = None,
     layer: LayerOption = None,
     rows: RowsOption = None,
@@ -30,6 +32,8 @@ def command(
     notes = table.attrs["notes"]
     if sort is not None and sort not in table:
         raise InputError(" ".join([f"There is no column {sort!r}: sort by one of {', '.join(table.columns)}.", *notes]))
+    if top and not sort:
+        sort = "importance" if "importance" in table else "std"
     notes.insert(0, f"At step {table.attrs['step']}, {table['dead'].sum():,} of {len(table):,} units are dead.")
     shown = (table.sort_values(sort, ascending=False, kind="stable") if sort else table)[:top]
     if format is Format.table and "preferred_class" in shown:  # pandas would print <NA>

@@ -1,18 +1,13 @@
-"""Results as JSON, in which a missing or infinite number is null."""
+"""Results as plain values, ready to become JSON."""
 
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
 import numpy as np
 import pandas as pd
 
 Progress = Callable[[int, int], None]
 Data = dict[str, Any]
-
-
-def encode(value: Any) -> bytes:
-    return msgspec.json.encode(value, enc_hook=lambda item: None if item is pd.NA else item.tolist())
 
 
 def records(table: pd.DataFrame) -> list[dict[Any, Any]]:

@@ -11,10 +11,11 @@ from ...store.container import Address
 from ...store.errors import InputError, PenultError, StorageError
 from ...store.files import LocalFiles, require_local
 from ...store.run import Run, open_run
+from ...store.text import to_json
 from .limits import MAX_FRAMES, MAX_RUNS
 from .naming import as_text, explain, open_to_share, short_names
 from .page import GENERATOR, json_block, packed_block, report_page
-from .plain import Data, Progress, encode, part_of
+from .plain import Data, Progress, part_of
 from .report_plan import Question, ReportPlan
 from .views import answer
 
@@ -80,7 +81,7 @@ def report_html(
     if len(opened) > 1:
         answers.add(Question("comparison"), opened)
     title = title and as_text(title)
-    contents = encode({"title": title, "runs": names, "keep_ids": keep_ids, "entries": answers.entries})
+    contents = to_json({"title": title, "runs": names, "keep_ids": keep_ids, "entries": answers.entries})
     blocks = [json_block("report-index", contents), *answers.blocks]
     return report_page(title or (", ".join(names) if len(names) <= 3 else f"{len(names)} runs"), blocks)
 
@@ -136,6 +137,6 @@ class _Answers:
         for step in sorted({(names[0], step) for step in found.get("damaged", ())} - self._damaged):
             self._damaged.add(step)
             log.warning("%s is damaged at step %s, which the report leaves out.", *step)
-        entry["id"], body = f"answer-{len(self.blocks)}", encode(found)
+        entry["id"], body = f"answer-{len(self.blocks)}", to_json(found)
         self.blocks.append((json_block if len(body) < _COMPRESS_FROM_BYTES else packed_block)(entry["id"], body))
         return found

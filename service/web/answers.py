@@ -10,10 +10,10 @@ import pandas as pd
 from ...analyze import embed
 from ...store.conversion import convert
 from ...store.run import Run
-from ...store.text import to_csv
+from ...store.text import to_csv, to_json
 from ..embedding_files import encode_embedding
 from ..viewer.naming import open_as
-from ..viewer.plain import Progress, encode
+from ..viewer.plain import Progress
 from ..viewer.report import report_html
 from ..viewer.views import answer
 from .catalogue import require_inside
@@ -47,7 +47,7 @@ def compute(query: Query, progress: Progress) -> Answer:
         found = answer(view, runs, progress, **options)
     if format == "csv":
         return _file(to_csv(pd.DataFrame(found["rows"], dtype=object)).encode(), f"{stem}-{view}", "csv")
-    return Answer(encode(found))
+    return Answer(to_json(found))
 
 
 def _file(body: bytes, stem: str, format: str) -> Answer:
@@ -59,4 +59,4 @@ def _embedding(run: Run, format: str, stem: str, progress: Progress, options: di
     if format != "json":
         return _file(encode_embedding(found, format), stem, format)
     names = ("method", "probe", "layer", "coords", "sample_ids", "positions", "labels", "class_names")
-    return Answer(encode({name: getattr(found, name) for name in names} | found.description()))
+    return Answer(to_json({name: getattr(found, name) for name in names} | found.description()))

@@ -95,7 +95,7 @@ def test_plugins_reach_the_command_line(record, training, penult, tmp_path, monk
 
 
 @pytest.mark.parametrize(
-    ("options", "steps"), [("--steps 3,1", [1, 3]), ("--steps 2:", [2, 3]), ("--steps :9 --every 5", [1, 3])]
+    ("options", "steps"), [("--steps 3,1", [1, 3]), ("--steps 2..", [2, 3]), ("--steps ..9 --every 5", [1, 3])]
 )
 def test_steps_are_chosen(record, penult, options, steps):
     rows = json.loads(penult("metrics", record(), "-m", "vovu", *options.split(), "--format", "json").out)
@@ -106,8 +106,8 @@ def test_steps_are_chosen(record, penult, options, steps):
     ("options", "problem"),
     [
         ("--steps 7", "has no step 7"),
-        ("--steps 7:9", "No step lies in 7:9"),
-        ("--steps 1-2", "a range as 10:20"),
+        ("--steps 7..9", "No step lies in 7..9"),
+        ("--steps 1-2", "a range as 10..20"),
         ("--reference 7", "has no step 7"),
         ("--layer third", "has no layer 'third'"),
         ("--plugin none.py", "does not exist"),

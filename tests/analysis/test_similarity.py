@@ -60,7 +60,7 @@ def test_between_layers_and_runs(two_layers, record, training, penult):
     np.testing.assert_allclose(table.loc["second"], [definitions.cka(training[2].first, training[2].values), 1])
     printed = penult("cka", two_layers, "--by-layer", "--steps", "2", "--format", "csv").out
     np.testing.assert_allclose(pd.read_csv(io.StringIO(printed), index_col="layer"), table)
-    sides = "--layer", "first", "--other-layer", "penultimate", "--steps", ":2"
+    sides = "--layer", "first", "--other-layer", "penultimate", "--steps", "..2"
     code, out, err = penult("cka", two_layers, other, *sides, "--format", "csv")
     printed = pd.read_csv(io.StringIO(out), index_col="step")
     assert (code, err, printed.shape) == (0, "", (2, 3)) and printed.loc[1, "3"] == pytest.approx(wanted)

@@ -29,7 +29,7 @@ def test_a_round_trip_changes_nothing(source, run_path, tmp_path):
 
 
 def test_a_shared_copy_is_small_and_anonymous(source, run_path, penult):
-    options = ["--steps", "1-4", "--every", 2, "--probe", "train", "--max-rows", 100, "--no-heads"]
+    options = ["--steps", "1..4", "--every", 2, "--probe", "train", "--max-rows", 100, "--no-heads"]
     assert penult("convert", source, run_path, "--share", *options).code == 0
     copy = open_run(run_path)
     assert (copy.steps, list(copy.probes), copy.head(1)) == ([1, 3, 4], ["train"], None)

@@ -53,6 +53,7 @@ def settled(page, ready=".card"):
 
 
 def download(page, control):
+    page.wait_for_timeout(150)  # Chromium drops a page's downloads past ten a second
     with page.expect_download() as saving:
         control.click()
     return Path(saving.value.path())
