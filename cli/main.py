@@ -1,5 +1,7 @@
 """The entry point: finds the commands, and turns a user's mistake into one sentence."""
 
+import atexit
+import gc
 import importlib
 import io
 import logging
@@ -48,6 +50,7 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
+    atexit.register(gc.freeze)  # the last search for garbage would be a sixth of a short command's time
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Names may be in any script, which the encoding of a pipe on Windows cannot hold.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")

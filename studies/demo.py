@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from ..analyze import best_step, correlate, metrics
+from ..analyze.turning import best_of
 from ..capture import Recorder
 from ..store import Run, open_run
 from ..store.errors import ConflictError, InputError, RunNotFoundError
@@ -64,7 +65,7 @@ def _require_free(address: Path) -> None:
 def findings(run: Run, picture: Path) -> list[str]:
     """What the run shows, in plain words. Also draws its curves to `picture`."""
     scores, settings = run.scalars(), run.provenance.settings
-    best, last = int(scores["test_loss"].idxmin()), run.steps[-1]
+    best, last = best_of(scores["test_loss"], lower_is_better=True), run.steps[-1]
     lowest, final = scores["test_loss"][best], scores["test_loss"][last]
     verdict = best_step(run, using="train")
     signals = metrics(run, ["vovu", "diversity"])
