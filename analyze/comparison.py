@@ -113,14 +113,15 @@ def standing(
     step = verdict.step
     values: dict[Any, float] = {}
     if Witness(run).training_probe and step in run.steps_with():
-        values |= signal_curves(run, signals, steps=[step]).loc[step].to_dict()
+        curves = signal_curves(run, signals, steps=[step])
+        values |= zip(curves, curves.to_numpy(float)[0], strict=True)
     directions = {name: lower_is_better(run, name) for name in values}
     # Scores get the same names in every run.
     roles: tuple[Role, ...] = ("train", "validation", "test")
     scores = {f"{role}_{objective}": name for role in roles for name in series_named(run, role, objective)[:1]}
     perturbed = series_named(run, "perturbed", objective)
     for column, name in (scores | {name: name for name in perturbed}).items():
-        values[column], directions[column] = run.series(name).get(step, math.nan), objective == "loss"
+        values[column], directions[column] = run.series_values(name).get(step, math.nan), objective == "loss"
     digests = {probe.role: run.labels_digest(name) for name, probe in reversed(run.probes.items())}
     return Standing(
         verdict,

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import re
+from collections.abc import Mapping
 from typing import Literal
 
 import numpy as np
@@ -32,7 +34,11 @@ def series_named(run: Run, role: Role, kind: Kind) -> list[str]:
     names = _of(run, role, kind)
     # A value of one batch is noisier than the epoch's, and a longer name is a part of the loss or a top-5 accuracy.
     names.sort(key=lambda name: (name.endswith("step"), bool(re.search(r"(?<!\d)5(?!\d)", name)), len(name), name))
-    return [name for name in names if len(finite_at_steps(run, name))]
+    return [name for name in names if _has_value(run.series_values(name), run.steps)]
+
+
+def _has_value(values: Mapping[int, float], steps: list[int]) -> bool:
+    return any(math.isfinite(values.get(step, math.nan)) for step in steps)
 
 
 def off_steps_note(run: Run, role: Role, kind: Kind) -> str | None:

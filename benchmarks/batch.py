@@ -19,6 +19,8 @@ from typing import Any, NamedTuple
 from tables import show
 from timing import run_python
 
+from penult.store import find_runs, verify
+
 # The made-up runs and the cluster are those of the tests.
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests/batch"))
 
@@ -47,7 +49,8 @@ from penult.store import find_runs, open_run
 first, root, names = sys.argv[1], sys.argv[2], sys.argv[3].split(",")
 def analyse(address):
     start, run = time.perf_counter(), open_run(address)
-    metrics(run, names), correlate(run, signals=[*names, "val_loss"]), best_step(run)
+    scores = [name for name, info in run.series_info.items() if info.role != "test"]  # as a batch correlates them
+    metrics(run, names), correlate(run, signals=[*names, *scores]), best_step(run)
     return time.perf_counter() - start
 analyse(first)
 print(sum(map(analyse, find_runs(root).values())))
@@ -90,6 +93,8 @@ def archive(folder: Path, seeds: range, **shape: Any) -> Path:
         for seed in seeds:
             record(folder / f"{seed:04}.zarr", seed, **shape)
         ready.touch()
+    for address in find_runs(folder).values():
+        verify(address)  # into the page cache, or the first contender alone would wait for the disk
     return folder
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -214,16 +215,24 @@ class Run(Displayed):
         """One series, indexed by the steps that have a value. By default the logged one, else the computed one."""
         import pandas as pd
 
+        values = self.series_values(name, origin)
+        steps = sorted(values)
+        return pd.Series(np.array([values[step] for step in steps]), pd.Index(np.array(steps), name="step"), name=name)
+
+    def series_values(self, name: str, origin: Origin | None = None) -> Mapping[int, float]:
+        """The same by step, without pandas."""
         used = origin or self.contents.series_origin(name)
         values = self.contents.series.get(name, {}).get(used) if used else None
         if not values:
             self._known("series", name, self.series_info)
             raise InputError(f"{self.address} has no {origin} series {name!r}.")
-        return pd.Series(values, name=name, dtype=float).sort_index().rename_axis("step")
+        return MappingProxyType(values)
 
     def scalars(self) -> pd.DataFrame:
         """Every series as a column, at the run's steps and at any other step with a value."""
         import pandas as pd
 
-        table = pd.DataFrame({name: self.series(name) for name in self.series_info})
-        return table.reindex(sorted({*table.index, *self.steps})).rename_axis("step")
+        series = {name: self.series_values(name) for name in self.series_info}
+        steps = sorted(set(self.steps).union(*series.values()))
+        columns = {name: np.array([values.get(step, np.nan) for step in steps]) for name, values in series.items()}
+        return pd.DataFrame(columns, pd.Index(steps, np.int64, name="step"))

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from ...analyze.measure import MetricPlan
 from ...analyze.scan import StepScan
+from ...store.run import Run
 
 # However small, a step costs some milliseconds. But each task also looks through all of its run's steps.
 _STEPS_A_TASK, _TASKS_FOR_SMALL_STEPS = 64, 256
@@ -23,6 +24,12 @@ class Piece:
     metrics: set[str] = field(default_factory=set)
     blocks: list[slice] = field(default_factory=list)  # of the step's parts
     content: str = ""  # of the step in blocks, which every worker must see alike
+
+
+def is_one_task(run: Run, task_bytes: int) -> bool:
+    """Whether the run is so small that it need not be asked what it lacks."""
+    sizes = (array.shape[0] * array.row_bytes for array in run.contents.arrays.values())
+    return len(run.steps) <= _STEPS_A_TASK and sum(sizes) <= task_bytes
 
 
 def split(plan: MetricPlan, task_bytes: int) -> list[Piece]:

@@ -16,7 +16,7 @@ from ...store.errors import DamagedRunError, InputError, PenultError, RunNotFoun
 from ..viewer.naming import explain
 from .job import Entries, Job, Target
 from .outcome import Outcome
-from .splitting import Piece, content_of, split
+from .splitting import Piece, content_of, is_one_task, split
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -78,6 +78,8 @@ def _read_ahead(job: Job, plan: MetricPlan, piece: Piece) -> None:
 @task
 def begin(target: Target, known: Entries) -> Progress:
     """Find what the run lacks. If that is one task's worth, do it at once."""
+    if is_one_task(target.open(), target.job.task_bytes):
+        return _conclude(target, known)
     with carrying(known) as found:
         pieces = split(_plan(target), target.job.task_bytes)
     if len(pieces) > 1 or (pieces and pieces[0].blocks):
