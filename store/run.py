@@ -235,4 +235,4 @@ class Run(Displayed):
         series = {name: self.series_values(name) for name in self.series_info}
         steps = sorted(set(self.steps).union(*series.values()))
         columns = {name: np.array([values.get(step, np.nan) for step in steps]) for name, values in series.items()}
-        return pd.DataFrame(columns, pd.Index(steps, np.int64, name="step"))
+        return pd.DataFrame(columns, pd.Index(np.array(steps, np.int64), name="step"))
