@@ -14,11 +14,8 @@ $(BIN)/python:
 	$(INSTALL) '.[torch]'
 	touch $@
 
-# timm and Transformers import torchvision. Its CUDA wheel cannot load its detection operators beside a
-# CPU-only torch, and then fails while registering their shapes. Nothing here uses those operators.
 .venv/test.ready: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[torch,cluster,test]'
-	$(BIN)/python -c 'import torchvision' 2>/dev/null || : > "$$(echo .venv/lib/*/site-packages/torchvision/_meta_registrations.py)"
 	touch $@ .venv/demo.ready
 
 .venv/bench.ready: .venv/test.ready
