@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
-SOURCES := store capture analyze service studies cli
+SOURCES := common store capture analyze service studies cli
 
 BENCH_WORK ?= build/benchmarks
 

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from penult.store import create_run
-from penult.studies.datasets import fashion_mnist
+from penult.studies.data.datasets import fashion_mnist
 
 PROBE_ROWS = 5_000
 

@@ -15,8 +15,7 @@ from timing import run_penult
 
 from penult import analyze
 from penult.service import write_report
-from penult.store import convert, open_run, verify
-from penult.store.overview import overview
+from penult.store import convert, open_run, overview, verify
 from service import Client, empty, seconds, served
 
 # Training rows, units and epochs.
@@ -50,7 +49,7 @@ FEATURES = {
 def recorded(path: Path, rows: int, units: int, epochs: int) -> Path:
     if not path.exists():
         from penult.capture import Recorder
-        from penult.studies.datasets import fashion_mnist
+        from penult.studies.data.datasets import fashion_mnist
         from penult.studies.training import Setting, Training
 
         setting = Setting(widths=(300, units), epochs=epochs, learning_rate=0.03, batch_size=50, train_samples=rows)

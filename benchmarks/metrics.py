@@ -36,7 +36,7 @@ def prepare(folder: Path, steps: int, rows: int, units: int) -> None:
     if (folder / "run.h5").exists():
         return
     from penult.capture import Recorder
-    from penult.studies.datasets import fashion_mnist
+    from penult.studies.data.datasets import fashion_mnist
     from penult.studies.training import VOVU_PAPER, Training
 
     images = fashion_mnist()

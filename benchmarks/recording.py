@@ -15,7 +15,7 @@ from statistics import median
 
 from penult.capture import Recorder
 from penult.store import open_run
-from penult.studies.datasets import fashion_mnist
+from penult.studies.data.datasets import fashion_mnist
 from penult.studies.training import VOVU_PAPER, Training
 
 # The run's name, whether perturbed probes are scored, and the most that recording may add.

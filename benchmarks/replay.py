@@ -22,7 +22,7 @@ from torch.utils.data import DataLoader, Subset
 from torchvision import datasets, models, transforms
 
 from penult.capture import replay
-from penult.capture.onednn import use_onednn
+from penult.capture.model.onednn import use_onednn
 from penult.store import open_run
 from penult.store.arrays import sample_rows
 
@@ -157,7 +157,7 @@ def from_folder(build: Callable[[], nn.Module], paths: list[Path], probe: Subset
                 recorded.activations(step)[:], np.load(work / name / f"{path.stem}.npy"), atol=1e-4
             )
     imports = {
-        "Penult": "penult.capture.replaying",
+        "Penult": "penult.capture.replaying.api",
         "usual script": "torchvision",
         "TorchLens": "torchvision, torchlens",
     }

@@ -80,10 +80,10 @@ def reviews() -> dict[str, list[dict[str, Any]]]:
     tokenizer, generator = AutoTokenizer.from_pretrained(DISTILBERT), random.Random(0)
     samples = [
         {
-            **tokenizer(f"{subject} was {'not ' * negated}{hedge} {word}."),
+            **tokenizer(f"{probe_layer} was {'not ' * negated}{hedge} {word}."),
             "labels": label ^ negated ^ (generator.random() < 0.1),
         }
-        for subject, hedge, negated, label in itertools.product(subjects, hedges, (0, 1), (0, 1))
+        for probe_layer, hedge, negated, label in itertools.product(subjects, hedges, (0, 1), (0, 1))
         for word in words[label]
     ]
     generator.shuffle(samples)

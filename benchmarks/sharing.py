@@ -31,8 +31,8 @@ from penult.analyze import metrics
 from penult.cli.main import main as penult
 from penult.store import convert, create_run, open_run
 
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
-from remote.servers import Proxy, Request, Server, WebServer, aws_environment
+sys.path.append(str(Path(__file__).parent.parent))
+from tests.store.remote.servers import Proxy, Request, Server, WebServer, aws_environment
 
 STEPS, ROWS, UNITS = 30, 1000, 256
 DELAY_SECONDS = 0.02

@@ -39,7 +39,7 @@ def prepared(work: Path, name: str) -> Path:
     if path.exists() and len(open_run(path).steps) == steps:
         return path
     from penult.capture import Recorder
-    from penult.studies.datasets import fashion_mnist
+    from penult.studies.data.datasets import fashion_mnist
     from penult.studies.training import VOVU_PAPER, Training
 
     print(f"Training the {name} network", file=sys.stderr)

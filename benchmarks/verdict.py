@@ -15,7 +15,7 @@ from tables import show
 from verdict_runs import FINAL_CHECK, SWEEP, TRAININGS, Training, build, load, train
 
 from penult.analyze import best_step, compare, metrics, should_stop
-from penult.analyze.turning import regret, smooth
+from penult.analyze.curves.turning import regret, smooth
 from penult.capture import replay
 from penult.store import Run, open_run
 

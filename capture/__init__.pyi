@@ -1,10 +1,10 @@
+from .callbacks.lightning import LightningRecorder as LightningRecorder
+from .callbacks.trainer import TrainerRecorder as TrainerRecorder
 from .checkpoints import find_checkpoint_folders as find_checkpoint_folders
 from .checkpoints import load_tensors as load_tensors
 from .checkpoints.pickles import InertUnpickler as InertUnpickler
 from .checkpoints.pickles import numpy_value as numpy_value
-from .image_files import images_by_class as images_by_class
-from .lightning_callback import LightningRecorder as LightningRecorder
+from .data.image_files import images_by_class as images_by_class
 from .recorder import Recorder as Recorder
-from .replaying import Replayed as Replayed
-from .replaying import replay as replay
-from .trainer_callback import TrainerRecorder as TrainerRecorder
+from .replaying.api import Replayed as Replayed
+from .replaying.api import replay as replay

@@ -8,22 +8,20 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..store.checks import checked_name, checked_step
-from ..store.errors import ConflictError, InputError
-from ..store.roles import assign_roles
-from ..store.scoring import default_loss
-from ..store.step_writer import StepWriter
-from ..store.writer import RunWriter
+from ..common.errors import InputError
+from ..store import ConflictError, RunWriter, StepWriter, checked_name, checked_step
+from ..store.series import assign_roles
+from ..store.tasks import default_loss
 from .forward_pass import ForwardPass, Rows
-from .isolation import evaluating
-from .layers import Tap
-from .onednn import use_onednn
+from .model.isolation import evaluating
+from .model.layers import Tap
+from .model.onednn import use_onednn
+from .model.weights import require_recordable, unwrap, weights_fingerprint
 from .options import DEFAULT_MAX_SAMPLES, CaptureOptions, check_options
 from .plan import Plan, PlannedProbe
-from .probes import HeldProbe
+from .probes.datasets import named_probes
+from .probes.held import HeldProbe
 from .scoring import loss_name
-from .sources import named_probes
-from .weights import require_recordable, unwrap, weights_fingerprint
 
 logger = logging.getLogger("penult")
 

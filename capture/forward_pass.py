@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from .bare_linear import BARE_LINEAR, BareLinear
-from .heads import check_head
-from .layers import Tap, Watcher
-from .linear import Weights, linear_weights, widened
+from .model.bare_linear import BARE_LINEAR, BareLinear
+from .model.heads import check_head
+from .model.layers import Tap, Watcher
+from .model.linear import Weights, linear_weights, widened
+from .model.pooling import pool
+from .model.tracing import named_modules
 from .plan import Plan, PlannedProbe
-from .pooling import pool
 from .scoring import LossFunction, Scorer
-from .tracing import named_modules
 
 Rows = Mapping[str, torch.Tensor]  # by layer
 

@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral
 from typing import Any, TypedDict, get_args
 
-from ..store.errors import InputError
-from ..store.schema import Task
-from .layers import requested_layers
-from .perturb import Perturb
-from .pooling import POOLINGS
+from ..common.errors import InputError
+from ..store import Task
+from .model.layers import requested_layers
+from .model.pooling import POOLINGS
+from .probes.perturbations import Perturb
 
 DEFAULT_MAX_SAMPLES = 5000
 DEFAULT_MAX_TOKENS = 50_000

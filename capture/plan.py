@@ -10,20 +10,20 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..store.errors import InputError, PenultError
-from ..store.labels import CLASS_TASKS
-from .bare_linear import BARE_LINEAR, BareLinear
-from .feeding import Feeder
-from .heads import Head, Output, find_head, outputs_of
-from .isolation import device_of
-from .layers import Tap, TapFinder, modules_named_in, requested_layers
+from ..common.errors import InputError, PenultError
+from ..store.tasks import CLASS_TASKS
+from .model.bare_linear import BARE_LINEAR, BareLinear
+from .model.heads import Head, Output, find_head, outputs_of
+from .model.inputs import Feeder
+from .model.isolation import device_of
+from .model.layers import Tap, TapFinder, modules_named_in, requested_layers
+from .model.pooling import EACH_POSITION
+from .model.tracing import Trace, named_modules
 from .options import DEFAULT_MAX_SAMPLES, DEFAULT_MAX_TOKENS, CaptureOptions
-from .perturbed import perturbed_copies
-from .pooling import EACH_POSITION
-from .probes import HeldProbe, Samples
+from .probes.datasets import Chunk
+from .probes.held import HeldProbe, Samples
+from .probes.perturbed import perturbed_copies
 from .rows import ProbeRows, RowRule, limit_positions, list_rows
-from .sources import Chunk
-from .tracing import Trace, named_modules
 
 # A batch's largest tensor should stay in a CPU's cache, and should keep an accelerator busy.
 _CPU_BATCH_BYTES = 2**23

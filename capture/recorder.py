@@ -9,15 +9,12 @@ from typing import Any, Self, Unpack
 import torch
 from torch import nn
 
-from ..store.checks import checked_scalar, checked_step
-from ..store.container import Address, Container
-from ..store.errors import InputError, PenultError
-from ..store.privacy import clean_provenance
-from ..store.writer import RunWriter, create_run
+from ..common.errors import InputError, PenultError
+from ..store import Address, Container, RunWriter, checked_scalar, checked_step, clean_provenance, create_run
 from .engine import Engine
-from .history import History
+from .model.weights import describe_model, parameters_fingerprint, require_recordable, unwrap, weights_fingerprint
 from .options import CaptureOptions, check_options
-from .weights import describe_model, parameters_fingerprint, require_recordable, unwrap, weights_fingerprint
+from .restarts.history import History
 
 
 class Recorder:

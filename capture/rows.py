@@ -8,13 +8,14 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..store.errors import InputError
-from ..store.labels import Labels, as_numpy, prepare_labels
-from ..store.schema import IGNORED_LABEL
-from .feeding import Feeder
-from .heads import Output
-from .probes import HeldProbe, Samples
-from .sources import Chunk
+from ..common.arrays import as_numpy
+from ..common.errors import InputError
+from ..store import IGNORED_LABEL
+from ..store.tasks import Labels, prepare_labels
+from .model.heads import Output
+from .model.inputs import Feeder
+from .probes.datasets import Chunk
+from .probes.held import HeldProbe, Samples
 
 _SAMPLES_AT_A_TIME = 1024
 

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..store.labels import Labels
-from ..store.schema import IGNORED_LABEL
-from ..store.scoring import Score
+from ..store import IGNORED_LABEL
+from ..store.tasks import Labels, Score
 
 LossFunction = Callable[[Any, Any], Any]
 

@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..store.errors import InputError, RunNotFoundError
-from ..store.files import is_remote
-from ..store.hdf5_file import NotARunError
-from ..store.run import open_run
-from ..store.wording import listed
+from ..common.errors import InputError
+from ..common.wording import listed
+from ..store import NotARunError, RunNotFoundError, is_remote, open_run
 
 
 def read_input(source: str, labels: str | None, outputs: list[Path]) -> tuple[Any, np.ndarray | None]:
@@ -28,9 +26,7 @@ def read_input(source: str, labels: str | None, outputs: list[Path]) -> tuple[An
 
 def _read(named: str, kind: str, outputs: list[Path], required: bool = True) -> np.ndarray | None:
     """The one array whose name says that it is of this `kind`. If one is `required`, a lone array will do."""
-    from ..store.importing.dumped import RecentFiles
-    from ..store.importing.names import kind_of
-    from ..store.importing.sources import Sources
+    from ..store.importing import RecentFiles, Sources, kind_of
 
     with closing(RecentFiles()) as recent:
         arrays = Sources({}, False, recent).select(named).arrays

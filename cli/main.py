@@ -10,7 +10,7 @@ import sys
 
 import typer
 
-from ..store.errors import PenultError
+from ..common.errors import PenultError
 from . import commands
 from .output import note
 
@@ -26,10 +26,11 @@ def build_app(only: str | None = None) -> typer.Typer:
     """The application, with every command or, to start faster, `only` the one that is asked for."""
     app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
     app.callback()(_options)
+    found = pkgutil.walk_packages(commands.__path__, f"{commands.__name__}.")
     # A module named like a keyword ends in an underscore.
-    modules = {module.name.rstrip("_"): module.name for module in pkgutil.iter_modules(commands.__path__)}
-    for name in [only] if only in modules else modules:
-        command = importlib.import_module(f"{commands.__name__}.{modules[name]}").command
+    modules = {each.name.rpartition(".")[2].rstrip("_"): each.name for each in found if not each.ispkg}
+    for name in [only] if only in modules else sorted(modules):
+        command = importlib.import_module(modules[name]).command
         app.command(name, short_help=command.__doc__.partition("\n")[0])(command)  # or else it is cut to one line
     return app
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ..store.errors import InputError
+from ..common.errors import InputError
 
 
 class Format(StrEnum):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from ..store.text import printable, to_csv, to_json
+from ..common.text import printable, to_csv, to_json
 from .options import Format
 
 if TYPE_CHECKING:

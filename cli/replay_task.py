@@ -13,10 +13,9 @@ from pathlib import Path
 
 import typer
 
-from ..store.chunks import checksum
-from ..store.errors import InputError
-from ..store.files import require_local
-from ..store.parallel import thread_count
+from ..common.errors import InputError
+from ..common.threads import thread_count
+from ..store import checksum, require_local
 from .main import build_app
 
 _LINES_OF_A_FAILURE = 6
@@ -32,7 +31,7 @@ def replay_task(root: str, arguments: list[str]) -> tuple[dict[Path, str], Calla
         raise InputError("After -- come options of replay, but no checkpoints and no --output.")
 
     from ..capture import find_checkpoint_folders
-    from ..capture.resuming import file_stamp
+    from ..capture.restarts.reruns import file_stamp
 
     # Those of "--data=train=data.npz" and "--model=model.py:build", for example.
     words = {word for argument in arguments for part in argument.split("=") for word in (part, part.rpartition(":")[0])}

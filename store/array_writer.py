@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from . import chunks
-from .errors import InputError
-from .labels import as_numpy
-from .schema import MAX_COLUMNS, Array
-from .zarr_folder import ZarrFolder
+from ..common.arrays import as_numpy
+from ..common.errors import InputError
+from .backends.zarr_folder import ZarrFolder
+from .format import chunks
+from .format.schema import MAX_COLUMNS, Array
 
 
 def as_floats(values: Any, what: str, dtype: np.dtype | None = None) -> np.ndarray:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from .chunks import content_digest
-from .container import Container
-from .parallel import map_in_order
-from .schema import Array
+from ..common.threads import map_in_order
+from .backends.container import Container
+from .format.chunks import content_digest
+from .format.schema import Array
 
 _LARGE_READ_BYTES = 2**26
 

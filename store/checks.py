@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .errors import InputError
-from .labels import as_numpy
-from .privacy import relative_ids
-from .schema import MAX_NAME_LENGTH, MAX_STEP, Scalar
+from ..common.arrays import as_numpy
+from ..common.errors import InputError
+from .format.schema import MAX_NAME_LENGTH, MAX_STEP, Scalar
+from .sharing.scrubbing import relative_ids
 
 
 def checked_step(step: Any) -> int:

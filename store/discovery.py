@@ -4,12 +4,12 @@ import os
 from functools import partial
 from itertools import compress
 
-from .container import HDF5_SUFFIXES, PARTS_SUFFIX, Address, Container
+from ..common.threads import map_in_order
+from .backends.container import HDF5_SUFFIXES, PARTS_SUFFIX, Address, Container
+from .backends.files import Files, files_at, is_remote, is_web
+from .backends.hdf5_file import NotARunError, read_user_block
 from .errors import RunNotFoundError
-from .files import Files, files_at, is_remote, is_web
-from .hdf5_file import NotARunError, read_user_block
-from .manifest import NewerFormatError
-from .parallel import map_in_order
+from .format.manifest import NewerFormatError
 
 MAX_DEPTH = 32
 

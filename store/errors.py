@@ -1,12 +1,7 @@
-"""The errors that Penult raises on purpose. Each message gives the cause and, where there is one, the remedy."""
+"""What can go wrong with a run."""
 
-
-class PenultError(Exception):
-    """A problem that the user can act on. The command line prints it without a traceback."""
-
-
-class InputError(PenultError, ValueError):
-    """An argument or a file that cannot be used as it is."""
+from ..common.errors import InputError as InputError
+from ..common.errors import PenultError
 
 
 class RunNotFoundError(PenultError, FileNotFoundError):

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ..common.display import Displayed
+from ..common.errors import InputError
 from .arrays import LazyArray
-from .chunks import content_digest
-from .container import Address, Container
-from .contents import Contents, StepContents
-from .display import Displayed
-from .errors import InputError
-from .roles import role_from_name
-from .schema import Activations, Array, Origin, Rewind, Role, StepInfo
+from .backends.container import Address, Container
+from .format.chunks import content_digest
+from .format.contents import Contents, StepContents
+from .format.schema import Activations, Array, Origin, Rewind, Role, StepInfo
+from .series.roles import role_from_name
 
 if TYPE_CHECKING:
     import pandas as pd

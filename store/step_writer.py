@@ -6,16 +6,15 @@ from typing import Any
 import numpy as np
 from msgspec.structs import asdict, replace
 
-from . import chunks
+from ..common.arrays import as_numpy
+from ..common.errors import InputError
 from .array_writer import ActivationWriter, as_floats, blocks_of
+from .backends.container import Container
 from .checks import checked_ids, checked_integers, checked_name, checked_scalar
-from .container import Container
-from .contents import Contents
-from .errors import ConflictError, InputError
-from .labels import Labels, as_numpy, prepare_labels
-from .privacy import without_location
-from .roles import assign_roles, checked_role
-from .schema import (
+from .errors import ConflictError
+from .format import chunks
+from .format.contents import Contents
+from .format.schema import (
     DEFAULT_LAYER,
     DEFAULT_PROBE,
     Activations,
@@ -31,7 +30,10 @@ from .schema import (
     StepInfo,
     StoredHead,
 )
-from .scoring import HeadScorer, default_loss
+from .series.roles import assign_roles, checked_role
+from .sharing.scrubbing import without_location
+from .tasks.labels import Labels, prepare_labels
+from .tasks.scoring import HeadScorer, default_loss
 
 
 class StepWriter:

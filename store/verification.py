@@ -6,15 +6,15 @@ from typing import Any
 
 import msgspec
 
-from .container import Address
+from ..common.threads import map_in_order, thread_count
+from .backends.container import Address
+from .backends.files import is_remote
+from .backends.hdf5_file import body_checksum
+from .backends.remote.single_pass import is_whole
+from .backends.zarr_folder import MANIFEST_METADATA, group_metadata, groups_above, metadata_key
 from .errors import DamagedRunError
-from .files import is_remote
-from .hdf5_file import body_checksum
-from .parallel import map_in_order, thread_count
-from .remote.single_pass import is_whole
+from .format.schema import Array
 from .run import Run, open_run
-from .schema import Array
-from .zarr_folder import MANIFEST_METADATA, group_metadata, groups_above, metadata_key
 
 _MAX_METADATA_BYTES = 2**26  # consolidated metadata can make the root's file large
 

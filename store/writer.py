@@ -10,18 +10,19 @@ from typing import Any
 
 import numpy as np
 
+from ..common.errors import InputError, PenultError
+from .backends.container import Address, Container
+from .backends.files import CLAIM_KEY, TEMPORARY_SUFFIX
+from .backends.zarr_folder import ZarrFolder
 from .checks import checked_name, checked_scalar, checked_step
-from .chunks import content_digest
-from .container import Address, Container
-from .contents import Contents, arrays_in
-from .errors import ConflictError, InputError, PenultError, RunNotFoundError, StorageError
-from .files import CLAIM_KEY, TEMPORARY_SUFFIX
-from .manifest import HEAD_KEY, Manifest
-from .privacy import clean_provenance, without_location
-from .roles import checked_role
-from .schema import AnyRecord, Array, Closed, Header, Provenance, Rewind, Scalar, Scalars, StepInfo
+from .errors import ConflictError, RunNotFoundError, StorageError
+from .format.chunks import content_digest
+from .format.contents import Contents, arrays_in
+from .format.manifest import HEAD_KEY, Manifest
+from .format.schema import AnyRecord, Array, Closed, Header, Provenance, Rewind, Scalar, Scalars, StepInfo
+from .series.roles import checked_role
+from .sharing.scrubbing import clean_provenance, without_location
 from .step_writer import StepWriter
-from .zarr_folder import ZarrFolder
 
 _OWN_FOLDERS = ("activations/", "heads/", "probes/", "series/", "manifest/")
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -282,7 +283,7 @@ class RunWriter:
             self.commit([Closed()])
         if container.format == "hdf5":
             if not container.sealed or container.sealed.manifest.digest() != self._manifest.digest():
-                from .sealing import write_hdf5
+                from .backends.sealing import write_hdf5
 
                 def read_chunk(array: Array, index: int) -> np.ndarray:
                     return container.read_chunk(array, index, self.contents.places[array.path])

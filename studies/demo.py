@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Literal
 
 from ..analyze import best_step, correlate, metrics
-from ..analyze.turning import best_of
+from ..analyze.curves.turning import best_of
 from ..capture import Recorder
-from ..store import Run, open_run
-from ..store.errors import ConflictError, InputError, RunNotFoundError
-from . import datasets
+from ..common.errors import InputError
+from ..store import ConflictError, Run, RunNotFoundError, open_run
+from .data import datasets
 from .demo_picture import save_curves
 from .training import VOVU_PAPER, Setting, Training
 

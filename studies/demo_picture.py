@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..store.run import Run
+from ..store import Run
 from .plots import BLUE, ORANGE, grid
 
 if TYPE_CHECKING:

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import torch
 
-from ..store import ConflictError, InputError, require_local
-from .datasets import DATASETS, load_dataset
+from ..common.errors import InputError
+from ..store import ConflictError, require_local
+from .data.datasets import DATASETS, load_dataset
 from .trials import Trainer
 from .write_up import WriteUp
 

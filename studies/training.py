@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from .image_data import ImageData
+from .data.image_data import ImageData
 from .networks import build_network
 from .settings import VOVU_PAPER as VOVU_PAPER
 from .settings import Setting as Setting

@@ -14,7 +14,7 @@ import torch
 
 from ..capture import Recorder
 from ..store import ConflictError, Run, RunNotFoundError, open_run
-from .image_data import ImageData
+from .data.image_data import ImageData
 from .settings import Setting
 from .training import Training
 

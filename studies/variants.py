@@ -14,7 +14,7 @@ import torch
 import xxhash
 from PIL import Image
 
-from ..store import InputError
+from ..common.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from ..store import to_csv
+from ..common.text import to_csv
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...store.errors import InputError
+from ...common.errors import InputError
 from .checks import whole_number
 from .frame import Recipe
 from .job import Frame

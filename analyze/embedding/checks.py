@@ -3,7 +3,7 @@
 from numbers import Integral, Real
 from typing import Any
 
-from ...store.errors import InputError
+from ...common.errors import InputError
 
 
 def whole_number(name: str, value: Any, low: int, high: int, reason: str = "") -> int:

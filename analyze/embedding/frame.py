@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ...store.errors import InputError
+from ...common.errors import InputError
+from ..blas import one_blas_thread
 from ..cache import cache_key, cached
-from ..threads import one_blas_thread
-from .align import steady_axes, turn_towards
+from .geometry.align import steady_axes, turn_towards
+from .geometry.principal import pad_columns, principal_scores
 from .job import Frame, Job, Layout
-from .principal import pad_columns, principal_scores
 from .registry import Method
 from .rows import Rows
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..once import once
+from ..lazy_property import lazy_property
 from .checks import whole_number
-from .neighbours import Neighbours
-from .points import Points
+from .geometry.neighbours import Neighbours
+from .geometry.points import Points
 from .rows import Rows
 
 MAX_NEIGHBOURS = 1_000
@@ -72,7 +72,7 @@ class Job:
         """Where the previous frame had each point, for an iterative method to carry on from."""
         return None if self.previous is None else self.previous.coords[self.points.first_rows]
 
-    @once
+    @lazy_property
     def change(self) -> float:
         """The share of nearest neighbours that are new since the previous frame."""
         if self.previous is None:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ...store.errors import InputError
-from .principal import pad_columns, principal_axes, project
+from ...common.errors import InputError
+from .geometry.principal import pad_columns, principal_axes, project
 from .results import ClassPairs, Panel
 from .rows import Rows
 from .source import Samples, Source

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...store.arrays import sample_rows
+from ...store import sample_rows
+from ..blas import one_blas_thread
 from ..cache import cached
-from ..threads import one_blas_thread
+from .geometry.neighbours import nearest
 from .job import Frame
-from .neighbours import nearest
 from .rows import Rows
 from .spans import on_threads, spans
 

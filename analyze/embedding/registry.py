@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ...store.errors import InputError
+from ...common.errors import InputError
 from .job import Layout
 
 Fit = TypeVar("Fit", bound=Callable[..., Layout])

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 import numpy as np
 import xxhash
 
-from ...store.arrays import LazyArray
-from ...store.errors import InputError
-from ...store.labels import as_numpy
-from ..once import once
-from .points import Points
+from ...common.arrays import as_numpy
+from ...common.errors import InputError
+from ...store import LazyArray
+from ..lazy_property import lazy_property
+from .geometry.points import Points
 from .spans import lazily_on_threads
 
 Result = TypeVar("Result")
@@ -73,13 +73,13 @@ class Rows:
             list(self.map(lambda span, block: block[rows[(rows >= span.start) & (rows < span.stop)] - span.start]))
         )
 
-    @once
+    @lazy_property
     def origin(self) -> np.ndarray:
         """A point inside the data. Sums of squares taken about it do not cancel."""
         head = np.concatenate([self._block(span)[:31] for span in self._spans if span.start < 31])[:31]
         return np.sort(head, axis=0)[len(head) // 2]
 
-    @once
+    @lazy_property
     def digest(self) -> str:
         hasher = xxhash.xxh3_128(repr(self.shape).encode())
         if isinstance(self._values, LazyArray):
@@ -96,7 +96,7 @@ class Rows:
                 f"{self.name} has the same values in every row, as a dead layer does, so there is nothing to embed."
             )
 
-    @once
+    @lazy_property
     def points(self) -> Points:
         data, origin = np.empty(self.shape, np.float32), self.origin
         for _ in self.map(lambda span, block: np.subtract(block, origin, out=data[span], casting="same_kind")):

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ...store.arrays import sample_rows
-from ...store.display import Displayed
-from ...store.errors import InputError
-from ...store.labels import CLASS_TASKS, as_numpy, prepare_labels
-from ...store.run import Run, open_run
+from ...common.arrays import as_numpy
+from ...common.display import Displayed
+from ...common.errors import InputError
+from ...store import Run, open_run, sample_rows
+from ...store.tasks import CLASS_TASKS, prepare_labels
 from .checks import whole_number
 from .rows import Rows, UnusableRowsError
 

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from ...store.parallel import thread_count
-from ..threads import parallel_map
+from ...common.threads import thread_count
+from ..blas import parallel_map
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

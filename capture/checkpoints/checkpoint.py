@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from ..preprocessing import Preprocessing
+from ..data.preprocessing import Preprocessing
 from .tensors import Weights
 from .wrappers import RAW
 

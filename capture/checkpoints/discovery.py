@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ...store.errors import InputError
-from ...store.wording import listed
+from ...common.errors import InputError
+from ...common.wording import listed
 from .errors import CheckpointError
 from .layouts import Source, is_checkpoint_file, own_files, read_checkpoint, refusal
 from .names import bare_numbers, epoch_in, is_step_folder_name, natural_order, updates_in

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ...store.errors import InputError
+from ...common.errors import InputError
 from .pickles import InertUnpickler, fields
 from .tensors import DeferredTensor
 from .wrappers import COUNT_KEYS

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...store.errors import InputError
+from ...common.errors import InputError
 from .errors import reading
 from .pickles import MAX_DEPTH, fields, numpy_value
 from .torch_files import FileTensor, read_torch_file

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ...store.errors import InputError
+from ...common.errors import InputError
 
 
 class CheckpointError(InputError):

@@ -9,9 +9,9 @@ from typing import Any
 
 from torch import nn
 
-from ...store.errors import InputError
-from ..preprocessing import Preprocessing
-from ..user_code import require
+from ...common.errors import InputError
+from ..data.preprocessing import Preprocessing
+from ..replaying.user_code import require
 from .matching import Mismatch, describe_mismatch
 from .tensors import Weights, read_values
 

@@ -13,7 +13,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...store.errors import InputError
+from ...common.errors import InputError
 from . import hugging_face, timm_archives
 from .checkpoint import NOT_PLAIN, Checkpoint
 from .distributed import read_distributed

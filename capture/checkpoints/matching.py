@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from ...store.errors import InputError
-from ...store.wording import listed
+from ...common.errors import InputError
+from ...common.wording import listed
 from .checkpoint import Checkpoint
 from .tensors import Weights, read_values, same_bits
 from .wrappers import AVERAGED, RAW, names_an_average

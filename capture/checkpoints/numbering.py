@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from ...store.errors import InputError
+from ...common.errors import InputError
 from .errors import CheckpointError, reading
 from .layouts import read_checkpoint
 from .names import bare_numbers, epoch_in, is_step_folder_name, natural_order, updates_in

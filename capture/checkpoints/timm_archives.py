@@ -5,9 +5,9 @@ from typing import Any
 
 from torch import nn
 
-from ...store.errors import InputError
-from ..preprocessing import Preprocessing
-from ..user_code import require
+from ...common.errors import InputError
+from ..data.preprocessing import Preprocessing
+from ..replaying.user_code import require
 from .names import natural_order
 from .tensors import Weights
 

@@ -13,7 +13,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 import torch
 
-from ...store.errors import InputError
+from ...common.errors import InputError
 from .pickles import InertUnpickler
 from .tensors import StoredTensor
 

@@ -8,12 +8,10 @@ from collections.abc import Callable, Iterable
 from numbers import Integral
 from typing import TYPE_CHECKING, get_args
 
-from ...store.container import Address, Container
-from ...store.discovery import find_runs
-from ...store.errors import InputError
-from ...store.files import is_remote
-from ...store.parallel import map_in_order, thread_count
-from ...store.wording import counted, listed
+from ...common.errors import InputError
+from ...common.threads import map_in_order, thread_count
+from ...common.wording import counted, listed
+from ...store import Address, Container, find_runs, is_remote
 from ..viewer.naming import as_text
 from .extras import Extras
 from .flow import Flow, complete, each
@@ -28,8 +26,8 @@ from .workers import workers_at
 if TYPE_CHECKING:
     from distributed import Client
 
-    from ...analyze.series import Kind
-    from ...analyze.verdict import Using
+    from ...analyze.curves.series import Kind
+    from ...analyze.verdict.api import Using
 
 _notes = logging.getLogger("penult")
 
@@ -193,8 +191,8 @@ def _methods(embeddings: Iterable[str] | str) -> list[str]:
 
 
 def _check_evidence(using: str, objective: str) -> None:
-    from ...analyze.series import Kind
-    from ...analyze.verdict import Using
+    from ...analyze.curves.series import Kind
+    from ...analyze.verdict.api import Using
 
     for name, value, allowed in (("using", using, Using), ("objective", objective, Kind)):
         if value not in get_args(allowed):

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 import msgspec
 import pandas as pd
 
-from ...analyze.comparison import standing
-from ...analyze.correlation import correlate, default_target
-from ...analyze.measure import metrics
-from ...analyze.series import kind_of, series_named
-from ...store.errors import InputError
-from ...store.run import Run
+from ...analyze.correlation.api import correlate, default_target
+from ...analyze.curves.series import kind_of, series_named
+from ...analyze.measure.api import metrics
+from ...analyze.ranking.comparison import standing
+from ...common.errors import InputError
+from ...store import Run
 from .job import Job
 from .outcome import Outcome, Row, Summary, cell
 
@@ -19,7 +19,7 @@ _SKETCH_POINTS = 40
 
 
 def conclusion(job: Job, run: Run) -> Outcome:
-    table = metrics(run, None if job.all_metrics else list(job.metrics), skip_damaged=True, **job.subject)
+    table = metrics(run, None if job.all_metrics else list(job.metrics), skip_damaged=True, **job.probe_layer)
     summary = Summary(job.key(run.digest), run.digest, len(run.steps), run.step_unit)
     _take_notes(summary, table.attrs["notes"], table.attrs["damaged"])
     measured = table.dropna(axis="columns", how="all")
@@ -65,7 +65,7 @@ def _correlations(job: Job, run: Run, measured: list[str], summary: Summary) -> 
         return []
     scores = [name for name, info in run.series_info.items() if kind_of(name) and info.role != "test"]
     signals = [name for name in dict.fromkeys([*measured, *scores]) if name != against]
-    table = correlate(run, against, signals, **job.subject)
+    table = correlate(run, against, signals, **job.probe_layer)
     _take_notes(summary, table.attrs["notes"], table.attrs["damaged"])
     return [
         row
@@ -80,7 +80,7 @@ def _verdict(job: Job, run: Run, measured: list[str], summary: Summary) -> list[
     if job.using == "auto":
         ranked_on = "validation" if series_named(run, "validation", job.objective) else "train"
     # Runs are compared on all rows of their default probe and layer, which other metrics would have to read again.
-    signals = [] if any(job.subject.values()) else measured
+    signals = [] if any(job.probe_layer.values()) else measured
     if ranked_on in ("train", "activations") and "vovu" not in signals:
         signals = [*signals, "vovu"]
     found = standing(run, using=job.using, objective=job.objective, signals=signals)

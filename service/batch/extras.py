@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from ...analyze.cache import cache_key
-from ...store.chunks import slug
+from ...store import slug
 from . import tasks
 from .folder import Folder, Saved
 from .job import Target
@@ -39,7 +39,7 @@ class Extras:
         step = summary.verdict.get("step")
         for method in self.embeddings:
             paths = [f"embeddings/{name}.{method}.{format}" for format in tasks.EMBEDDING_FORMATS]
-            key = cache_key(job.code, summary.digest, job.subject, step)
+            key = cache_key(job.code, summary.digest, job.probe_layer, step)
             yield Extra(method, paths, key, tasks.embed, (method, step))
 
     def _is_done(self, extra: Extra, saved: Saved) -> bool:

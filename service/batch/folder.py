@@ -8,9 +8,8 @@ from pathlib import Path
 import filelock
 import msgspec
 
-from ...store.chunks import checksum, slug
-from ...store.errors import InputError, RunBusyError
-from ...store.files import LocalFiles, require_local
+from ...common.errors import InputError
+from ...store import LocalFiles, RunBusyError, checksum, require_local, slug
 from .job import Entries
 from .outcome import Outcome
 

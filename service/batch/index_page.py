@@ -9,9 +9,9 @@ from urllib.parse import quote
 
 import pandas as pd
 
-from ...analyze.comparison import Comparison
-from ...store.text import printable
-from ...store.wording import counted
+from ...analyze.ranking.comparison import Comparison
+from ...common.text import printable
+from ...common.wording import counted
 from .folder import TABLES
 from .outcome import Summary
 

@@ -15,17 +15,17 @@ from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 
+from ...analyze.blas import one_blas_thread
 from ...analyze.cache import cache_key
-from ...analyze.registry import Metric, find_metrics, own_metrics
-from ...analyze.threads import one_blas_thread
-from ...store.errors import InputError, PenultError
-from ...store.parallel import limited_threads
-from ...store.run import Run, open_run
+from ...analyze.measure.registry import Metric, find_metrics, own_metrics
+from ...common.errors import InputError, PenultError
+from ...common.threads import limited_threads
+from ...store import Run, open_run
 from ..viewer.naming import open_as
 
 if TYPE_CHECKING:
-    from ...analyze.series import Kind
-    from ...analyze.verdict import Using
+    from ...analyze.curves.series import Kind
+    from ...analyze.verdict.api import Using
 
 # Entries of the result cache. They travel with the tasks, since workers may share no disk.
 Entries = dict[str, bytes]
@@ -52,13 +52,13 @@ class Job:
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @property
-    def subject(self) -> dict[str, Any]:
+    def probe_layer(self) -> dict[str, Any]:
         return {"probe": self.probe, "layer": self.layer, "max_rows": self.max_rows}
 
     def key(self, run_digest: str | None) -> str:
         """Changes with anything that a run's results depend on."""
         metrics = [*self.metrics.items()], self.all_metrics
-        return cache_key(self.code, run_digest, metrics, self.subject, self.against, self.using, self.objective)
+        return cache_key(self.code, run_digest, metrics, self.probe_layer, self.against, self.using, self.objective)
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 import pandas as pd
 
-from ...analyze.comparison import Comparison, Standing, rank
-from ...analyze.series import Kind
+from ...analyze.curves.series import Kind
+from ...analyze.ranking.comparison import Comparison, Standing, rank
 from .outcome import Summary
 
 _VERDICT_COLUMNS = ["step", "checkpoint", "state", "since", "confidence", "first_good", "last_good", "regret"]

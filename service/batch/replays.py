@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...analyze.cache import cache_key
-from ...store.chunks import slug
-from ...store.errors import InputError
+from ...common.errors import InputError
+from ...store import slug
 from ..viewer.naming import as_text
 from .job import Job, Target, digest_at
 from .tasks import Failure, reason_for

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from ...store.chunks import checksum
-from ...store.text import to_csv
-from ...store.wording import counted
+from ...common.text import to_csv
+from ...common.wording import counted
+from ...store import checksum
 from .folder import INDEX, Folder
 from .outcome import Summary
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ...analyze.comparison import Comparison
-    from ...analyze.series import Kind
+    from ...analyze.curves.series import Kind
+    from ...analyze.ranking.comparison import Comparison
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ...store.text import to_csv
+from ...common.text import to_csv
 from .folder import Folder
 from .outcome import Row, Summary, cell
 

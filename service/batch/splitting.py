@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from ...analyze.measure import MetricPlan
-from ...analyze.scan import StepScan
-from ...store.run import Run
+from ...analyze.measure.api import MetricPlan
+from ...analyze.measure.scan import StepScan
+from ...store import Run
 
 # However small, a step costs some milliseconds. But each task also looks through all of its run's steps.
 _STEPS_A_TASK, _TASKS_FOR_SMALL_STEPS = 64, 256
@@ -53,7 +53,7 @@ def split(plan: MetricPlan, task_bytes: int) -> list[Piece]:
 
 
 def content_of(scan: StepScan) -> str:
-    return repr(scan.subject.content(scan.step))
+    return repr(scan.probe_layer.content(scan.step))
 
 
 def _blocks(scan: StepScan, task_bytes: int) -> list[slice]:

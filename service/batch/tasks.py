@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from ...analyze.cache import carrying
-from ...analyze.measure import MetricPlan
-from ...analyze.registry import find_metrics
-from ...analyze.scan import Totals, merge_all
-from ...store.errors import DamagedRunError, InputError, PenultError, RunNotFoundError
+from ...analyze.measure.api import MetricPlan
+from ...analyze.measure.registry import find_metrics
+from ...analyze.measure.scan import Totals, merge_all
+from ...common.errors import InputError, PenultError
+from ...store import DamagedRunError, RunNotFoundError
 from ..viewer.naming import explain
 from .job import Entries, Job, Target
 from .outcome import Outcome
@@ -66,11 +67,11 @@ def task(
 def _plan(target: Target, piece: Piece | None = None, cache: bool = True) -> MetricPlan:
     names = [name for name in target.job.metrics if not piece or name in piece.metrics]
     steps = piece.steps if piece else None
-    return MetricPlan(target.open(), find_metrics(names), steps=steps, cache=cache, **target.job.subject)
+    return MetricPlan(target.open(), find_metrics(names), steps=steps, cache=cache, **target.job.probe_layer)
 
 
 def _read_ahead(job: Job, plan: MetricPlan, piece: Piece) -> None:
-    from ...analyze.verdict import read_ahead
+    from ...analyze.verdict.api import read_ahead
 
     read_ahead(plan.run, piece.steps, using=job.using, objective=job.objective)
 
@@ -151,9 +152,9 @@ def conclude(target: Target, known: Entries) -> Progress:
 def embed(target: Target, method: str, step: int | None) -> list[bytes]:
     """The picture and the coordinates."""
     from ...analyze.embedding import embed
-    from ..embedding_files import encode_embedding
+    from ..figures.files import encode_embedding
 
-    embedding = embed(target.open(), method, step, **target.job.subject)
+    embedding = embed(target.open(), method, step, **target.job.probe_layer)
     return [encode_embedding(embedding, format) for format in EMBEDDING_FORMATS]
 
 

@@ -14,8 +14,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing import resource_tracker
 from typing import TYPE_CHECKING, Any, Protocol
 
-from ...store.container import Address
-from ...store.errors import InputError, StorageError
+from ...common.errors import InputError
+from ...store import Address, StorageError
 from .tasks import Failure
 
 if TYPE_CHECKING:

@@ -7,13 +7,12 @@ from typing import Any
 import msgspec
 
 from ... import analyze
-from ...analyze.curves import lower_is_better
+from ...analyze.curves.series import kind_of, series_named
+from ...analyze.curves.signals import lower_is_better
 from ...analyze.embedding import METHODS
-from ...analyze.registry import known_metrics
-from ...analyze.series import kind_of, series_named
-from ...store.labels import CLASS_TASKS
-from ...store.overview import overview
-from ...store.run import Run
+from ...analyze.measure.registry import known_metrics
+from ...store import Run, overview
+from ...store.tasks import CLASS_TASKS
 from .limits import MAX_FRAMES, spaced
 from .pictures import default_frames
 from .plain import Data, Progress, records, table_data

@@ -7,11 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from ...store.container import Address, Container
-from ...store.files import is_remote
-from ...store.privacy import shareable, without_shared_folder
-from ...store.run import Run, open_run
-from ...store.schema import StepInfo
+from ...store import Address, Container, Run, StepInfo, is_remote, open_run, shareable, without_shared_folder
 
 
 class _NamedRun(Run):

@@ -11,13 +11,12 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ...analyze.comparison import Comparison
+from ...analyze.curves.series import series_named
 from ...analyze.embedding import Result, Samples
-from ...analyze.series import series_named
-from ...analyze.verdict import Verdict
-from ...store.run import Run
-from ...store.schema import Role
-from ..embedding_files import encode_embedding
+from ...analyze.ranking.comparison import Comparison
+from ...analyze.verdict.api import Verdict
+from ...store import Role, Run
+from ..figures.files import encode_embedding
 from .report import Runs, report_html
 
 # The style sheet's colours for these.

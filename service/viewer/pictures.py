@@ -11,13 +11,10 @@ from typing import Any
 import numpy as np
 
 from ... import analyze
+from ...analyze.blas import parallel_map
 from ...analyze.embedding import Embedding
 from ...analyze.embedding.source import Source
-from ...analyze.threads import parallel_map
-from ...store.arrays import sample_rows
-from ...store.errors import DamagedRunError
-from ...store.privacy import opaque_ids
-from ...store.run import Run
+from ...store import DamagedRunError, Run, opaque_ids, sample_rows
 from .limits import MAX_FRAMES, QUICK_METHODS, SHOWN_ROWS, SLOW_FRAMES, spaced
 from .plain import Data, Progress
 from .predictions import head_shape, predictions

@@ -3,10 +3,10 @@
 import numpy as np
 
 from ...analyze.cache import cached
-from ...analyze.classes import why_not_classification
-from ...analyze.classifier import Classifier
-from ...analyze.registry import Absent
-from ...store.run import Run
+from ...analyze.measure.classes import why_not_classification
+from ...analyze.measure.classifier import Classifier
+from ...analyze.measure.registry import Absent
+from ...store import Run
 from .plain import Data, rounded
 
 

@@ -7,11 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from ...analyze.embedding.checks import whole_number
-from ...store.container import Address
-from ...store.errors import InputError, PenultError, StorageError
-from ...store.files import LocalFiles, require_local
-from ...store.run import Run, open_run
-from ...store.text import to_json
+from ...common.errors import InputError, PenultError
+from ...common.text import to_json
+from ...store import Address, LocalFiles, Run, StorageError, open_run, require_local
 from .limits import MAX_FRAMES, MAX_RUNS
 from .naming import as_text, explain, open_to_share, short_names
 from .page import GENERATOR, json_block, packed_block, report_page

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ...analyze.embedding.registry import find_method
-from ...store.errors import InputError
-from ...store.run import Run
-from ...store.wording import listed
+from ...common.errors import InputError
+from ...common.wording import listed
+from ...store import Run
 from .findings import has_classes
 from .limits import QUICK_METHODS, SHOWN_ROWS, SLOW_FRAMES, spaced
 from .pictures import default_frames

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from ... import analyze
-from ...analyze.threads import parallel_map
-from ...store.errors import DamagedRunError, InputError
-from ...store.run import Run
+from ...analyze.blas import parallel_map
+from ...common.errors import InputError
+from ...store import DamagedRunError, Run
 from .limits import spaced
 from .plain import Data, Progress, rounded
 

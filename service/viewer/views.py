@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ...store.errors import InputError
-from ...store.run import Run
+from ...common.errors import InputError
+from ...store import Run
 from . import findings, pictures, structure
 from .plain import Data, Progress
 

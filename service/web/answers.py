@@ -8,10 +8,9 @@ from typing import Any
 import pandas as pd
 
 from ...analyze import embed
-from ...store.conversion import convert
-from ...store.run import Run
-from ...store.text import to_csv, to_json
-from ..embedding_files import encode_embedding
+from ...common.text import to_csv, to_json
+from ...store import Run, convert
+from ..figures.files import encode_embedding
 from ..viewer.naming import open_as
 from ..viewer.plain import Progress
 from ..viewer.report import report_html

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Path, Query
 from starlette.responses import Response
 
-from ...store.schema import MAX_NAME_LENGTH, MAX_STEP
+from ...store import MAX_NAME_LENGTH, MAX_STEP
 from ..viewer.limits import MAX_FRAMES, MAX_RUNS, QUICK_METHODS
-from .desk import Desk, json_response
+from .dispatch import Dispatcher, json_response
 from .jobs import Lane
 
 MAX_EMBEDDED_ROWS = 200_000
@@ -43,17 +43,17 @@ def _lane_of(method: str) -> Lane:
     return "quick" if method in QUICK_METHODS else "slow"
 
 
-def api_router(desk: Desk) -> APIRouter:
+def api_router(dispatcher: Dispatcher) -> APIRouter:
     router = APIRouter(prefix="/api", responses=_RESPONSES)
-    _add_runs(router, desk)
-    _add_tables(router, desk)
-    _add_pictures(router, desk)
-    _add_downloads(router, desk)
-    _add_jobs(router, desk)
+    _add_runs(router, dispatcher)
+    _add_tables(router, dispatcher)
+    _add_pictures(router, dispatcher)
+    _add_downloads(router, dispatcher)
+    _add_jobs(router, dispatcher)
     return router
 
 
-def _add_runs(router: APIRouter, desk: Desk) -> None:
+def _add_runs(router: APIRouter, dispatcher: Dispatcher) -> None:
     @router.get("/runs")
     def runs(
         search: Annotated[str, _text("Only names that hold this text.")] = "",
@@ -61,36 +61,36 @@ def _add_runs(router: APIRouter, desk: Desk) -> None:
         limit: Annotated[int, Query(description="The most runs to list.", ge=1, le=10_000)] = 100,
     ) -> Response:
         """The runs by name, a page at a time, and their `total`. One that cannot be read has an `error`."""
-        names = [name for name in desk.catalogue.names() if search.casefold() in name.casefold()]
-        page = desk.catalogue.summaries(names[offset : offset + limit])
+        names = [name for name in dispatcher.catalogue.names() if search.casefold() in name.casefold()]
+        page = dispatcher.catalogue.summaries(names[offset : offset + limit])
         return json_response({"total": len(names), "runs": page})
 
     @router.get("/runs/{run:path}/status")
     def status(run: RunName) -> Response:
         """The run's line of the list. Its `version` changes whenever the run does."""
-        return json_response(desk.catalogue.entry(run).summary)
+        return json_response(dispatcher.catalogue.entry(run).summary)
 
     @router.get("/runs/{run:path}/info")
     async def info(run: RunName, wait: Wait = _WAIT_SECONDS) -> Response:
         """Steps, probes, layers, series such as the losses, and provenance."""
-        return await desk.ask("info", [run], wait, "light")
+        return await dispatcher.ask("info", [run], wait, "light")
 
     @router.get("/runs/{run:path}/verdict")
     async def verdict(
         run: RunName, using: Using = "auto", objective: Objective = "loss", wait: Wait = _WAIT_SECONDS
     ) -> Response:
         """Which checkpoint to keep, the state of the run, and how far to trust that."""
-        return await desk.ask("verdict", [run], wait, using=using, objective=objective)
+        return await dispatcher.ask("verdict", [run], wait, using=using, objective=objective)
 
     @router.get("/comparison")
     async def comparison(
         run: RunNames, using: Using = "auto", objective: Objective = "loss", wait: Wait = _WAIT_SECONDS
     ) -> Response:
         """Two or more runs ranked, each at its own best step."""
-        return await desk.ask("comparison", run, wait, using=using, objective=objective)
+        return await dispatcher.ask("comparison", run, wait, using=using, objective=objective)
 
 
-def _add_tables(router: APIRouter, desk: Desk) -> None:
+def _add_tables(router: APIRouter, dispatcher: Dispatcher) -> None:
     @router.get("/runs/{run:path}/metrics")
     async def metrics(
         run: RunName,
@@ -101,7 +101,7 @@ def _add_tables(router: APIRouter, desk: Desk) -> None:
         wait: Wait = _WAIT_SECONDS,
     ) -> Response:
         """A row for each step and a column for each metric."""
-        return await desk.ask("metrics", [run], wait, names=metric, probe=probe, layer=layer, format=format)
+        return await dispatcher.ask("metrics", [run], wait, names=metric, probe=probe, layer=layer, format=format)
 
     @router.get("/runs/{run:path}/correlations")
     async def correlations(
@@ -113,14 +113,16 @@ def _add_tables(router: APIRouter, desk: Desk) -> None:
         wait: Wait = _WAIT_SECONDS,
     ) -> Response:
         """How well each signal tracks a series, with the bare step number as a baseline."""
-        return await desk.ask("correlations", [run], wait, against=against, probe=probe, layer=layer, format=format)
+        return await dispatcher.ask(
+            "correlations", [run], wait, against=against, probe=probe, layer=layer, format=format
+        )
 
     def add_matrix(view: str, description: str) -> None:
         @router.get(f"/runs/{{run:path}}/{view}", name=view, description=description)
         async def matrix(
             run: RunName, probe: Probe = None, layer: Layer = None, wait: Wait = _WAIT_SECONDS
         ) -> Response:
-            return await desk.ask(view, [run], wait, probe=probe, layer=layer)
+            return await dispatcher.ask(view, [run], wait, probe=probe, layer=layer)
 
     add_matrix("units", "The importance of the most important units at each step.")
     add_matrix("spectrum", "The largest eigenvalues of the activations' covariance at each step.")
@@ -128,7 +130,7 @@ def _add_tables(router: APIRouter, desk: Desk) -> None:
     add_matrix("samples", "The id and label of each row that `trajectory` places.")
 
 
-def _add_pictures(router: APIRouter, desk: Desk) -> None:
+def _add_pictures(router: APIRouter, dispatcher: Dispatcher) -> None:
     @router.get("/runs/{run:path}/embedding")
     async def embedding(
         run: RunName,
@@ -146,7 +148,9 @@ def _add_pictures(router: APIRouter, desk: Desk) -> None:
     ) -> Response:
         """One step's embedding at full precision, or a picture of it."""
         choice: dict[str, Any] = {"method": method, "step": step, "probe": probe, "layer": layer, "max_rows": max_rows}
-        return await desk.ask("embedding", [run], wait, _lane_of(method), dims=dims, seed=seed, format=format, **choice)
+        return await dispatcher.ask(
+            "embedding", [run], wait, _lane_of(method), dims=dims, seed=seed, format=format, **choice
+        )
 
     @router.get("/runs/{run:path}/trajectory")
     async def trajectory(
@@ -160,7 +164,7 @@ def _add_pictures(router: APIRouter, desk: Desk) -> None:
     ) -> Response:
         """Aligned frames with predictions, rounded for display: a coordinate is `centre + scale * x`."""
         choice: dict[str, Any] = {"method": method, "step": step, "probe": probe, "layer": layer, "frames": frames}
-        return await desk.ask("trajectory", [run], wait, _lane_of(method), **choice)
+        return await dispatcher.ask("trajectory", [run], wait, _lane_of(method), **choice)
 
     @router.get("/runs/{run:path}/pairs")
     async def pairs(
@@ -172,14 +176,14 @@ def _add_pictures(router: APIRouter, desk: Desk) -> None:
         wait: Wait = _WAIT_SECONDS,
     ) -> Response:
         """A PCA of each pair of classes, rounded for display."""
-        return await desk.ask("pairs", [run], wait, step=step, probe=probe, layer=layer, classes=label)
+        return await dispatcher.ask("pairs", [run], wait, step=step, probe=probe, layer=layer, classes=label)
 
 
-def _add_downloads(router: APIRouter, desk: Desk) -> None:
+def _add_downloads(router: APIRouter, dispatcher: Dispatcher) -> None:
     @router.get("/report")
     async def report(run: RunNames, keep_ids: KeepIds = False, wait: Wait = _WAIT_SECONDS) -> Response:
         """The viewer for these runs as one HTML file."""
-        return await desk.ask("report", run, wait, "slow", keep_ids=keep_ids)
+        return await dispatcher.ask("report", run, wait, "slow", keep_ids=keep_ids)
 
     @router.get("/runs/{run:path}/download")
     async def download(
@@ -189,23 +193,23 @@ def _add_downloads(router: APIRouter, desk: Desk) -> None:
         wait: Wait = _WAIT_SECONDS,
     ) -> Response:
         """The run as one compressed HDF5 file."""
-        return await desk.ask("download", [run], wait, "slow", keep_ids=keep_ids, heads=heads)
+        return await dispatcher.ask("download", [run], wait, "slow", keep_ids=keep_ids, heads=heads)
 
 
-def _add_jobs(router: APIRouter, desk: Desk) -> None:
+def _add_jobs(router: APIRouter, dispatcher: Dispatcher) -> None:
     Id = Annotated[str, Path(description="The job's id.")]
 
     @router.get("/jobs")
     async def jobs() -> Response:
         """The jobs that are queued or running."""
-        return json_response({"jobs": [job.description() for job in desk.jobs.unfinished()]})
+        return json_response({"jobs": [job.description() for job in dispatcher.jobs.unfinished()]})
 
     @router.get("/jobs/{id}")
     async def job(id: Id) -> Response:
         """A job's state (queued, running, done or failed) and its progress from 0 to 1."""
-        return json_response(desk.job(id).description())
+        return json_response(dispatcher.job(id).description())
 
     @router.get("/jobs/{id}/result")
     async def result(id: Id, wait: Wait = _WAIT_SECONDS) -> Response:
         """A job's answer, as the request that began it would have given it."""
-        return await desk.respond(desk.job(id), wait)
+        return await dispatcher.respond(dispatcher.job(id), wait)

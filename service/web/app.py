@@ -9,12 +9,12 @@ from fastapi.exceptions import RequestValidationError
 from starlette.responses import FileResponse, HTMLResponse, Response
 from starlette.staticfiles import StaticFiles
 
-from ...store.container import Address
-from ...store.errors import PenultError, RunNotFoundError
+from ...common.errors import PenultError
+from ...store import Address, RunNotFoundError
 from ..viewer.page import STATIC, plotly_path, served_page
 from .api import api_router
 from .api_docs import docs_page
-from .desk import Desk, json_response
+from .dispatch import Dispatcher, json_response
 from .guards import HEALTH_PATH, Access, Guard
 from .jobs import QueueFullError
 
@@ -26,14 +26,14 @@ _DESCRIPTION = (
 
 def create_app(root: Address, access: Access | None = None, *, workers: int = 2, queue_size: int = 64) -> FastAPI:
     """An ASGI application for the runs under `root`. By default it answers to loopback names only."""
-    desk = Desk(root, workers, queue_size)
+    dispatcher = Dispatcher(root, workers, queue_size)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         try:
             yield
         finally:
-            desk.close()
+            dispatcher.close()
 
     app = FastAPI(
         title="Penult",
@@ -43,9 +43,9 @@ def create_app(root: Address, access: Access | None = None, *, workers: int = 2,
         redoc_url=None,
         lifespan=lifespan,
     )
-    app.state.desk = desk
+    app.state.dispatcher = dispatcher
     app.add_middleware(Guard, access=access or Access())
-    app.include_router(api_router(desk))
+    app.include_router(api_router(dispatcher))
     for kind in (PenultError, OSError, QueueFullError, RequestValidationError):
         app.add_exception_handler(kind, _refuse)
 

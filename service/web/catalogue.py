@@ -5,12 +5,9 @@ import threading
 import time
 from typing import Any, NamedTuple
 
-from ...store.container import PARTS_SUFFIX, Address
-from ...store.discovery import find_runs
-from ...store.errors import PenultError, RunNotFoundError
-from ...store.files import files_at, is_remote
-from ...store.manifest import HEAD_KEY
-from ...store.parallel import map_in_order
+from ...common.errors import PenultError
+from ...common.threads import map_in_order
+from ...store import HEAD_KEY, PARTS_SUFFIX, Address, RunNotFoundError, files_at, find_runs, is_remote
 from ..viewer.naming import as_text, explain, open_as
 
 _LISTING_SECONDS = 1

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import uvicorn
 
-from ...store.container import Address
-from ...store.errors import InputError
+from ...common.errors import InputError
+from ...store import Address
 from .app import create_app
 from .guards import Access
 
@@ -30,12 +30,12 @@ def serve(
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
-        app.state.desk.close()
+        app.state.dispatcher.close()
         raise InputError(f"Cannot listen on {host} port {port} ({error.strerror}): choose another.") from None
     with listener, suppress(KeyboardInterrupt):
         # Accepted connections inherit this. Without it each small answer waits 40 ms for an acknowledgement.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        app.state.desk.jobs.warm_up()
+        app.state.dispatcher.jobs.warm_up()
         shown = "localhost" if host in ("0.0.0.0", "::", "") else f"[{host}]" if ":" in host else host
         # A token that the user chose stays out of the log.
         secret = f"?token={access.token}" if access.token and not token else ""

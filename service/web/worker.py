@@ -8,7 +8,8 @@ import threading
 import traceback
 from contextlib import suppress
 
-from ...store.errors import PenultError, RunNotFoundError
+from ...common.errors import PenultError
+from ...store import RunNotFoundError
 from ..viewer.naming import explain
 from .answers import compute
 from .messages import Answer

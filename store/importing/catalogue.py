@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
-from ..labels import as_numpy
-from ..wording import listed
+from ...common.arrays import as_numpy
+from ...common.errors import InputError
+from ...common.wording import listed
 from .dumped import Dumped, in_memory
 from .names import Kind, kind_of, probe_of, unit_of
 from .sources import Selection, Sources, with_key

@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..chunks import CHUNK_BYTES
-from ..errors import InputError, PenultError
+from ...common.errors import InputError, PenultError
+from ..format.chunks import CHUNK_BYTES
 
 MAX_ARRAYS = 1_000_000
 # Labels, heads and another library's chunks are held whole.

@@ -13,8 +13,8 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.lib import format as npy_format
 
-from ..errors import InputError
-from ..text_files import parse_json
+from ...common.errors import InputError
+from ...common.text_files import parse_json
 from .dumped import Dumped, RecentFiles
 
 # NumPy has no bfloat16. It writes JAX's as two opaque bytes, and safetensors' is read in the same way.

@@ -10,8 +10,8 @@ from typing import Any
 
 import h5py
 
-from ..errors import InputError
-from ..text import printable
+from ...common.errors import InputError
+from ...common.text import printable
 from .dumped import Dumped, check_held
 
 _BUILT_IN_FILTERS = {

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from ...common.errors import InputError
 from ..array_writer import as_floats
-from ..errors import ConflictError, InputError
-from ..labels import prepare_labels
-from ..roles import assign_roles
+from ..errors import ConflictError
+from ..format.schema import DEFAULT_LAYER
 from ..run import Run, open_run
-from ..schema import DEFAULT_LAYER
+from ..series.roles import assign_roles
 from ..step_writer import StepWriter
+from ..tasks.labels import prepare_labels
 from ..writer import RunWriter
 from .dumped import Reader
 from .planning import Frame, ProbePlan

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..roles import role_from_name
+from ..series.roles import role_from_name
 
 Kind = Literal["activations", "labels", "class_names", "sample_ids", "weight", "bias", "steps", "other"]
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...common.errors import InputError
+from ...common.wording import listed
 from ..checks import checked_step
-from ..errors import InputError
-from ..schema import DEFAULT_PROBE, MAX_COLUMNS, MAX_ROWS
-from ..wording import listed
+from ..format.schema import DEFAULT_PROBE, MAX_COLUMNS, MAX_ROWS
 from .catalogue import Entry
 from .dumped import Dumped
 from .names import Kind, StepNumbers, spelled_alike, step_numbers, unit_of

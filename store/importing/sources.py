@@ -10,11 +10,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..container import HDF5_SUFFIXES, Container
-from ..errors import InputError
-from ..files import require_local
-from ..manifest import HEAD_KEY
-from ..wording import listed
+from ...common.errors import InputError
+from ...common.wording import listed
+from ..backends.container import HDF5_SUFFIXES, Container
+from ..backends.files import require_local
+from ..format.manifest import HEAD_KEY
 from . import flat_files, text_lists
 from .dumped import MAX_ARRAYS, Dumped, RecentFiles, in_memory, reading
 from .zarr_folders import is_zarr, list_zarr

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import InputError
-from ..text_files import DELIMITERS, parse_json, read_text, split_cells
+from ...common.errors import InputError
+from ...common.text_files import DELIMITERS, parse_json, read_text, split_cells
 from .dumped import Dumped, in_memory, refusal
 from .names import is_heading
 

@@ -8,13 +8,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from ..container import Address, Container
-from ..contents import Contents
-from ..errors import InputError, PenultError, RunNotFoundError
+from ...common.errors import InputError, PenultError
+from ...common.text import printable
+from ...common.wording import listed
+from ..backends.container import Address, Container
+from ..errors import RunNotFoundError
+from ..format.contents import Contents
+from ..format.schema import DEFAULT_LAYER
 from ..run import Run, open_run
-from ..schema import DEFAULT_LAYER
-from ..text import printable
-from ..wording import listed
 from ..writer import RunWriter, create_run
 from .catalogue import catalogue
 from .dumped import RecentFiles

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError
-from ..text_files import parse_json, read_text
+from ...common.errors import InputError
+from ...common.text_files import parse_json, read_text
 from .dumped import Dumped, check_held, reading, refusal
 
 # Metadata may name any installed codec, and some, such as pickle, run code.

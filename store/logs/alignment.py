@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..contents import Contents
-from ..errors import InputError
+from ...common.errors import InputError
+from ..format.contents import Contents
 from .reading import Axis, Log
 
 # A count that ends this many times beyond the run's, or short of it, counts something else.

@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...common.errors import InputError
+from ...common.text import printable
+from ...common.wording import listed
+from ..backends.container import Address
 from ..checks import checked_name
-from ..chunks import checksum
-from ..container import Address
-from ..errors import InputError
-from ..roles import checked_role, role_from_name
+from ..format.chunks import checksum
+from ..format.schema import MAX_STEP
 from ..run import open_run
-from ..schema import MAX_STEP
-from ..text import printable
-from ..wording import listed
+from ..series.roles import checked_role, role_from_name
 from ..writer import RunWriter, create_run
 from .alignment import Scale, Scales, check_origin, choose
 from .joining import RULES, Timeline, join, timeline

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import InputError
+from ...common.errors import InputError
 from .table import BLANKS, Column, Table, check_series_count, is_position
 
 _TENSOR = re.compile(r"(?:tensor|np\.float\d+|np\.int\d+|Array)\(\[?([^,\[\]]+)\]?(?:, ?[a-z_]+=.*)?\)")

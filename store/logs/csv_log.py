@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ..errors import InputError
-from ..text_files import DELIMITERS, split_cells
+from ...common.errors import InputError
+from ...common.text_files import DELIMITERS, split_cells
 from .cells import Columns
 from .table import BLANKS, Column, Table, check_series_count, is_position
 

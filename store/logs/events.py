@@ -12,7 +12,7 @@ from pathlib import Path
 import google_crc32c
 import numpy as np
 
-from ..errors import InputError
+from ...common.errors import InputError
 from .table import Column, Table, check_series_count
 
 _HEADER = struct.Struct("<QI")

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from ..text_files import parse_json, read_text
+from ...common.text_files import parse_json, read_text
 
 _TRAINER_STATE = "trainer_state.json"
 

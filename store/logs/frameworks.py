@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..roles import role_from_name
+from ..series.roles import role_from_name
 from .table import Table
 
 FRAMEWORKS = ("lightning", "transformers", "timm", "plain")

@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ..errors import InputError
-from ..text_files import parse_json
+from ...common.errors import InputError
+from ...common.text_files import parse_json
 from .cells import Columns
 from .table import Column, Table
 

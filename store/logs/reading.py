@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import InputError
-from ..files import require_local
-from ..roles import role_from_name
-from ..text_files import read_text
-from ..wording import listed
+from ...common.errors import InputError
+from ...common.text_files import read_text
+from ...common.wording import listed
+from ..backends.files import require_local
+from ..series.roles import role_from_name
 from . import frameworks
 from .csv_log import read_csv
 from .events import STEP, event_files, is_event_file, read_events

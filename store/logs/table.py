@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import InputError
+from ...common.errors import InputError
 
 MAX_SERIES = 10_000
 BLANKS = ("", "-", "--", "NA", "N/A", "n/a", "na", "#N/A", "None", "none", "null", "NULL", "<NA>")

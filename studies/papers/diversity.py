@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from ..datasets import DATASETS as KNOWN
-from ..image_data import ImageData
+from ..data.datasets import DATASETS as KNOWN
+from ..data.image_data import ImageData
 from ..settings import Setting
 from ..trials import Recording, Trainer, Trial
 from ..write_up import WriteUp

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...analyze import METHODS
 from ...store import Run
-from ..image_data import ImageData
+from ..data.image_data import ImageData
 from ..settings import Setting
 from ..trials import Recording, Trainer, Trial
 from ..variants import Noise, PermuteBytes, ShuffleBytes

@@ -13,7 +13,7 @@ from scipy.spatial import KDTree
 from ...analyze import METHODS, class_pairs, embed
 from ...service import save_embedding
 from ...store import Run
-from ..image_data import ImageData
+from ..data.image_data import ImageData
 from ..plots import COLOURS, add_key, grid
 from ..write_up import WriteUp
 

@@ -5,7 +5,7 @@ from itertools import product
 from typing import Any
 
 from ...store import Run
-from ..image_data import ImageData
+from ..data.image_data import ImageData
 from ..settings import VOVU_PAPER, Setting
 from ..trials import Recording, Trainer, Trial
 from ..write_up import WriteUp

@@ -12,8 +12,8 @@ from torch import nn
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 from penult.capture import Recorder
-from penult.capture.lightning_callback import LightningRecorder
-from penult.capture.trainer_callback import TrainerRecorder
+from penult.capture.callbacks.lightning import LightningRecorder
+from penult.capture.callbacks.trainer import TrainerRecorder
 
 SAMPLES = 21  # odd, so that a distributed sampler repeats one
 

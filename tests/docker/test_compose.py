@@ -18,9 +18,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from docs_examples import ROOT
 
 from penult.store import create_run
+from tests.docs_examples import ROOT
 
 SERVICES = yaml.safe_load((ROOT / "docker/compose.yaml").read_text())["services"]
 PROGRAMS = Path(os.environ.get("PENULT_IMAGE_FOLDER", sys.prefix), "bin")

@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 from penult.analyze import metrics
-from penult.store import chunks, convert, create_run, open_run, verify
-from penult.store.schema import FORMAT_VERSION
+from penult.store import convert, create_run, open_run, verify
+from penult.store.format import chunks
+from penult.store.format.schema import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent
 STORED = [FOLDER / f"v{n}.{suffix}" for n in range(1, FORMAT_VERSION + 1) for suffix in ("zarr", "h5")]

@@ -8,16 +8,16 @@ import pytest
 import torch
 import transformers as hf
 import typer
-from docs_examples import ROOT, commands, examples
 from PIL import Image
-from replay.test_lightning import Classifier
-from replay.test_lightning import train as train_lightning
-from replay.test_timm import train as train_timm
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from penult.cli.main import build_app
 from penult.store import convert, create_run, open_run
+from tests.capture.replaying.test_lightning import Classifier
+from tests.capture.replaying.test_lightning import train as train_lightning
+from tests.capture.replaying.test_timm import train as train_timm
+from tests.docs_examples import ROOT, commands, examples
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -142,7 +142,7 @@ def test_replay(run_commands, tmp_path):
 
     (with_lightning, with_trainer, with_timm), (with_photos,) = shell("docs/replay.md")
     train_lightning(tmp_path)
-    (tmp_path / "train.py").write_text("from replay.archives import Net as build, load")
+    (tmp_path / "train.py").write_text("from tests.capture.replaying.archives import Net as build, load")
     assert replayed(with_lightning) == [5, 10, 15]
 
     tiny_trainer().train()

@@ -12,10 +12,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from docs_examples import ROOT
 from packaging.requirements import Requirement
 
-FOLDERS = ("store", "capture", "analyze", "service", "studies", "cli")
+from tests.docs_examples import ROOT
+
+FOLDERS = ("common", "store", "capture", "analyze", "service", "studies", "cli")
 
 
 @pytest.fixture(scope="module")

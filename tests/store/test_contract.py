@@ -18,13 +18,12 @@ from penult.store import (
     InputError,
     RunBusyError,
     RunNotFoundError,
-    chunks,
     create_run,
     find_runs,
-    manifest,
     open_run,
     verify,
 )
+from penult.store.format import chunks, manifest
 
 
 def values(step, rows=40, units=6):

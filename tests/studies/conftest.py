@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from penult.studies import datasets
+from penult.studies.data import datasets
 
 
 @pytest.fixture(autouse=True)

@@ -16,9 +16,10 @@ import torchvision
 from PIL import Image
 
 from penult.store import InputError
-from penult.studies import image_folder, image_folders, load_dataset
-from penult.studies.datasets import DATASETS, DEBIAN_FASHION_MNIST
-from penult.studies.idx_files import FILES
+from penult.studies import image_folder, load_dataset
+from penult.studies.data import image_folders
+from penult.studies.data.datasets import DATASETS, DEBIAN_FASHION_MNIST
+from penult.studies.data.idx_files import FILES
 
 
 def assert_holds(data, train, test):

@@ -6,7 +6,6 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 import pytest
-from docs_examples import ROOT, commands, examples
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -18,6 +17,7 @@ from penult.studies import run_study
 from penult.studies.papers.memorization_pictures import same_class_share
 from penult.studies.papers.vovu_findings import agreement
 from penult.studies.write_up import WriteUp
+from tests.docs_examples import ROOT, commands, examples
 
 
 def table(folder, name):

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..eigen import largest_of_operator
-from ..graph import joining_links, sparse_rows
+from ..geometry.eigen import largest_of_operator
+from ..geometry.graph import joining_links, sparse_rows
+from ..geometry.principal import principal_scores
 from ..job import Job, Layout
-from ..principal import principal_scores
 from ..registry import method
 from ..spans import spans
 

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from ..geometry.principal import principal_axes, project
 from ..job import Job, Layout
-from ..principal import principal_axes, project
 from ..registry import method
 
 

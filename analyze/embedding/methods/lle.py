@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..eigen import smallest_of_sparse
-from ..graph import joining_links, sparse_rows
+from ..geometry.eigen import smallest_of_sparse
+from ..geometry.graph import joining_links, sparse_rows
+from ..geometry.neighbours import find_neighbours, nearest
 from ..job import Job, Layout
-from ..neighbours import find_neighbours, nearest
 from ..registry import method
 from ..spans import on_threads, spans
 

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from ..checks import whole_number
+from ..geometry.neighbours import as_queries, as_targets
+from ..geometry.principal import principal_scores
 from ..job import MAX_ITERATIONS, Job, Layout
-from ..neighbours import as_queries, as_targets
-from ..principal import principal_scores
 from ..registry import method
 from ..spans import spans, workers
 

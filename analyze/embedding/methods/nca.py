@@ -5,12 +5,12 @@ import math
 
 import numpy as np
 
-from ....store.errors import InputError
+from ....common.errors import InputError
 from ..checks import whole_number
-from ..eigen import largest_of_matrix
+from ..geometry.eigen import largest_of_matrix
+from ..geometry.neighbours import as_queries, as_targets
+from ..geometry.principal import pad_columns, principal_axes
 from ..job import MAX_ITERATIONS, Job, Layout
-from ..neighbours import as_queries, as_targets
-from ..principal import pad_columns, principal_axes
 from ..registry import method
 from ..rows import Rows
 from ..spans import Spread, spans, workers

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..eigen import DENSE_SIZE, smallest_of_sparse, start_vector
-from ..graph import joining_links, sparse_rows
+from ..geometry.eigen import DENSE_SIZE, smallest_of_sparse, start_vector
+from ..geometry.graph import joining_links, sparse_rows
 from ..job import Job, Layout
 from ..registry import method
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from ..checks import whole_number
-from ..eigen import largest_of_operator
-from ..graph import sparse_rows
+from ..geometry.eigen import largest_of_operator
+from ..geometry.graph import sparse_rows
 from ..job import Job, Layout
 from ..registry import method
 from ..spans import on_threads, spans

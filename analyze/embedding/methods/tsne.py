@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..checks import number, whole_number
-from ..graph import calibrated_weights, sparse_rows
+from ..geometry.graph import calibrated_weights, sparse_rows
+from ..geometry.neighbours import Neighbours
+from ..geometry.principal import principal_scores
 from ..job import MAX_ITERATIONS, MAX_NEIGHBOURS, Job, Layout
-from ..neighbours import Neighbours
-from ..principal import principal_scores
 from ..registry import method
 from ..spans import Spread, even_spans, workers
 
@@ -63,7 +63,7 @@ class Gradient:
     """A quarter of the gradient of t-SNE's loss at `points`, n x 3, which the caller moves in place."""
 
     def __init__(self, affinities: csr_array, points: np.ndarray, angle: float) -> None:
-        from .. import tsne_forces
+        from ..kernels import tsne_forces
 
         self._kernels, self._points, self._angle, self._calls = tsne_forces, points, angle, 0
         count = len(points)

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..checks import number, whole_number
-from ..graph import calibrated_weights, sparse_rows
+from ..geometry.graph import calibrated_weights, sparse_rows
+from ..geometry.neighbours import Neighbours
+from ..geometry.principal import principal_scores
 from ..job import MAX_ITERATIONS, Job, Layout
-from ..neighbours import Neighbours
-from ..principal import principal_scores
 from ..registry import method
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ _LATER_EPOCHS = 0.6  # of the first frame's, in a trajectory
 @method("umap", "UMAP")
 def umap(job: Job, *, n_neighbors: int | None = None, min_dist: float = 0.1, iterations: int | None = None) -> Layout:
     """Like t-SNE, with tighter clusters and more of their arrangement kept."""
-    from .. import umap_epoch
+    from ..kernels import umap_epoch
 
     a, b = similarity_curve(number("min_dist", min_dist, 0, 1))
     tables = umap_epoch.force_tables(a, b)

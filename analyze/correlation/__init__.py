@@ -1,0 +1,1 @@
+"""Which signals follow a series, and how surely."""

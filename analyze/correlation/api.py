@@ -1,0 +1,109 @@
+"""Which signals track a series such as the test loss, and how surely."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...common.errors import InputError
+from ...common.wording import listed
+from ...store import Address, Run, open_run
+from ..curves.series import describe, finite, kind_of, off_steps_note, require_steps, series_named
+from ..curves.signals import STEP, chosen_by, lower_is_better, signal_curves
+from ..curves.turning import best_of, regret
+from .significance import associate, holm
+
+
+def correlate(
+    run: Address | Run,
+    against: str | None = None,
+    signals: str | Sequence[str] | None = None,
+    *,
+    probe: str | None = None,
+    layer: str | None = None,
+    max_rows: int | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> pd.DataFrame:
+    """A row for each signal, and one for the bare step number as a baseline. docs/correlation.md explains the columns.
+
+    `against` is a series or a metric: by default the test loss, else the validation loss. `signals` are metrics or
+    series: by default every metric that the run allows, and every loss and accuracy that is not of test data.
+    """
+    run = require_steps(open_run(run))
+    against = against or default_target(run)
+    options: dict[str, Any] = {"probe": probe, "layer": layer, "max_rows": max_rows}
+    target = target_curve(run, against, **options)
+    curves = signal_curves(run, [signals] if isinstance(signals, str) else signals, progress=progress, **options)
+    attrs = gathered_attrs(against, [target, curves])
+    if signals is None:
+        for name, info in run.series_info.items():
+            if kind_of(name) and info.role != "test":
+                curves[name] = run.series(name)
+        curves = curves.drop(columns=against, errors="ignore")
+    curves[STEP] = curves.index.astype(float)
+    rows = {name: signal_row(run, str(name), curve, target) for name, curve in curves.items()}
+    table = as_table(rows, ["signal"])
+    table.attrs = attrs
+    return table
+
+
+def default_target(run: Run) -> str:
+    names = [*series_named(run, "test", "loss"), *series_named(run, "validation", "loss")]
+    if not names:
+        if off_steps := off_steps_note(run, "test", "loss") or off_steps_note(run, "validation", "loss"):
+            raise InputError(off_steps)
+        held = f"name one of {listed(run.series_info)} to correlate against, or " if run.series_info else ""
+        raise InputError(f"{run.address} has no test or validation loss: {held}attach a log that has one.")
+    return names[0]
+
+
+def target_curve(run: Run, name: str, **options: Any) -> pd.Series:
+    """The finite values of a series or a metric at the run's steps, with notes in its `attrs`."""
+    table = signal_curves(run, [name], **options)
+    target, notes = finite(table[name]), [*table.attrs["notes"]]
+    if name in run.series_info and run.series_info[name].has_both_origins:
+        notes.append(f"Correlated against {describe(run, name)}.")
+    if len(target) < len(table):
+        notes.append(f"{name} has a finite value at {len(target):,} of {len(table):,} steps; only those are used.")
+    target.attrs = table.attrs | {"notes": notes}
+    return target
+
+
+def gathered_attrs(
+    against: str, parts: Sequence[pd.Series | pd.DataFrame], notes: Sequence[str] = ()
+) -> dict[Any, Any]:
+    return {
+        "against": against,
+        "notes": list(dict.fromkeys([*notes, *(note for part in parts for note in part.attrs["notes"])])),
+        "damaged": sorted({step for part in parts for step in part.attrs["damaged"]}),
+    }
+
+
+def signal_row(run: Run, name: str, curve: pd.Series, target: pd.Series) -> dict[str, Any]:
+    curve = finite(curve[curve.index.isin(target.index)])
+    found = associate(curve.to_numpy(), target[curve.index].to_numpy(), curve.index.to_numpy(float))._asdict()
+    row = found | {"chosen": None, "d": None, "regret": math.nan, "steps": len(curve)}
+    lower, target_lower = lower_is_better(run, name), lower_is_better(run, str(target.name))
+    if lower is not None and not math.isnan(found["pearson"]):
+        row["chosen"] = step = chosen_by(name, curve, lower)
+        if target_lower is not None:
+            row |= {"d": abs(step - best_of(target, target_lower)), "regret": regret(target, step, target_lower)}
+    if name == STEP and not math.isnan(found["pearson"]):
+        row |= {
+            "r_detrended": math.nan,
+            "p_value": math.nan,
+            "note": "the baseline, which is what a signal gets for merely drifting with time",
+        }
+    return row
+
+
+def as_table(rows: dict[Any, dict[str, Any]], index: list[str]) -> pd.DataFrame:
+    """The rows of `signal_row`, with their p-values corrected for being tested together."""
+    table = pd.DataFrame(list(rows.values()), index=pd.Index(list(rows))).rename_axis(index)
+    table.insert(list(table).index("p_naive"), "p_adjusted", holm(table["p_value"].to_numpy(np.float64)))
+    table["note"] = table.pop("note")
+    return table.astype({"chosen": "Int64", "d": "Int64"})

@@ -1,0 +1,67 @@
+"""Table 1 of the VOVU paper for any run: how well each way of stopping holds up on fewer samples."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import pandas as pd
+
+from ...common.errors import InputError
+from ...store import Address, Run, open_run
+from ..curves.head_scores import sampled_losses, steps_with_head
+from ..curves.series import require_steps
+from ..curves.signals import signal_curves
+from .api import as_table, default_target, gathered_attrs, signal_row, target_curve
+
+_VALIDATION = "validation_loss"
+
+
+def sample_size_table(
+    run: Address | Run,
+    sizes: Sequence[int],
+    against: str | None = None,
+    *,
+    probe: str | None = None,
+    layer: str | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> pd.DataFrame:
+    """The columns of `correlate` for VOVU, the validation loss and SDR, each from a seeded choice of so many rows."""
+    run = require_steps(open_run(run))
+    if not len(sizes) or min(sizes) < 2:
+        raise InputError("Give at least one sample size, and none below 2.")
+    sizes = sorted(set(sizes), reverse=True)
+    against = against or default_target(run)
+    target = target_curve(run, against, probe=probe, layer=layer)
+    notes, rows = [], {}
+    probe = run.probe_name(probe)
+    validation = next((name for name, each in run.probes.items() if each.role == "validation"), None)
+    if not validation or not steps_with_head(run, validation):
+        validation = None
+        notes.append("The validation loss is left out: sampling it needs a labelled validation probe and the head.")
+    for name in filter(None, (probe, validation)):
+        if too_many := [size for size in sizes if size > run.probes[name].rows]:
+            shown = ", ".join(map(str, too_many))
+            notes.append(f"Probe {name!r} has {run.probes[name].rows:,} rows, so it is left out at {shown} samples.")
+    parts: list[pd.Series | pd.DataFrame] = [target]
+    losses = pd.DataFrame()
+    if validation:
+        losses = sampled_losses(run, validation, [size for size in sizes if size <= run.probes[validation].rows])
+        parts.append(losses)
+    for done, size in enumerate(sizes, 1):
+        curves = {}
+        if size <= run.probes[probe].rows:
+            table = signal_curves(run, ["vovu", "sdr"], probe=probe, layer=layer, max_rows=size)
+            parts.append(table)
+            curves = dict(table.items())
+        if size in losses:
+            curves[_VALIDATION] = losses[size]
+        for name in ("vovu", _VALIDATION, "sdr"):
+            if name in curves:
+                rows[size, name] = signal_row(run, name, curves[name], target)
+        if progress:
+            progress(done, len(sizes))
+    if not rows:
+        raise InputError(f"Probe {probe!r} has only {run.probes[probe].rows:,} rows: give smaller sample sizes.")
+    result = as_table(rows, ["samples", "signal"])
+    result.attrs = gathered_attrs(against, parts, notes)
+    return result

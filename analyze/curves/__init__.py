@@ -1,0 +1,1 @@
+"""Metrics and series alike, as curves over a run's steps."""

@@ -1,0 +1,1 @@
+"""The neighbours, graphs and axes that several methods share."""

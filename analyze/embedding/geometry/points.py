@@ -1,0 +1,49 @@
+"""A matrix's distinct rows, in memory, with their neighbours."""
+
+import math
+
+import numpy as np
+import xxhash
+
+from ...cache import cached
+from ...lazy_property import lazy_property
+from .neighbours import Neighbours, find_neighbours, nearest
+
+SHARED_NEIGHBOURS = 90  # t-SNE's default needs the most; the other methods take the first few
+
+
+class Points:
+    """Row i of the matrix is `scale * data[point_of_row[i]]`, plus a constant.
+
+    Identical rows become one point, so they share a position and cannot fill each other's neighbourhoods.
+    Centring and scaling keep squared distances inside single precision's range.
+    """
+
+    def __init__(self, data: np.ndarray, digest: str) -> None:
+        """Takes over `data`, which is float32 and roughly centred."""
+        self._digest = digest
+        self.scale = 2.0 ** math.frexp(max(data.max(), -data.min(), 1e-37))[1]  # a power of two loses no bits
+        data /= self.scale
+        data += 0.0  # turns -0.0 into 0.0
+        point_of_hash: dict[bytes, int] = {}
+        self.point_of_row = np.array(
+            [point_of_hash.setdefault(xxhash.xxh3_128_digest(row), len(point_of_hash)) for row in data]
+        )
+        self.first_rows = np.unique(self.point_of_row, return_index=True)[1]
+        self.data = data if len(self.first_rows) == len(data) else data[self.first_rows]
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def neighbours(self, count: int) -> Neighbours:
+        """Found once for a matrix, whichever methods ask."""
+        shared = min(max(count, SHARED_NEIGHBOURS), len(self) - 1)
+        found = cached(("neighbours", self._digest, shared), lambda: find_neighbours(self.data, shared))
+        return Neighbours(*found).first(count)
+
+    @lazy_property
+    def sampled_neighbours(self) -> np.ndarray:
+        """The neighbours of a fixed sample of rows, as row numbers, which compare between steps."""
+        sample = self.point_of_row[np.random.default_rng(0).permutation(len(self.point_of_row))[:256]]
+        count = min(15, len(self) // 2)
+        return self.first_rows[nearest(self.data[sample], self.data, count, own=sample).indices]

@@ -1,0 +1,1 @@
+"""The methods' compiled loops, apart so that listing the methods does not import numba."""

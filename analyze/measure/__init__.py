@@ -1,0 +1,1 @@
+"""Metrics by step, from one pass over the activations."""

@@ -1,0 +1,294 @@
+"""Metrics by step: finds what the cache lacks, reads each such step once, and builds the table."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain, groupby
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ...common.errors import InputError, PenultError
+from ...store import Address, DamagedRunError, Run, open_run
+from .. import cache as result_cache
+from ..blas import parallel_map
+from .probe_layer import ProbeLayer
+from .registry import Absent, Metric, find_metrics
+from .scan import StepScan, Totals, merge_all
+from .summary import OtherStepDamaged, StepSummary
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# A metric's value at a step, or the reason why it has none.
+Values = dict[str, float | str]
+
+# Loading numba pays only over this much work, which a server or a notebook may also reach in several jobs.
+_COMPILE_FROM_BYTES = 3 * 2**29
+_planned_bytes = 0
+# Steps that take more memory than this are worked on one at a time.
+_LARGE_STEP_BYTES = 2**28
+
+
+def metrics(
+    run: Run | Address,
+    names: Iterable[str] | str | None = None,
+    *,
+    probe: str | None = None,
+    layer: str | None = None,
+    steps: Iterable[int] | None = None,
+    max_rows: int | None = None,
+    reference: int | None = None,
+    skip_damaged: bool = False,
+    cache: bool = True,
+    progress: Callable[[int, int], None] | None = None,
+) -> pd.DataFrame:
+    """A column for each metric, by default all that apply, indexed by step.
+
+    A value that does not apply is NaN, and `attrs["notes"]` says why. `max_rows` takes a seeded sample of the
+    probe. `reference` is the step that stands for the ideal model in the layer error. A damaged step raises
+    DamagedRunError, unless `skip_damaged` leaves it out; `attrs["damaged"]` lists those.
+    """
+    wanted = None if names is None else find_metrics(names)
+    plan = MetricPlan(open_run(run), wanted, probe, layer, steps, max_rows, cache, reference)
+    for done, (step, outcome) in enumerate(plan.compute(), 1):
+        if isinstance(outcome, DamagedRunError) and not skip_damaged:
+            raise outcome
+        plan.record(step, outcome)
+        if progress:
+            progress(done, len(plan.missing))
+    return plan.table()
+
+
+def _worth_compiling(job_bytes: int) -> bool:
+    global _planned_bytes
+    _planned_bytes += job_bytes
+    return _planned_bytes >= _COMPILE_FROM_BYTES
+
+
+class _PassingReason(str):
+    """A reason that may no longer hold next time."""
+
+
+@dataclass
+class _StepState:
+    key: str
+    stored: Values  # the step's cache entry, in which each name comes with all else that its value depends on
+    stored_names: dict[str, str] = field(default_factory=dict)
+    values: Values = field(default_factory=dict)
+    damage: str | None = None
+
+
+class MetricPlan:
+    """What is known and what is left to compute. The work itself can run on threads or on a cluster.
+
+    With `wanted=None` the table has every metric that applies.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        wanted: list[Metric] | None,
+        probe: str | None = None,
+        layer: str | None = None,
+        steps: Iterable[int] | None = None,
+        max_rows: int | None = None,
+        cache: bool = True,
+        reference: int | None = None,
+    ) -> None:
+        self._probe_layer = probe_layer = ProbeLayer(run, probe, layer, max_rows, reference)
+        self._only_applicable = wanted is None
+        if wanted is None:
+            wanted = [
+                metric for metric in find_metrics(None) if reference is not None or "reference" not in metric.needs
+            ]
+        self.run, self.wanted, self._cache = run, wanted, cache
+        self.probe, self.layer = probe_layer.probe, probe_layer.layer
+        self._steps = {
+            step: self._look_up(step) for step in (probe_layer.steps if steps is None else sorted(set(steps)))
+        }
+        self.missing = {
+            step: lacking
+            for step, state in self._steps.items()
+            if (lacking := [metric for metric in wanted if metric.name not in state.values])
+        }
+        self._compiled = _worth_compiling(sum(probe_layer.activations(step).nbytes for step in self.missing))
+        if reference is not None and any("reference" in metric.needs for metric in chain(*self.missing.values())):
+            # Damage to the reference is raised here, where it cannot be taken for damage to every other step.
+            run.head(reference, self.layer)
+            for _ in probe_layer.activations(reference).blocks():
+                pass
+
+    def _look_up(self, step: int) -> _StepState:
+        probe_layer = self._probe_layer
+        key = result_cache.cache_key("metrics", probe_layer.content(step))
+        state = _StepState(key, (self._cache and result_cache.load(key)) or {})
+        for metric in self.wanted:
+            if reason := probe_layer.why_absent(step, metric.needs):
+                state.values[metric.name] = reason
+            elif self._cache and (metric.built_in or metric.version is not None):
+                context = probe_layer.context(step, metric.needs)
+                if not metric.built_in:
+                    context += [str(metric.version), int(step)]
+                name = f"{metric.name} {result_cache.cache_key(context)}" if context else metric.name
+                state.stored_names[metric.name] = name
+                if name in state.stored:
+                    state.values[metric.name] = state.stored[name]
+        return state
+
+    def compute(self) -> Iterator[tuple[int, Values | DamagedRunError]]:
+        """Each missing step's outcome, in order, worked out on this machine. Nothing is recorded."""
+        return _compute(self)
+
+    def scan(self, step: int) -> StepScan:
+        needs = {need for metric in self.missing[step] for need in metric.needs}
+        return StepScan(self._probe_layer, step, needs, self._compiled)
+
+    def evaluate(self, scan: StepScan, totals: Totals, threads: int = 1) -> Values:
+        return evaluate(self.missing[scan.step], scan, totals, threads)
+
+    def record(self, step: int, outcome: Values | DamagedRunError) -> None:
+        state = self._steps[step]
+        if isinstance(outcome, DamagedRunError):
+            state.damage = str(outcome)
+            return
+        state.values |= outcome
+        lasting = {
+            state.stored_names[name]: value
+            for name, value in outcome.items()
+            if name in state.stored_names and not isinstance(value, _PassingReason)
+        }
+        if lasting:
+            # Read again, since steps with equal content share an entry.
+            result_cache.save(state.key, (result_cache.load(state.key) or {}) | lasting)
+
+    def table(self) -> pd.DataFrame:
+        import pandas as pd
+
+        names = [metric.name for metric in self.wanted]
+        whole = {step: state.values for step, state in self._steps.items() if not state.damage}
+        numbers = [[np.nan if isinstance(row[name], str) else row[name] for name in names] for row in whole.values()]
+        table = pd.DataFrame(numbers, pd.Index(list(whole), dtype=np.int64, name="step"), names, dtype=float)
+        damaged = {step: state.damage for step, state in self._steps.items() if state.damage}
+        notes = [*damaged.values(), *_absence_notes(whole, names)]
+        if self._only_applicable and whole:
+            table = table.dropna(axis="columns", how="all")
+        notes += self._sampling_notes(table.columns[table.notna().any()])
+        probe = self.run.probes[self.probe]
+        if probe.role_assumed:
+            notes.append(f"Probe {probe.name!r} was given no role, and is taken to be {probe.role} data.")
+        table.attrs = {"probe": self.probe, "layer": self.layer, "notes": notes, "damaged": list(damaged)}
+        return table
+
+    def _sampling_notes(self, names: Iterable[str]) -> list[str]:
+        probe_layer, names = self._probe_layer, set(names)
+        weights = max((math.prod(probe_layer.head_shape(step)) for step in self._steps), default=0)
+        sampled = defaultdict(list)
+        for metric in self.wanted:
+            count = (
+                min(probe_layer.held_count, metric.most_rows(weights)) if metric.most_rows else probe_layer.held_count
+            )
+            if metric.name in names and "rows" in metric.needs and count < probe_layer.count:
+                sampled[count].append(metric.name)
+        return [
+            f"For {', '.join(group)}, a seeded sample of at most {count:,} of the {probe_layer.count:,} rows is used."
+            for count, group in sampled.items()
+        ]
+
+
+def evaluate(wanted: list[Metric], scan: StepScan, totals: Totals, threads: int = 1) -> Values:
+    """The metrics of one step. Those of one module share most of their work, so they share a thread too."""
+    summary = StepSummary(scan, totals)
+
+    def of_group(group: list[Metric]) -> list[tuple[str, float | str]]:
+        # A user's metric sees only what it declared, or it would work in some company and fail in another.
+        return [
+            (metric.name, _value(metric, summary if metric.built_in else StepSummary(scan, totals, metric.needs)))
+            for metric in group
+        ]
+
+    groups = [[*group] for _, group in groupby(wanted, key=lambda metric: metric.compute.__module__)]
+    return dict(chain(*parallel_map(of_group, groups, min(threads, len(groups)))))
+
+
+def _value(metric: Metric, summary: StepSummary) -> float | str:
+    try:
+        with np.errstate(all="ignore"):
+            value = float(metric.compute(summary))
+    except OtherStepDamaged as reason:
+        return _PassingReason(reason)
+    except Absent as reason:
+        return str(reason)
+    except np.linalg.LinAlgError:
+        value = math.nan
+    except Exception as error:
+        if metric.built_in or isinstance(error, PenultError):
+            raise
+        problem = f"{type(error).__name__}: {error}"
+        raise InputError(f"Your metric {metric.name!r} failed at step {summary.step} with {problem}") from error
+    return value if math.isfinite(value) else "the result is not a finite number"
+
+
+def _compute(plan: MetricPlan) -> Iterator[tuple[int, Values | DamagedRunError]]:
+    """Each missing step's values, in order. Threads share out the steps, or else the parts and metrics of each."""
+    if not plan.missing:
+        return
+    largest = max(map(plan.scan, plan.missing), key=lambda scan: scan.working_bytes)
+    if largest.working_bytes < _LARGE_STEP_BYTES and len(plan.missing) > 1:
+        yield from _compute_together(plan, largest.threads)
+        return
+    for scan in map(plan.scan, plan.missing):
+        outcome: Values | DamagedRunError
+        try:
+            outcome = plan.evaluate(scan, merge_all(parallel_map(scan.read, scan.parts, scan.threads)), scan.threads)
+        except DamagedRunError as damage:
+            outcome = damage
+        yield scan.step, outcome
+
+
+def _compute_together(plan: MetricPlan, threads: int) -> Iterator[tuple[int, Values | DamagedRunError]]:
+    def work(task: tuple[StepScan, list[int]]) -> tuple[StepScan, Totals | Values | DamagedRunError]:
+        scan, part = task
+        try:
+            totals = scan.read(part)
+            return scan, plan.evaluate(scan, totals) if len(scan.parts) == 1 else totals
+        except DamagedRunError as damage:
+            return scan, damage
+
+    def checked(result: Totals | Values | DamagedRunError) -> Totals:
+        if isinstance(result, DamagedRunError):
+            raise result
+        assert isinstance(result, Totals)
+        return result
+
+    tasks = ((scan, part) for scan in map(plan.scan, plan.missing) for part in scan.parts)
+    for scan, results in groupby(parallel_map(work, tasks, threads), key=lambda result: result[0]):
+        try:
+            if len(scan.parts) == 1:
+                outcome = next(results)[1]
+                assert not isinstance(outcome, Totals)
+            else:
+                outcome = plan.evaluate(scan, merge_all(checked(result) for _, result in results), threads)
+        except DamagedRunError as damage:
+            outcome = damage
+        yield scan.step, outcome
+
+
+def _absence_notes(rows: dict[int, Values], names: list[str]) -> list[str]:
+    absent: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for step, values in rows.items():
+        for name in names:
+            if isinstance(reason := values[name], str):
+                absent[name, reason].append(step)
+    alike: dict[tuple[str, tuple[int, ...]], list[str]] = defaultdict(list)
+    for (name, reason), steps in absent.items():
+        alike[reason, tuple(steps)].append(name)
+    notes = []
+    for (reason, where), group in alike.items():
+        listed = ", ".join(map(str, where[:5])) + (f" and {len(where) - 5} more" if len(where) > 5 else "")
+        at = "" if len(where) == len(rows) else f" at step{'s' * (len(where) > 1)} {listed}"
+        notes.append(f"No {'metrics' if len(group) == len(names) > 1 else ', '.join(group)}{at}: {reason}.")
+    return notes

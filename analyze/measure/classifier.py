@@ -1,0 +1,58 @@
+"""A stored head read as a classifier. Outputs are formed a block of rows at a time, however many classes there are."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...store import Head
+from .registry import Absent
+
+_VALUES_AT_A_TIME = 2**22
+_MULTIPLICATIONS_A_STEP = 2**36
+
+
+def rows_through_head(weights: int) -> int:
+    """How many rows are classified by a head with this many weights."""
+    return max(1_000, _MULTIPLICATIONS_A_STEP // max(weights, 1))
+
+
+def require_finite(head: Head) -> Head:
+    if not (np.isfinite(head.weight).all() and np.isfinite(head.bias).all()):
+        raise Absent("the head holds NaN or infinity, so training diverged")
+    return head
+
+
+class Classifier:
+    def __init__(self, head: Head) -> None:
+        weight, bias = require_finite(head)
+        weight = weight.astype(np.result_type(weight, np.float32), copy=False)
+        if len(weight) == 1:  # one logit decides between two classes
+            weight, bias = np.concatenate([-weight, weight]) / 2, np.concatenate([-bias, bias]) / 2
+        self.weight, self.bias = weight, bias
+
+    def outputs(self, rows: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        size = max(1, _VALUES_AT_A_TIME // max(self.weight.shape))
+        for start in range(0, len(rows), size):
+            span = slice(start, start + size)
+            outputs = rows[span] @ self.weight.T
+            outputs += self.bias
+            yield span, outputs
+
+    def predict(self, rows: np.ndarray) -> np.ndarray:
+        return np.concatenate([outputs.argmax(axis=1) for _, outputs in self.outputs(rows)])
+
+    def margins(self, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Each row's distance to the nearest boundary of its class: negative on the wrong side."""
+        order = np.argsort(labels, kind="stable")  # so that a block meets few classes
+        weight = self.weight - self.weight.mean(axis=0)  # a part that all classes share would only cancel
+        norms = np.vecdot(weight, weight)
+        margins = np.empty(len(rows))
+        for span, outputs in self.outputs(rows[order]):
+            own = np.arange(len(outputs)), labels[order[span]]
+            classes, places = np.unique(own[1], return_inverse=True)
+            apart = np.sqrt(np.maximum(norms[classes, None] + norms - 2 * (weight[classes] @ weight.T), 0))
+            distances = np.subtract(outputs[own][:, None], outputs, out=outputs)
+            distances /= apart[places]
+            distances[own] = np.inf
+            margins[order[span]] = np.fmin.reduce(distances, axis=1)  # identical classes have no boundary: 0 / 0
+        return margins

@@ -1,0 +1,80 @@
+"""Neural collapse (Papyan, Han and Donoho, 2020), over the classes that occur and the rows that have a label."""
+
+import numpy as np
+
+from ....store import Head
+from ..classifier import Classifier, rows_through_head
+from ..registry import Absent, register_metric
+from ..summary import StepSummary, take
+
+_CLASSES_AT_A_TIME = 256
+
+
+def _class_offsets(step: StepSummary) -> np.ndarray:
+    step.require_spread()
+    means = step.class_moments.means
+    return means - means.mean(axis=0)
+
+
+def _require_classmates(step: StepSummary) -> None:
+    if step.class_moments.counts.max() < 2:
+        raise Absent("no class has two rows")
+
+
+@register_metric(needs=["class_moments", "labelled_covariance"], better="lower")
+def nc1(step: StepSummary) -> float:
+    """Variability collapse: the covariance within classes, measured against that between them."""
+    _require_classmates(step)
+    (between, axes), classes, labelled = step.class_axes, step.class_moments, step.labelled_moments
+    # Along each axis, the scatter within classes is what their means leave of the total.
+    of_means = classes.counts @ ((classes.means - labelled.mean) @ axes.T) ** 2
+    within = np.maximum(np.vecdot(axes @ labelled.scatter, axes) - of_means, 0) / labelled.count
+    return np.sum(within / between) / len(classes.counts)
+
+
+@register_metric(needs=["class_moments"], better="lower")
+def nc2(step: StepSummary) -> float:
+    """How far the class means are from equal lengths and equal angles (a regular simplex)."""
+    # The simplex's Gram matrix has equal eigenvalues, and the eigenvectors of any centred Gram matrix.
+    values, dimensions = step.class_axes[0], len(step.class_numbers) - 1
+    scaled = np.pad(values / np.linalg.norm(values), (0, dimensions - len(values)))
+    return float(np.linalg.norm(scaled - dimensions**-0.5))
+
+
+@register_metric(needs=["class_moments", "classifier"], better="lower")
+def nc3(step: StepSummary) -> float:
+    """Self-duality: the squared distance between the head and the centred class means, both scaled to norm 1."""
+    offsets, weight = _class_offsets(step), step.classifier.weight[step.class_numbers].astype(np.float64)
+    if not weight.any():
+        raise Absent("the head's weights are all zero")
+    return np.sum((weight / np.linalg.norm(weight) - offsets / np.linalg.norm(offsets)) ** 2)
+
+
+@register_metric(needs=["class_moments", "classifier", "rows"], better="lower", most_rows=rows_through_head)
+def nc4(step: StepSummary) -> float:
+    """The share of rows at which the head and the nearest class mean disagree."""
+    offsets, (places, predicted) = _class_offsets(step), step.predicted
+    labelled = step.labels[places] >= 0
+    if not labelled.any():
+        raise Absent("no row of the sample has a label")
+    dtype, centre = step.rows.dtype, step.class_moments.means.mean(axis=0)
+    nearest_mean = Classifier(Head(offsets.astype(dtype), (-np.vecdot(offsets, offsets) / 2).astype(dtype)))
+    nearest = nearest_mean.predict(take(step.rows, places[labelled]) - centre.astype(dtype))
+    return np.mean(step.class_numbers[nearest] != predicted[labelled])
+
+
+@register_metric(needs=["class_moments"], better="lower")
+def cdnv(step: StepSummary) -> float:
+    """Class-distance normalised variance: two classes' mean variance over their squared distance, averaged."""
+    _require_classmates(step)
+    offsets, variances = _class_offsets(step), step.class_moments.variances
+    norms, total = np.vecdot(offsets, offsets), 0.0
+    for start in range(0, len(offsets), _CLASSES_AT_A_TIME):
+        span = slice(start, start + _CLASSES_AT_A_TIME)
+        sizes = norms[span, None] + norms
+        distances = sizes - 2 * (offsets[span] @ offsets.T)
+        np.fill_diagonal(distances[:, span], np.inf)
+        if (distances <= 1e-13 * sizes).any():
+            raise Absent("two classes have the same mean")
+        total += variances[span] @ (1 / distances).sum(axis=1)
+    return total / (len(offsets) * (len(offsets) - 1))

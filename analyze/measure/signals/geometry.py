@@ -1,0 +1,45 @@
+"""Metrics of where single rows lie."""
+
+import numpy as np
+
+from ....store import sample_rows
+from ..classifier import rows_through_head
+from ..registry import Absent, register_metric
+from ..summary import StepSummary, take
+from ..two_nearest import distinct_rows, two_nearest_distances
+
+_NEIGHBOUR_ROWS = 5_000
+_FEWEST_NEIGHBOUR_ROWS = 10
+_FITTED_SHARE = 0.9
+
+
+def _neighbour_rows(weights: int) -> int:
+    return _NEIGHBOUR_ROWS
+
+
+@register_metric(needs=["classifier", "classes", "rows"], better="higher", most_rows=rows_through_head)
+def margin(step: StepSummary) -> float:
+    """The median distance to the nearest rival class's boundary, over the root of the total variance."""
+    step.require_spread()
+    margins = step.classifier.margins(*step.labelled_sample(rows_through_head(step.head.weight.size)))
+    if not np.isfinite(median := np.median(margins)):
+        raise Absent("the head gives its classes the same weights, so they have no boundary")
+    return median / np.sqrt(step.moments.variance.sum())
+
+
+@register_metric(needs=["rows"], better="lower", most_rows=_neighbour_rows)
+def intrinsic_dimension(step: StepSummary) -> float:
+    """The dimension of the surface that the rows lie on, from each one's two nearest neighbours (TwoNN)."""
+    step.require_spread()
+    rows = take(step.rows, sample_rows(len(step.rows), _NEIGHBOUR_ROWS))
+    rows = rows.compress(step.moments.variance > 0, axis=1)
+    rows = take(rows, distinct_rows(rows))
+    if len(rows) < _FEWEST_NEIGHBOUR_ROWS:
+        raise Absent(f"fewer than {_FEWEST_NEIGHBOUR_ROWS} rows are distinct")
+    nearest, second = two_nearest_distances(rows).T
+    # Facco et al. (2017): a line through the origin, without the largest ratios.
+    log_ratios = np.sort(np.log(second / nearest))[: int(_FITTED_SHARE * len(rows))]
+    if not log_ratios[-1] > 1e-9:
+        raise Absent("the rows lie on a grid, where both neighbours are equally near")
+    log_survival = -np.log1p(-np.arange(1, len(log_ratios) + 1) / len(rows))
+    return (log_ratios @ log_survival) / (log_ratios @ log_ratios)

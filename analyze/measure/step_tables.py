@@ -1,0 +1,116 @@
+"""Tables of one step: a row for each unit, or for each direction of the covariance."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...common.errors import InputError
+from ...store import Address, Run, open_run
+from ..blas import one_blas_thread, parallel_map
+from ..cache import cached
+from .probe_layer import ProbeLayer
+from .registry import Absent, with_implied
+from .scan import StepScan, merge_all
+from .signals.units import unit_selectivity
+from .summary import StepSummary
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def unit_table(
+    run: Run | Address,
+    step: int | None = None,
+    *,
+    probe: str | None = None,
+    layer: str | None = None,
+    max_rows: int | None = None,
+    cache: bool = True,
+) -> pd.DataFrame:
+    """A row for each unit at a step, by default the last. `attrs["notes"]` says why a column is left out.
+
+    `active` is the share of rows at which the unit is not zero. `importance` is how far the head's outputs move,
+    as a root mean square distance, if the unit is held at its mean.
+    """
+    import pandas as pd
+
+    probe_layer = ProbeLayer(open_run(run), probe, layer, max_rows)
+    step = probe_layer.steps[-1] if step is None else step
+    reasons = {need: probe_layer.why_absent(step, with_implied([need])) for need in ("head", "class_moments")}
+    needs = with_implied(["zeros", *(need for need, reason in reasons.items() if not reason)])
+
+    def columns(summary: StepSummary) -> dict[str, np.ndarray]:
+        spread = np.sqrt(summary.moments.variance)
+        found = {"mean": summary.moments.mean, "std": spread, "active": 1 - summary.zeros, "dead": spread == 0}
+        if "head" in needs:
+            weight = summary.head.weight
+            found["importance"] = spread * np.sqrt(np.einsum("ij,ij->j", weight, weight, dtype=np.float64))
+        if "class_moments" in needs:
+            found["selectivity"] = unit_selectivity(summary)
+            found["preferred_class"] = summary.class_numbers[summary.class_moments.means.argmax(axis=0)]
+        return found
+
+    table = pd.DataFrame(_of_step("units", probe_layer, step, needs, columns, cache)).rename_axis("unit")
+    if "preferred_class" in table:
+        table["preferred_class"] = table["preferred_class"].astype("Int64").mask(table["dead"])
+        if names := probe_layer.run.class_names(probe_layer.probe):
+            table["class_name"] = table["preferred_class"].map(dict(enumerate(names)))
+    absent = {"importance": reasons["head"], "selectivity": reasons["class_moments"]}
+    notes = [f"No {column}: {reason}." for column, reason in absent.items() if reason]
+    table.attrs = {"step": step, "probe": probe_layer.probe, "layer": probe_layer.layer, "notes": notes}
+    return table
+
+
+def spectrum(
+    run: Run | Address,
+    step: int | None = None,
+    *,
+    probe: str | None = None,
+    layer: str | None = None,
+    max_rows: int | None = None,
+    cache: bool = True,
+) -> pd.DataFrame:
+    """The covariance's eigenvalues at a step, by default the last, largest first, with their shares of the variance."""
+    import pandas as pd
+
+    probe_layer = ProbeLayer(open_run(run), probe, layer, max_rows)
+    step = probe_layer.steps[-1] if step is None else step
+    values = _of_step(
+        "spectrum", probe_layer, step, frozenset(["covariance"]), lambda summary: summary.eigenvalues, cache
+    )
+    table = pd.DataFrame(
+        {
+            "eigenvalue": values,
+            "share": values / values.sum(),
+            "cumulative": (values.cumsum() / values.sum()).clip(0, 1),
+        },
+        pd.RangeIndex(1, len(values) + 1, name="component"),
+    )
+    table.attrs = {"step": step, "probe": probe_layer.probe, "layer": probe_layer.layer, "notes": []}
+    return table
+
+
+def _of_step(
+    what: str,
+    probe_layer: ProbeLayer,
+    step: int,
+    needs: frozenset[str],
+    derive: Callable[[StepSummary], Any],
+    cache: bool,
+) -> Any:
+    def compute() -> Any:
+        scan = StepScan(probe_layer, step, needs)
+        with one_blas_thread(), np.errstate(all="ignore"):
+            return derive(StepSummary(scan, merge_all(parallel_map(scan.read, scan.parts, scan.threads))))
+
+    try:
+        if reason := probe_layer.why_absent(step, needs):
+            raise Absent(reason)
+        return cached(
+            (what, sorted(needs), probe_layer.content(step), probe_layer.context(step, needs)), compute, cache
+        )
+    except Absent as reason:
+        raise InputError(f"No {what} at step {step}: {reason}. Choose another step or layer.") from None

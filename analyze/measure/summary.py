@@ -1,0 +1,211 @@
+"""What a metric is computed from: a step's totals, and what several metrics derive from them alike."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from ...common.errors import InputError
+from ...store import DamagedRunError, Head, sample_rows, split
+from ..lazy_property import lazy_property
+from .classes import ClassMoments
+from .classifier import Classifier, require_finite, rows_through_head
+from .moments import Moments
+from .registry import Absent
+from .scan import StepScan, Totals
+
+Shared = TypeVar("Shared", np.ndarray, Head, Moments, ClassMoments)
+_VALUES_AT_A_TIME = 2**21
+
+
+class OtherStepDamaged(Absent):
+    """A reason that ends when the run is mended, so it is never cached."""
+
+
+def _read_only(shared: Shared) -> Shared:
+    """Metrics share these arrays, so one must not be able to change what the next one sees."""
+    parts = (
+        [shared] if isinstance(shared, np.ndarray) else shared if isinstance(shared, tuple) else vars(shared).values()
+    )
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            part.flags.writeable = False
+    return shared
+
+
+def take(rows: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """`rows[places]` for distinct, rising places, with no copy where that is all of them."""
+    return rows if len(places) == len(rows) else rows[places]
+
+
+class StepSummary:
+    """Each property but `step` and `moments` must be declared among the metric's needs."""
+
+    def __init__(self, scan: StepScan, totals: Totals, needs: frozenset[str] | None = None) -> None:
+        assert totals.moments
+        self._scan, self._probe_layer, self._totals = scan, scan.probe_layer, totals
+        self._declared = scan.needs if needs is None else needs
+        self.step = scan.step
+        self.moments = _read_only(totals.moments)
+
+    def _needs(self, need: str) -> None:
+        if need not in self._declared:
+            raise InputError(f"A metric uses what it has not declared: add {need!r} to its needs.")
+
+    def require_spread(self) -> None:
+        if not self.moments.variance.any():
+            raise Absent("every unit is constant")
+
+    @property
+    def covariance(self) -> np.ndarray:
+        self._needs("covariance")
+        return self.moments.covariance
+
+    @lazy_property
+    def eigenvalues(self) -> np.ndarray:
+        """Of the covariance, largest first: one for each unit."""
+        self._needs("covariance")
+        self.require_spread()
+        live = np.flatnonzero(self.moments.variance)
+        found = np.linalg.eigvalsh(self.moments.scatter[np.ix_(live, live)])[::-1][: self.moments.count - 1]
+        return _read_only(np.pad(found.clip(min=0) / self.moments.count, (0, len(self.moments.mean) - len(found))))
+
+    @property
+    def zeros(self) -> np.ndarray:
+        """By unit, the share of rows at which it is zero."""
+        self._needs("zeros")
+        return self._totals.sums["zeros"] / self.moments.count
+
+    @lazy_property
+    def head(self) -> Head:
+        self._needs("head")
+        return _read_only(require_finite(self._scan.head))
+
+    def by_output(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """`function` of the head's rows in float64, a block of them at a time."""
+        weight = self.head.weight
+        blocks = split(weight, max(1, _VALUES_AT_A_TIME // weight.shape[1]))
+        return np.concatenate([function(block.astype(np.float64)) for block in blocks])
+
+    @lazy_property
+    def member_squares(self) -> np.ndarray:
+        """By output, `S sum_i w_i E[a_i^2]` with `S = sum_i w_i`, for `|w|` and then for `w`."""
+        mean_square = self.moments.mean_square
+
+        def of_rows(signed: np.ndarray) -> np.ndarray:
+            return np.column_stack([w.sum(axis=1) * (w @ mean_square) for w in (np.abs(signed), signed)])
+
+        return _read_only(self.by_output(of_rows))
+
+    @lazy_property
+    def output_squares(self) -> np.ndarray:
+        """The mean square of each output, without the bias."""
+        self._needs("output_squares")
+        count, mean, scatter = self.moments.count, self.moments.mean, self.moments.scatter
+        if "output_squares" in self._totals.sums:
+            return _read_only(self._totals.sums["output_squares"] / count)
+        return _read_only(self.by_output(lambda w: np.vecdot(w @ scatter, w) / count + (w @ mean) ** 2))
+
+    @property
+    def output_gap(self) -> float:
+        """The mean square of the outputs' distance from those at the reference step."""
+        self._needs("reference")
+        require_finite(self._scan.head)
+        return float(self._totals.sums["output_gap"]) / self.moments.count
+
+    @property
+    def class_numbers(self) -> np.ndarray:
+        """The classes that occur, in the order of `class_moments`."""
+        self._needs("classes")
+        return _read_only(self._probe_layer.classes.numbers)
+
+    @property
+    def class_moments(self) -> ClassMoments:
+        self._needs("class_moments")
+        assert self._totals.classes
+        return _read_only(self._totals.classes)
+
+    @property
+    def lowest(self) -> np.ndarray:
+        """Each unit's lowest value."""
+        self._needs("class_moments")
+        assert self._totals.lowest is not None
+        return self._totals.lowest.astype(np.float64)
+
+    @lazy_property
+    def class_axes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The non-zero eigenvalues of the covariance of the class means, largest first, and their vectors as rows."""
+        self.require_spread()
+        means = self.class_moments.means
+        offsets = means - means.mean(axis=0)
+        few_classes = len(offsets) <= offsets.shape[1]
+        values, vectors = np.linalg.eigh(offsets @ offsets.T if few_classes else offsets.T @ offsets)
+        rounding = max(1e-13 * values[-1], 1e-28 * np.vdot(means, means))
+        kept = np.flatnonzero(values > rounding)[::-1][: len(offsets) - 1]
+        if not len(kept):
+            raise Absent("every class has the same mean")
+        values, vectors = values[kept], vectors[:, kept].T
+        return values / len(offsets), vectors @ offsets / np.sqrt(values)[:, None] if few_classes else vectors
+
+    @property
+    def labelled_moments(self) -> Moments:
+        """With the covariance, of the rows that have a label."""
+        self._needs("labelled_covariance")
+        return _read_only(self._totals.labelled or self.moments)
+
+    @lazy_property
+    def rows(self) -> np.ndarray:
+        """The activations, in float32 or wider. Of a very large probe, a seeded sample."""
+        self._needs("rows")
+        blocks, dtype = self._totals.rows, np.result_type(self._totals.rows[0], np.float32)
+        rows = np.concatenate(blocks, dtype=dtype) if blocks[1:] else blocks[0].astype(dtype, copy=False)
+        self._totals.rows = [rows]  # the blocks are let go
+        return _read_only(rows)
+
+    @lazy_property
+    def labels(self) -> np.ndarray:
+        """The class of each of `rows`, negative for a row with no label."""
+        numbers, places = self.class_numbers, self._probe_layer.classes.of_row[self._probe_layer.held]
+        return _read_only(np.where(places >= 0, numbers[places], -1))
+
+    def labelled_sample(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """At most `count` of the rows that have a label, and their labels."""
+        labelled = np.flatnonzero(self.labels >= 0)
+        if not len(labelled):
+            raise Absent("no row of the sample has a label")
+        chosen = labelled[sample_rows(len(labelled), count)]
+        return take(self.rows, chosen), self.labels[chosen]
+
+    @lazy_property
+    def classifier(self) -> Classifier:
+        self._needs("classifier")
+        return Classifier(self.head)
+
+    @lazy_property
+    def predicted(self) -> tuple[np.ndarray, np.ndarray]:
+        """Places among `rows`, which are all of them unless the head is very large, and the classes predicted there."""
+        places = sample_rows(len(self.rows), rows_through_head(self.head.weight.size))
+        return _read_only(places), _read_only(self.classifier.predict(take(self.rows, places)))
+
+    def _of_previous(self, read: Callable[[int], Shared | None]) -> Shared:
+        self._needs("previous")
+        previous = self._probe_layer.previous(self.step)
+        assert previous is not None
+        try:
+            found = read(previous)
+        except DamagedRunError:
+            raise OtherStepDamaged(f"the previous step, {previous}, is damaged") from None
+        assert found is not None
+        return _read_only(found)
+
+    @lazy_property
+    def previous_rows(self) -> np.ndarray:
+        """The same rows at the step before."""
+        return self._of_previous(lambda step: self._probe_layer.read(step, self._probe_layer.held))
+
+    @property
+    def previous_head(self) -> Head:
+        self._needs("head")
+        return self._of_previous(lambda step: self._probe_layer.run.head(step, self._probe_layer.layer))

@@ -1,0 +1,1 @@
+"""CKA between steps, layers and runs."""

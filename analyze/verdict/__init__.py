@@ -1,0 +1,1 @@
+"""Which checkpoint to keep, and how far to trust that."""

@@ -1,0 +1,1 @@
+"""Records the trainings of Lightning and of the Hugging Face Trainer."""

@@ -1,0 +1,1 @@
+"""Reads the data that a replay is given."""

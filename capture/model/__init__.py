@@ -1,0 +1,1 @@
+"""Looks into a PyTorch model: its inputs, layers, head and weights."""

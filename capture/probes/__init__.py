@@ -1,0 +1,1 @@
+"""Chooses, holds and perturbs the samples that every step sees."""

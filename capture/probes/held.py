@@ -1,0 +1,147 @@
+"""A probe's samples, decoded once and held, so that every step sees the same inputs in the same rows."""
+
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import IO, Any
+
+import numpy as np
+import torch
+import xxhash
+
+from ...common.errors import InputError
+from ...store import StorageError
+from ..model.isolation import seeded
+from ..model.nested import Path, leaves, map_leaves
+from ..model.weights import tensor_bytes
+from .datasets import Chunk, open_source
+
+# What a probe holds beyond this goes to a temporary file.
+MEMORY_BYTES = 2**29
+# Chunks are joined up to this size, so that most batches are slices of one chunk and need no copy.
+_JOINED_BYTES = 2**26
+
+
+class Samples(ABC):
+    name: str
+    sample_ids: np.ndarray
+
+    @abstractmethod
+    def chunks(self) -> Iterable[Chunk]: ...
+
+    def batches(self, size: int) -> Iterator[Chunk]:
+        """Views of the held samples, at most `size` at a time."""
+        for chunk in self.chunks():
+            if chunk.samples <= size or not chunk.divisible:
+                yield chunk
+            else:
+                even = -(-chunk.samples // -(-chunk.samples // size))
+                yield from (chunk.take(slice(start, start + even)) for start in range(0, chunk.samples, even))
+
+
+class HeldProbe(Samples):
+    def __init__(self, name: str, data: Any, max_samples: int | None, seed: int) -> None:
+        self.name = name
+        self._digests: dict[Path, Any] = {}
+        self._held_bytes = 0
+        try:
+            with seeded(seed, owners=[data]), torch.inference_mode(False), tempfile.TemporaryFile() as file:
+                source = open_source(data, max_samples, seed)
+                self._chunks = _mapped([self._hold(chunk, file) for chunk in joined(source.chunks)], file)
+        except InputError as error:
+            if str(error).endswith("."):  # a whole sentence, from the data set itself
+                raise
+            raise InputError(f"Probe {name!r} cannot be read: {error}.") from None
+        self.samples = sum(chunk.samples for chunk in self._chunks)
+        if not self.samples:
+            raise InputError(f"Probe {name!r} has no samples: give data that is not empty.")
+        self.sample_ids = np.arange(self.samples) if source.sample_ids is None else source.sample_ids
+        self.class_names = source.class_names
+        self.fingerprint = xxhash.xxh3_64_hexdigest(b"".join(digest.digest() for digest in self._digests.values()))
+
+    def _hold(self, chunk: Chunk, file: IO[bytes]) -> Chunk:
+        for path, leaf in leaves(chunk.batch):
+            if isinstance(leaf, torch.Tensor | np.ndarray):
+                content = tensor_bytes(leaf) if torch.is_tensor(leaf) else "".join(map(ascii, leaf.tolist())).encode()
+                self._digests.setdefault(path, xxhash.xxh3_64()).update(content)
+        self._held_bytes += chunk_bytes(chunk)
+        if self._held_bytes <= MEMORY_BYTES:
+            return chunk
+        return Chunk(map_leaves(lambda leaf: self._spill(leaf, file), chunk.batch), chunk.samples)
+
+    def _spill(self, leaf: Any, file: IO[bytes]) -> Any:
+        if not isinstance(leaf, torch.Tensor) or not leaf.nbytes:
+            return leaf
+        try:
+            start = -(-file.seek(0, 2) // 64) * 64  # aligned for any dtype
+            file.seek(start)
+            file.write(tensor_bytes(leaf))
+            file.flush()
+        except OSError as error:
+            raise StorageError(
+                f"Probe {self.name!r} does not fit in {tempfile.gettempdir()} ({error.strerror}): "
+                "lower max_samples, or point TMPDIR at a larger disk."
+            ) from error
+        return _Spilled(start, torch.empty_like(leaf, device="meta"))
+
+    def keep_only(self, wanted: np.ndarray) -> None:
+        """Drop the samples that the mask leaves out, as far as their batches can be cut."""
+        masks = np.split(wanted.copy(), np.cumsum([chunk.samples for chunk in self._chunks])[:-1])
+        kept = []
+        for chunk, mask in zip(self._chunks, masks, strict=True):
+            if mask.any() and chunk.divisible:
+                kept.append(chunk.take(mask))
+            elif mask.any():
+                kept.append(chunk)
+                mask[:] = True
+        self._chunks, self.sample_ids = kept, self.sample_ids[np.concatenate(masks)]
+        self.samples = len(self.sample_ids)
+
+    def chunks(self) -> Iterable[Chunk]:
+        return self._chunks
+
+
+class _Spilled:
+    def __init__(self, start: int, like: torch.Tensor) -> None:
+        self.start, self.like = start, like
+
+
+def _mapped(chunks: list[Chunk], file: IO[bytes]) -> list[Chunk]:
+    """One mapping serves all, since each would keep a file descriptor."""
+    if not file.tell():
+        return chunks
+    stored = torch.from_numpy(np.memmap(file, np.uint8, "r+"))
+
+    def view(leaf: Any) -> Any:
+        if not isinstance(leaf, _Spilled):
+            return leaf
+        return stored[leaf.start : leaf.start + leaf.like.nbytes].view(leaf.like.dtype).view(leaf.like.shape)
+
+    return [Chunk(map_leaves(view, chunk.batch), chunk.samples) for chunk in chunks]
+
+
+def chunk_bytes(chunk: Chunk) -> int:
+    return sum(getattr(leaf, "nbytes", 0) for _, leaf in leaves(chunk.batch))
+
+
+def joined(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    group: list[Chunk] = []
+    group_layout = None
+    for chunk in chunks:
+        layout = chunk.divisible and [(path, leaf.shape[1:], leaf.dtype) for path, leaf in leaves(chunk.batch)]
+        if group and (not layout or layout != group_layout or (len(group) + 1) * chunk_bytes(group[0]) > _JOINED_BYTES):
+            yield _concatenated(group)
+            group = []
+        group.append(chunk)
+        group_layout = layout
+    if group:
+        yield _concatenated(group)
+
+
+def _concatenated(group: list[Chunk]) -> Chunk:
+    def join(*parts: Any) -> Any:
+        return torch.cat(parts) if isinstance(parts[0], torch.Tensor) else np.concatenate(parts)
+
+    if len(group) == 1:
+        return group[0]
+    return Chunk(map_leaves(join, *(chunk.batch for chunk in group)), sum(chunk.samples for chunk in group))

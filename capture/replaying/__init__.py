@@ -1,0 +1,1 @@
+"""Turns archived checkpoints into a run."""

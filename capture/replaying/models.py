@@ -1,0 +1,178 @@
+"""Builds the model once, and gives it each checkpoint's weights in turn."""
+
+import copy
+import inspect
+import json
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from ...common.errors import InputError
+from ...common.wording import listed
+from ..checkpoints import hugging_face
+from ..checkpoints.checkpoint import NOT_PLAIN, Checkpoint
+from ..checkpoints.errors import reading
+from ..checkpoints.matching import Mismatch, available_weights, choose_weights, load_strictly
+from ..checkpoints.tensors import Weights, read_values, same_bits
+from ..checkpoints.wrappers import AVERAGED, RAW
+from ..model.weights import unwrap
+from .user_code import call_with_folder, importing_from, resolve, running
+
+_notes = logging.getLogger("penult")
+
+ModelSource = str | nn.Module | Callable[..., nn.Module]
+Converter = str | Callable[[dict[str, Any]], Mapping[str, Any]]
+
+
+class CheckpointModel:
+    """`choice` is which of a checkpoint's weights are read. If it is None, the first checkpoint settles it."""
+
+    def __init__(
+        self,
+        source: ModelSource | None,
+        choice: str | None,
+        convert: Converter | None,
+        allow_pickle: bool,
+        device: str | torch.device | None,
+    ) -> None:
+        self.choice, self._allow_pickle, self._device = choice, allow_pickle, _checked_device(device)
+        self._source = resolve(source, "--model") if isinstance(source, str) else source
+        self._convert = resolve(convert, "--convert") if isinstance(convert, str) else convert
+        self._model: nn.Module | None = None
+
+    def load(self, checkpoint: Checkpoint) -> nn.Module:
+        """The model with this checkpoint's weights. Raises CheckpointError if the fault is the checkpoint's."""
+        if checkpoint.pickled is not None and not self._allow_pickle:
+            with reading(checkpoint.path):
+                raise InputError(
+                    "it is a whole pickled model, and loading one runs the code that it names: save "
+                    "model.state_dict() instead or, if you trust the file, give --allow-pickle"
+                )
+        if self._model is None or (checkpoint.pickled is not None and self._source is None):
+            self._model = None  # one model in memory at a time
+            self._model = self._placed(unwrap(self._build(checkpoint)))
+        with reading(checkpoint.path):
+            weights = self._chosen(checkpoint, self._model)
+        if self._convert:
+            with reading(checkpoint.path):
+                values = read_values(weights)
+            with running("The --convert function"):
+                weights = dict(self._convert(values))
+        with reading(checkpoint.path):
+            _fill(self._model, weights, checkpoint.is_adapter)
+        return self._model
+
+    def _placed(self, model: nn.Module) -> nn.Module:
+        if self._device is not None:
+            return model.to(self._device)
+        on_cpu = all(parameter.is_cpu for parameter in model.parameters())
+        return model.cuda() if on_cpu and torch.cuda.is_available() else model
+
+    def _chosen(self, checkpoint: Checkpoint, model: nn.Module) -> Weights:
+        choices = available_weights(checkpoint, model)
+        if self.choice is None:
+            self.choice = checkpoint.evaluated if RAW in choices else AVERAGED
+            if {RAW, AVERAGED} <= choices.keys() and self.choice == RAW:
+                _notes.info("Using the raw weights. For the averaged ones, give --weights ema.")
+            elif RAW in choices and self.choice == AVERAGED:
+                _notes.info("Using the averaged weights, which the training evaluated. For others, give --weights raw.")
+        return choose_weights(choices, self.choice)
+
+    def _build(self, checkpoint: Checkpoint) -> nn.Module:
+        if self._source is None:
+            if checkpoint.pickled is not None:
+                return _unpickle(checkpoint.path, checkpoint.pickled)
+            if checkpoint.build is None:
+                raise InputError(
+                    f"{checkpoint.path} does not say what model it is for: give --model file.py:build, where "
+                    "build() returns the model."
+                )
+            with reading(checkpoint.path), _building():
+                return checkpoint.build()
+        model = self._call_source(checkpoint)
+        if not checkpoint.is_adapter:
+            return model
+        with reading(checkpoint.path):
+            if not hasattr(model, "peft_config"):
+                # An adapter leaves most weights to the base, and two builds show which of those are random.
+                ours, again = model.state_dict(), self._call_source(checkpoint).state_dict()
+                random = {name for name, value in ours.items() if not same_bits(value, again[name])}
+                hugging_face.require_saved(random, checkpoint.weights[RAW])
+            return hugging_face.with_adapter(model, json.loads((checkpoint.path / "adapter_config.json").read_bytes()))
+
+    def _call_source(self, checkpoint: Checkpoint) -> nn.Module:
+        source = model = self._source
+        if isinstance(source, type):
+            with running(f"Making {source.__name__}"):
+                model = source(**_accepted(source, checkpoint.arguments))
+        elif isinstance(source, nn.Module):
+            with running("Copying the model"):
+                model = copy.deepcopy(source)  # the caller's own weights may be saved nowhere else
+        elif callable(source):
+            model = call_with_folder(source, checkpoint.folder, "The --model function")
+        if not isinstance(model, nn.Module):
+            raise InputError(f"--model must give a torch.nn.Module, not {type(model).__name__}.")
+        if checkpoint.framework == "lightning" and hasattr(model, "configure_model"):
+            with running("configure_model"):
+                model.configure_model()  # type: ignore[operator]
+        return model
+
+
+@contextmanager
+def _building() -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (TypeError, ValueError, KeyError, AssertionError, ImportError) as error:
+        raise InputError(f"the model that it describes cannot be made ({error!s:.200}): give --model") from error
+
+
+def _checked_device(device: str | torch.device | None) -> torch.device | None:
+    try:
+        return None if device is None else torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).splitlines()[0].partition(". ")[0][:120]
+        raise InputError(f"The device {device} cannot be used ({cause}): give another, such as cpu.") from None
+
+
+def _accepted(model_class: type, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The saved hyperparameters that the class takes. Those that start with "_" are Lightning's own."""
+    parameters = inspect.signature(model_class).parameters
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    taken = {name: value for name, value in arguments.items() if name in parameters or (takes_any and name[0] != "_")}
+    if lost := [name for name, value in taken.items() if value is NOT_PLAIN]:
+        raise InputError(
+            f"{model_class.__name__} was made with objects that a checkpoint cannot give safely ({listed(lost)}): "
+            "let --model name a function that makes it."
+        )
+    return taken
+
+
+def _unpickle(path: Path, entry: str) -> nn.Module:
+    with running(f"Unpickling {path}, which needs its classes to be importable (or give --model),"):
+        with importing_from(Path.cwd()):
+            found = torch.load(path, map_location="cpu", weights_only=False)
+        for key in filter(None, entry.split(".")):
+            found = found[int(key) if isinstance(found, list | tuple) else key]
+        return found
+
+
+def _fill(model: nn.Module, weights: Weights, is_adapter: bool) -> None:
+    if is_adapter:
+        hugging_face.load_adapter(model, weights)
+        return
+    try:
+        load_strictly(model, weights)
+    except Mismatch as mismatch:
+        if not hugging_face.is_transformers_model(model):
+            raise
+        try:
+            load_strictly(model, hugging_face.renamed_weights(model, weights))
+        except (Mismatch, TypeError):  # a subclass may need more arguments than its configuration
+            raise mismatch from None

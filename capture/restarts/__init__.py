@@ -1,0 +1,1 @@
+"""Keeps a run to one training, across restarts and reruns."""

@@ -1,0 +1,1 @@
+"""Choose a checkpoint or a run."""

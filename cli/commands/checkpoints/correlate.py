@@ -1,0 +1,74 @@
+"""penult correlate"""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ....common.errors import InputError
+from ...options import Format, FormatOption, LayerOption, ProbeOption, RunArgument, split_names
+from ...output import print_table, progress
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def command(
+    run: RunArgument,
+    against: Annotated[
+        str | None, typer.Option(help="The series to track. Default: the test loss, else the validation loss.")
+    ] = None,
+    signals: Annotated[
+        list[str] | None, typer.Option("--metric", "--signal", "-m", help="Metrics or series, such as vovu,sdr.")
+    ] = None,
+    sample_sizes: Annotated[
+        list[str] | None,
+        typer.Option(metavar="N,N,...", help="Compare VOVU, the validation loss and SDR on so many samples."),
+    ] = None,
+    probe: ProbeOption = None,
+    layer: LayerOption = None,
+    format: FormatOption = Format.table,
+) -> None:
+    """Show which signals track the test loss, and how surely."""
+    from ....analyze.correlation.api import correlate
+    from ....analyze.correlation.sample_sizes import sample_size_table
+
+    sizes = split_names(sample_sizes)
+    if sizes is not None and not all(size.isdecimal() for size in sizes):
+        raise InputError("--sample-sizes takes whole numbers, such as 250,500,1000.")
+    if sizes is not None and signals:
+        raise InputError("--sample-sizes always compares VOVU, the validation loss and SDR: leave out --metric.")
+    with progress("Measuring") as advance:
+        if sizes is None:
+            table = correlate(run, against, split_names(signals), probe=probe, layer=layer, progress=advance)
+        else:
+            table = sample_size_table(run, list(map(int, sizes)), against, probe=probe, layer=layer, progress=advance)
+    print_table(_for_reading(table) if format is Format.table else table, format)
+    if table.attrs["damaged"]:
+        raise typer.Exit(1)
+
+
+def _for_reading(table: "pd.DataFrame") -> "pd.DataFrame":
+    """Rounded, and with each row's note moved under the table."""
+    shown = table.drop(columns=["steps", "note"])
+    for name in ("pearson", "low", "high", "spearman", "r_changes", "r_detrended"):
+        shown[name] = shown[name].map("{:z.2f}".format, na_action="ignore")
+    for name in ("p_value", "p_adjusted", "p_naive"):
+        shown[name] = shown[name].map("{:.2g}".format, na_action="ignore")
+    shown["regret"] = shown["regret"].map("{:.1%}".format, na_action="ignore")
+    shown[["chosen", "d"]] = shown[["chosen", "d"]].astype("string").fillna("-")
+    shown.attrs["notes"] = [_conclusion(table), *table.attrs["notes"]]
+    reasons = table["note"][table["note"] != ""]
+    for reason, rows in reasons.groupby(reasons, sort=False):
+        shown.attrs["notes"].append(f"{', '.join(rows.index.get_level_values('signal').unique())}: {reason}.")
+    return shown
+
+
+def _conclusion(table: "pd.DataFrame") -> str:
+    against = table.attrs["against"]
+    if table["p_value"].isna().all():
+        return f"No signal could be tested against {against}."
+    sure = ", ".join(table.index[table["p_adjusted"] < 0.05].get_level_values("signal").unique())
+    return (
+        f"Linked to {against} by more than a shared trend or chance (p_adjusted below 0.05): {sure or 'none'}. "
+        "Do not go by p_naive, which takes the steps to be independent."
+    )

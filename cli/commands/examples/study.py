@@ -1,0 +1,63 @@
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ....common.errors import InputError
+from ...options import split_names
+from ...output import note, progress, say
+
+
+class Study(StrEnum):
+    vovu = "vovu"
+    diversity = "diversity"
+    memorization = "memorization"
+
+
+class Scale(StrEnum):
+    smoke = "smoke"
+    quick = "quick"
+    paper = "paper"
+
+
+def command(
+    study: Annotated[Study, typer.Argument(metavar="STUDY", help="vovu, diversity or memorization.")],
+    scale: Annotated[
+        Scale,
+        typer.Option(help="smoke checks data and device; quick takes up to 15 minutes; paper is the full protocol."),
+    ] = Scale.quick,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Where the results go. Default: penult-studies/STUDY-SCALE.")
+    ] = None,
+    data: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=DIR",
+            help="The official files or an image folder of fashion-mnist, mnist, cifar10 or cifar100. "
+            "Repeat it for each. Default: a download.",
+        ),
+    ] = None,
+    skip: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Leave out the experiments on these data sets.")
+    ] = None,
+    device: Annotated[str, typer.Option(help="cpu, cuda or cuda:N. auto takes CUDA if there is one.")] = "auto",
+) -> None:
+    """Run a paper's experiments, and set the results beside the paper's. Run it again to continue after a stop."""
+    folders = dict(map(_named_folder, data or ()))
+    from ....studies import run_study
+
+    output = output or Path("penult-studies", f"{study}-{scale}")
+    with progress("Epochs") as report:
+        page = run_study(
+            study.value, output, scale.value, data=folders, skip=split_names(skip) or (), device=device, progress=report
+        )
+    say(page.markdown.rstrip())
+    note(f"This page, its tables and figures, and the runs are in {output}.")
+
+
+def _named_folder(text: str) -> tuple[str, str]:
+    name, _, folder = text.partition("=")
+    if not folder:
+        raise InputError(f"--data needs a data set's name and its folder, such as --data cifar10=DIR, not {text!r}.")
+    return name, folder

@@ -1,0 +1,43 @@
+"""penult report"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...options import split_names
+from ...output import progress, say
+
+
+def command(
+    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="One run, or several to rank and overlay.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The HTML file to write.")] = Path("report.html"),
+    method: Annotated[
+        list[str] | None, typer.Option("--method", "-m", help="Which embeddings to include. Default: pca,tsne.")
+    ] = None,
+    probe: Annotated[list[str] | None, typer.Option(help="A probe to include. Default: as many as fit.")] = None,
+    layer: Annotated[list[str] | None, typer.Option(help="A layer to include. Default: as many as fit.")] = None,
+    frames: Annotated[
+        int | None, typer.Option(help="The most steps to embed. Default: up to 200 for PCA, 6 for slow methods.")
+    ] = None,
+    keep_ids: Annotated[
+        bool, typer.Option("--keep-ids", help="Keep the real sample ids, and next-token labels.")
+    ] = False,
+    title: Annotated[str | None, typer.Option(help="Default: the runs' names.")] = None,
+) -> None:
+    """Write the viewer as one HTML file that needs no network."""
+    from ....service.viewer.report import write_report
+
+    with progress("Writing the report") as advance:
+        path = write_report(
+            runs,
+            output,
+            methods=split_names(method),
+            probes=probe,
+            layers=layer,
+            frames=frames,
+            keep_ids=keep_ids,
+            title=title,
+            progress=advance,
+        )
+    say(f"Wrote {path} ({path.stat().st_size / 1e6:.1f} MB).")

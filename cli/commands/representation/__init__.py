@@ -1,0 +1,1 @@
+"""Study the representation."""

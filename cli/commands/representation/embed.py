@@ -1,0 +1,119 @@
+"""`penult embed`: a picture of the activations, or its coordinates."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ....common.errors import InputError
+from ...options import Format, FormatOption, LayerOption, ProbeOption, split_names
+from ...output import note, print_table, progress, say
+
+if TYPE_CHECKING:
+    from ....analyze.embedding import Embedding
+
+
+def _list_methods(asked: bool) -> None:
+    if asked:
+        from ....analyze.embedding import METHODS
+
+        for name, method in METHODS.items():
+            say(f"{name:18} {method.summary}" + (f" [{', '.join(method.defaults)}]" if method.defaults else ""))
+        raise typer.Exit
+
+
+def command(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="RUN", help="A .zarr or .h5 run, or an array as FILE[:KEY]: .npy, .npz, .safetensors, HDF5 or Zarr."
+        ),
+    ],
+    method: Annotated[str, typer.Option("--method", "-m", help="Such as pca, tsne or umap: see --list.")] = "pca",
+    output: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help=".npz, .csv, .png, .svg, .pdf or, for a trajectory, .gif. Repeatable. Default: print coordinates.",
+        ),
+    ] = None,
+    step: Annotated[int | None, typer.Option(help="The step to embed. Default: the last.")] = None,
+    all_steps: Annotated[bool, typer.Option("--all-steps", help="A trajectory: one aligned frame a step.")] = False,
+    every: Annotated[int, typer.Option(min=1, help="With --all-steps, take every Nth step.", metavar="N")] = 1,
+    pairs: Annotated[bool, typer.Option("--class-pairs", help="A grid of PCA plots, one a pair of classes.")] = False,
+    classes: Annotated[list[str] | None, typer.Option(help="The grid's classes. Default: the ten largest.")] = None,
+    probe: ProbeOption = None,
+    layer: LayerOption = None,
+    labels: Annotated[
+        str | None, typer.Option(metavar="FILE[:KEY]", help="One label for each row. Also .txt, .csv or .json.")
+    ] = None,
+    dims: Annotated[int, typer.Option(help="2 or 3.")] = 2,
+    seed: Annotated[int, typer.Option(help="The same seed gives the same picture.")] = 0,
+    max_rows: Annotated[int | None, typer.Option(help="Embed a random sample of this many rows.")] = None,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A method's parameter, as in perplexity=50.")
+    ] = None,
+    quality: Annotated[bool, typer.Option(help="Score the picture's recall and trustworthiness.")] = True,
+    format: FormatOption = Format.csv,
+    _list: Annotated[
+        bool, typer.Option("--list", callback=_list_methods, is_eager=True, help="List the methods and exit.")
+    ] = False,
+) -> None:
+    """Picture the activations in two or three dimensions, at one step or across training."""
+    from ....analyze.embedding import Result, class_pairs, embed, trajectory
+    from ....analyze.embedding.registry import find_method
+    from ....service.figures.files import output_format, save_embedding
+    from ...embed_input import read_input
+
+    if all_steps and (step is not None or pairs):
+        raise InputError("--all-steps cannot be combined with --step or --class-pairs: give one of them.")
+    if pairs and (method != "pca" or dims != 2 or settings):
+        raise InputError("--class-pairs always draws PCA in two dimensions: leave out --method, --dims and --set.")
+    if (every != 1 and not all_steps) or (classes and not pairs):
+        raise InputError("--every goes with --all-steps, and --classes with --class-pairs: add the missing option.")
+    parameters = find_method(method).complete(dict(map(_parse_setting, split_names(settings) or [])))
+    for path in output or []:
+        output_format(path, all_steps)
+    data, row_labels = read_input(source, labels, output or [])
+    options: dict[str, Any] = {"probe": probe, "layer": layer, "max_rows": max_rows, "labels": row_labels}
+
+    result: Result
+    if pairs:
+        result = class_pairs(data, step, classes=split_names(classes), **options)
+    else:
+        options |= {"dims": dims, "seed": seed, "quality": quality, **parameters}
+        with progress(f"Embedding by {method}") as report:
+            if all_steps:
+                result = trajectory(data, method, slice(None, None, every), progress=report, **options)
+                last = result.frames[-1]
+            else:
+                result = last = embed(data, method, step, progress=report, **options)
+        note(_summary(last))
+    for text in result.notes:
+        note(text)
+    if not output:
+        print_table(result.table(), format)
+    for path in output or []:
+        with progress(f"Writing {path.name}") as report:
+            save_embedding(result, path, report)
+        note(f"Wrote {path}")
+
+
+def _parse_setting(text: str) -> tuple[str, float]:
+    name, _, value = text.partition("=")
+    try:
+        number = float(value)
+    except ValueError:
+        raise InputError(f"--set takes a name and a number, as in perplexity=50, not {text!r}.") from None
+    return name.strip().replace("-", "_"), int(number) if number.is_integer() else number
+
+
+def _summary(frame: Embedding) -> str:
+    text = f"{frame.method} of {len(frame.coords):,} rows" + ("" if frame.step is None else f" at step {frame.step}")
+    if frame.quality:
+        text += f": recall {frame.quality.recall:.3f}, trustworthiness {frame.quality.trustworthiness:.3f}"
+    return text

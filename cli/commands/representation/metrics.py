@@ -1,0 +1,84 @@
+"""penult metrics"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ....common.errors import InputError
+from ...measure_options import CacheOption, EveryOption, RowsOption, StepsOption, choose_steps
+from ...options import Format, FormatOption, LayerOption, ProbeOption, split_names
+from ...output import print_table, progress, say
+from ...wide_table import print_wide_table
+
+
+def command(
+    run: Annotated[
+        str | None, typer.Argument(metavar="RUN", help="A .zarr or .h5 run: a path, s3:// or https://.")
+    ] = None,
+    metric: Annotated[
+        list[str] | None, typer.Option("--metric", "-m", help="Which metrics, such as vovu,diversity. Default: all.")
+    ] = None,
+    explain: Annotated[bool, typer.Option("--list", help="Explain each metric in a line, and compute none.")] = False,
+    probe: ProbeOption = None,
+    layer: LayerOption = None,
+    steps: StepsOption = None,
+    every: EveryOption = 1,
+    rows: RowsOption = None,
+    reference: Annotated[
+        int | None, typer.Option(metavar="STEP", help="The step that stands for the ideal model in the layer error.")
+    ] = None,
+    plugin: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="A Python file that registers metrics of your own.")
+    ] = None,
+    cache: CacheOption = True,
+    format: FormatOption = Format.table,
+) -> None:
+    """Compute metrics at every step."""
+    from ....analyze.measure.api import metrics
+    from ....analyze.measure.probe_layer import ProbeLayer
+    from ....analyze.measure.registry import load_plugin
+    from ....store import open_run
+
+    for path in plugin or ():
+        load_plugin(path)
+    if explain:
+        _explain(split_names(metric), format)
+        return
+    if run is None:
+        raise InputError("No run was named: give its path, or --list to see the metrics.")
+    opened = open_run(run)
+    with progress("Computing metrics") as report:
+        table = metrics(
+            opened,
+            split_names(metric) or None,
+            probe=probe,
+            layer=layer,
+            steps=choose_steps(ProbeLayer(opened, probe, layer).steps, steps, every),
+            max_rows=rows,
+            reference=reference,
+            skip_damaged=True,
+            cache=cache,
+            progress=report,
+        )
+    print_wide_table(table, format)
+    if table.attrs["damaged"]:
+        raise typer.Exit(1)
+
+
+def _explain(names: list[str] | None, format: Format) -> None:
+    from ....analyze.measure.registry import find_metrics
+
+    found = find_metrics(names or None)
+    if format is Format.table:
+        width = max(len(metric.name) for metric in found)
+        for name, better, text in [
+            ("metric", "better", "meaning"),
+            *((m.name, m.better, m.description) for m in found),
+        ]:
+            say(f"{name:{width}}  {better or '-':6}  {text}".rstrip())
+    else:
+        import pandas as pd
+
+        rows = [(metric.name, metric.better, " ".join(sorted(metric.needs)), metric.description) for metric in found]
+        print_table(pd.DataFrame(rows, columns=["metric", "better", "needs", "meaning"]), format)

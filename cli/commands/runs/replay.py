@@ -1,0 +1,114 @@
+"""`penult replay`: archived checkpoints to a run."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ....common.errors import InputError
+from ...options import split_names
+from ...output import note, progress, say
+
+
+def _option(help: str, metavar: str | None = None, *names: str, **details: Any) -> Any:
+    return typer.Option(*names, help=help, metavar=metavar, show_default=False, **details)
+
+
+def command(
+    checkpoints: Annotated[
+        list[Path], typer.Argument(metavar="CHECKPOINTS...", help="A training's folder, or the checkpoints themselves.")
+    ],
+    output: Annotated[str, _option("The run to make or continue: .zarr or .h5.", "RUN", "--output", "-o")],
+    data: Annotated[
+        list[str], _option("file.py:load, module:load, an .npz or a folder of images. Repeat as NAME=SOURCE.", "SOURCE")
+    ],
+    model: Annotated[
+        str | None, _option("What makes the model. Transformers, PEFT and timm need none.", "FILE.py:BUILD")
+    ] = None,
+    layer: Annotated[list[str] | None, _option("Modules to record. Default: the last hidden layer.", "NAME")] = None,
+    every: Annotated[int, _option("Record only the first checkpoint and each Nth after it.", "N", min=1)] = 1,
+    exclude: Annotated[list[str] | None, _option("Leave out checkpoints named like this.", "PATTERN")] = None,
+    weights: Annotated[str | None, _option("raw, ema, or the name of an entry or a part.", "NAME")] = None,
+    step_unit: Annotated[str | None, _option("Number the steps by epoch or by update.", "UNIT")] = None,
+    max_samples: Annotated[str, _option("Samples in each probe, or all. Default: 5000.", "N")] = "5000",
+    seed: Annotated[int, _option("Chooses those samples. Default: 0.", "N", min=0)] = 0,
+    batch_size: Annotated[int | None, _option("Default: by the size of the inputs.", "N", min=1)] = None,
+    device: Annotated[str | None, _option("cpu, cuda:1, mps, ... Default: CUDA if there is one.", "NAME")] = None,
+    resize: Annotated[str | None, _option("Images: the shorter side, HEIGHTxWIDTH, or none.", "SIZE")] = None,
+    crop: Annotated[str | None, _option("Images: then the centre crop.", "SIZE")] = None,
+    interpolation: Annotated[str | None, _option("Images: for --resize. Default: bilinear.", "NAME")] = None,
+    mean: Annotated[str | None, _option("Images: subtracted from pixels scaled from 0 to 1.", "R,G,B")] = None,
+    std: Annotated[str | None, _option("Images: what they are then divided by.", "R,G,B")] = None,
+    classes: Annotated[str | None, _option("Class order: sorted, names with commas, or a file.", "ORDER")] = None,
+    task: Annotated[str | None, _option("single-label, multi-label, regression or next-token.", "NAME")] = None,
+    loss: Annotated[str | None, _option("A loss(outputs, labels) of your own.", "FILE.py:LOSS")] = None,
+    forward: Annotated[str | None, _option("A forward(model, batch) of your own.", "FILE.py:NAME")] = None,
+    pooling: Annotated[str | None, _option("How maps and sequences become rows.", "RULE")] = None,
+    convert: Annotated[str | None, _option("Rewrites each state dict before it is loaded.", "FILE.py:NAME")] = None,
+    perturb: Annotated[bool, typer.Option(help="Also score perturbed copies of training images.")] = True,
+    log: Annotated[bool, typer.Option(help="Attach the framework's log, if it is in its usual place.")] = True,
+    allow_pickle: Annotated[
+        bool, _option("Load whole pickled models, which can run any code.", None, "--allow-pickle")
+    ] = False,
+    overwrite: Annotated[bool, _option("Start the run afresh.", None, "--overwrite")] = False,
+) -> None:
+    """Run each archived checkpoint over the data, and record it. A rerun records only what is new."""
+    if max_samples != "all" and not (max_samples.isdecimal() and int(max_samples)):
+        raise InputError(f"--max-samples takes a positive whole number or all, not {max_samples!r}.")
+    images = {"mean": _numbers(mean, "--mean"), "std": _numbers(std, "--std")}
+
+    from ....capture.replaying.api import replay
+    from ....capture.replaying.user_code import resolve
+
+    options: dict[str, Any] = {
+        "layers": _layers(layer),
+        "max_samples": None if max_samples == "all" else int(max_samples),
+        "seed": seed,
+        "batch_size": batch_size,
+        "task": task,
+        "loss_fn": loss and resolve(loss, "--loss"),
+        "forward": forward and resolve(forward, "--forward"),
+        "perturb": perturb,
+    }
+    options |= {"pooling": pooling} if pooling else {}
+    options |= {"max_tokens": None} if max_samples == "all" else {}
+    with progress("Replaying") as advance:
+        done = replay(
+            checkpoints,
+            output,
+            data=data,
+            model=model,
+            every=every,
+            exclude=exclude or (),
+            weights=weights,
+            step_unit=step_unit,
+            device=device,
+            resize=resize,
+            crop=crop,
+            interpolation=interpolation,
+            classes=classes,
+            convert=convert,
+            log=log,
+            allow_pickle=allow_pickle,
+            overwrite=overwrite,
+            skip_failed=True,
+            progress=advance,
+            **images,
+            **options,
+        )
+    say(done.summary)
+    for message in done.failed.values():
+        note(message)
+    if done.failed:
+        raise InputError(f"{len(done.failed)} of the checkpoints could not be recorded. A rerun tries them again.")
+
+
+def _layers(names: list[str] | None) -> str | list[str] | None:
+    return "hidden" if names == ["hidden"] else split_names(names)
+
+
+def _numbers(text: str | None, option: str) -> Any:
+    try:
+        return None if text is None else [float(part) for part in text.strip("[]() ").replace(",", " ").split()]
+    except ValueError:
+        raise InputError(f"{option} takes numbers such as 0.485,0.456,0.406, not {text!r}.") from None

@@ -1,0 +1,1 @@
+"""What every other package needs: errors, wording, text, threads, and replacing a file."""

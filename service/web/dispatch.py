@@ -1,0 +1,64 @@
+"""Turns a request into a job, and a job into a response."""
+
+import asyncio
+from collections.abc import Sequence
+from tempfile import TemporaryDirectory
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+import xxhash
+from fastapi import HTTPException
+from starlette.concurrency import run_in_threadpool
+from starlette.responses import FileResponse, Response
+
+from ...store import Address
+from .catalogue import Catalogue
+from .jobs import Job, Jobs, Lane
+from .messages import Query
+
+
+def json_response(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(msgspec.json.encode(value), status, headers, "application/json")
+
+
+class Dispatcher:
+    def __init__(self, root: Address, workers: int, queue_size: int) -> None:
+        self.catalogue = Catalogue(root)
+        self.jobs = Jobs(workers, queue_size)
+        self._scratch = TemporaryDirectory(prefix="penult-", ignore_cleanup_errors=True)
+
+    def close(self) -> None:
+        self.jobs.close()
+        self._scratch.cleanup()
+
+    async def ask(
+        self, view: str, names: Sequence[str], wait: float, lane: Lane = "quick", /, **options: Any
+    ) -> Response:
+        """A job is named by the request and by its runs' contents, so a run that has grown gets a new one."""
+        entries = await run_in_threadpool(lambda: {name: self.catalogue.entry(name) for name in names})
+        summaries = [entry.summary for entry in entries.values()]
+        for summary in summaries:
+            if "error" in summary:
+                raise HTTPException(422, summary["error"])
+        id = xxhash.xxh3_128_hexdigest(msgspec.json.encode([view, summaries, options]))
+        query = Query(view, {name: entry.address for name, entry in entries.items()}, options, self._scratch.name)
+        return await self.respond(self.jobs.submit(id, query, lane), wait)
+
+    def job(self, id: str) -> Job:
+        if not (job := self.jobs.find(id)):
+            raise HTTPException(404, "There is no such job, or its answer is no longer kept: repeat the request.")
+        return job
+
+    async def respond(self, job: Job, wait: float) -> Response:
+        if wait and not job.answer.done():
+            await asyncio.wait([asyncio.wrap_future(job.answer)], timeout=wait)
+        if not job.answer.done():
+            description = job.description()
+            return json_response(description, 202, {"Location": description["result"], "Retry-After": "1"})
+        answer, headers = job.answer.result(), {"Cache-Control": "no-store"}
+        if answer.filename:
+            headers["Content-Disposition"] = f"attachment; filename*=UTF-8''{quote(answer.filename, safe='')}"
+        if answer.path:
+            return FileResponse(answer.path, answer.status, headers, answer.media_type)
+        return Response(answer.body, answer.status, headers, answer.media_type)

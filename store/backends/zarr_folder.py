@@ -1,0 +1,110 @@
+"""The Zarr v3 layout of a run. An HDF5 run's parts have the same layout until they are sealed.
+
+Penult writes this metadata for other readers, and never trusts it: its own reads follow the manifest.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from ...common.threads import map_in_order
+from ..format import chunks
+from ..format.schema import FORMAT_VERSION, Array
+from .files import Files
+
+
+def chunk_key(path: str, index: int, axes: int) -> str:
+    return f"{path}/c.{index}" + ".0" * (axes - 1)
+
+
+def groups_above(paths: Iterable[str]) -> set[str]:
+    return {"/".join(parts[:depth]) for parts in (path.split("/") for path in paths) for depth in range(len(parts))}
+
+
+def group_metadata(path: str) -> dict[str, Any]:
+    attributes = {} if path else {"penult_format": FORMAT_VERSION}
+    return {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+
+
+def _array_node(
+    shape: tuple[int, ...], chunk_shape: tuple[int, ...], dtype: str, dims: tuple[str, ...], compressed: bool
+) -> dict[str, Any]:
+    compression = [{"name": "zstd", "configuration": {"level": 3, "checksum": False}}] if compressed else []
+    return {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": list(shape),
+        "data_type": dtype,
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": list(chunk_shape)}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+        # Zarr fills in a missing chunk silently, and zeros would look like dead units.
+        "fill_value": "NaN" if dtype.startswith("float") else 0,
+        "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}, *compression],
+        "dimension_names": list(dims),
+        "attributes": {},
+    }
+
+
+# Declared as an empty array, the manifest's folder is one that Zarr readers do not look into.
+MANIFEST_METADATA = _array_node((0,), (1,), "uint8", ("manifest_byte",), compressed=False)
+
+
+def metadata_key(path: str) -> str:
+    return f"{path}/zarr.json" if path else "zarr.json"
+
+
+class ZarrFolder:
+    def __init__(self, files: Files, compressed: bool) -> None:
+        self.files = files
+        self.codec: chunks.Codec = "zstd" if compressed else None
+        self._groups_written: set[str] = set()
+
+    def read_chunk(self, array: Array, index: int) -> np.ndarray:
+        data = self.files.read(chunk_key(array.path, index, len(array.shape)), chunks.stored_size_limit(array))
+        return chunks.decode(data, array, index, self.codec)
+
+    def write_chunk(self, path: str, index: int, chunk: np.ndarray, chunk_rows: int) -> None:
+        self.files.write(chunk_key(path, index, chunk.ndim), chunks.encode(chunk, chunk_rows, self.codec))
+
+    def write_chunks(self, array: Array, values: np.ndarray) -> None:
+        for index, chunk in enumerate(chunks.split(values, array.chunk_rows)):
+            self.write_chunk(array.path, index, chunk, array.chunk_rows)
+
+    def copy_chunks(self, array: Array, read_chunk: Callable[[int], np.ndarray]) -> None:
+        def copy(index: int) -> None:
+            self.write_chunk(array.path, index, read_chunk(index), array.chunk_rows)
+
+        count = len(array.checksums)
+        list(map_in_order(copy, range(count), threads=1 if count == 1 else None))
+
+    def array_metadata(self, array: Array, name: str | None = None) -> dict[str, Any]:
+        node = _array_node(array.shape, array.chunk_shape, array.dtype, array.dims, self.codec is not None)
+        return node | {"attributes": {"long_name": name}} if name else node
+
+    def write_root(self) -> None:
+        self._write_node("manifest", MANIFEST_METADATA)
+        self._write_node("", group_metadata(""))
+        self._groups_written.add("")
+
+    def write_metadata(self, array: Array, name: str | None = None) -> None:
+        """Show an array, whose chunks are written, to plain Zarr readers."""
+        self._write_groups([array])
+        self._write_node(array.path, self.array_metadata(array, name))
+
+    def write_all_metadata(self, arrays: list[Array]) -> None:
+        self._write_groups(arrays)
+        list(map_in_order(self.write_metadata, arrays, self.files.requests_at_once))
+
+    def _write_groups(self, arrays: list[Array]) -> None:
+        groups = sorted(groups_above(array.path for array in arrays) - self._groups_written)
+        list(
+            map_in_order(
+                lambda group: self._write_node(group, group_metadata(group)), groups, self.files.requests_at_once
+            )
+        )
+        self._groups_written.update(groups)
+
+    def _write_node(self, path: str, metadata: dict[str, Any]) -> None:
+        self.files.write(metadata_key(path), msgspec.json.encode(metadata), atomic=True)

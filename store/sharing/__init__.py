@@ -1,0 +1,1 @@
+"""Copies of a run, and what may leave in one."""

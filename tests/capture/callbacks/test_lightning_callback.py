@@ -1,0 +1,103 @@
+import lightning as L
+import pandas as pd
+import pytest
+import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.loggers import CSVLogger
+from numpy.testing import assert_allclose, assert_array_equal
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+from penult.capture.callbacks.lightning import LightningRecorder
+from penult.store import open_run
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+class Classifier(L.LightningModule):
+    """It has no `forward`, and normalises its batches in a hook."""
+
+    def __init__(self, rate=0.1):
+        super().__init__()
+        self.save_hyperparameters()
+        self.net = nn.Sequential(nn.Linear(12, 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Dropout(), nn.Linear(16, 3))
+
+    def on_after_batch_transfer(self, batch, dataloader_idx):
+        x, y = batch
+        return x / 2 + (torch.randn_like(x) if self.trainer.training else 0), y
+
+    def training_step(self, batch):
+        loss = nn.functional.cross_entropy(self.net(batch[0]), batch[1])
+        self.log("train_loss", loss)
+        return loss
+
+    def validation_step(self, batch):
+        self.log("val_loss", nn.functional.cross_entropy(self.net(batch[0]), batch[1]))
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), self.hparams.rate)
+
+
+@pytest.fixture
+def fit(tmp_path, data):
+    def fit(*callbacks, resume=None, **options):
+        torch.manual_seed(0)
+        model, (x, y) = Classifier(), data
+        trainer = L.Trainer(
+            **{"max_epochs": 3, "accelerator": "cpu", "enable_progress_bar": False} | options,
+            callbacks=[*callbacks, ModelCheckpoint(tmp_path / "saved", "{step}", save_top_k=-1)],
+            logger=CSVLogger(tmp_path),
+        )
+        train = DataLoader(TensorDataset(x[:64], y[:64]), 16, shuffle=True)
+        trainer.fit(model, train, DataLoader(TensorDataset(x[64:], y[64:]), 10), ckpt_path=resume)
+        return model
+
+    return fit
+
+
+def test_one_line_records_the_steps_of_the_checkpoints_and_changes_nothing(tmp_path, run_path, fit):
+    recorded = fit(LightningRecorder(run_path))
+    run = open_run(run_path)
+    assert (run.step_unit, run.steps) == ("update", [4, 8, 12])
+    assert [run.step_info(step).epoch for step in run.steps] == [1, 2, 3]
+    assert {name: probe.role for name, probe in run.probes.items()} == {"train": "train", "val": "validation"}
+    assert run.provenance.settings == {"framework": "lightning", "rate": 0.1}
+    for step in run.steps:
+        assert_array_equal(
+            run.head(step).weight, torch.load(tmp_path / f"saved/step={step}.ckpt")["state_dict"]["net.4.weight"]
+        )
+    log = pd.read_csv(tmp_path / "lightning_logs/version_0/metrics.csv")["val_loss"].dropna()
+    assert_allclose(run.series("val_loss", "logged"), log)
+    assert_allclose(run.series("val_loss", "computed"), log, rtol=1e-5)
+    assert run.series_info["train_loss"].origin == "computed"  # not the last batch's
+    plain = fit().state_dict()
+    assert all(torch.equal(plain[name], value) for name, value in recorded.state_dict().items())
+
+
+def test_resuming_from_an_earlier_checkpoint_supersedes(tmp_path, run_path, fit):
+    fit(LightningRecorder(run_path))
+    fit(LightningRecorder(run_path), resume=tmp_path / "saved/step=4.ckpt", max_epochs=2)
+    run = open_run(run_path)
+    assert (run.steps, run.superseded) == ([4, 8], [[8, 12]])
+    assert_allclose(run.series("val_loss", "logged"), run.series("val_loss", "computed"), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("every", "options", "epochs", "validated"),
+    [
+        (None, {"check_val_every_n_epoch": 2, "num_sanity_val_steps": 0}, {4: 1, 8: 2, 12: 3}, [8]),
+        (None, {"val_check_interval": 2, "max_steps": 5}, {2: None, 4: 1, 5: None}, [2, 4]),
+        (2, {"accumulate_grad_batches": 4, "max_epochs": 4}, {2: 2, 4: 4}, [1, 2, 3, 4]),
+    ],
+)
+def test_schedules(tmp_path, fit, every, options, epochs, validated):
+    fit(LightningRecorder(tmp_path / "run.zarr", every=every), **options)
+    run = open_run(tmp_path / "run.zarr")
+    assert {step: run.step_info(step).epoch for step in run.steps} == epochs
+    assert run.steps_with("val") == run.steps
+    assert [step for step in run.series("val_loss", "logged").index if step != 5] == validated
+
+
+def test_a_trial_of_one_batch_leaves_no_run(run_path, fit):
+    fit(LightningRecorder(run_path), fast_dev_run=True)
+    assert not run_path.exists()

@@ -1,0 +1,68 @@
+import pytest
+import torch
+import transformers as hf
+from numpy.testing import assert_allclose, assert_array_equal
+from safetensors.torch import load_file
+
+from penult.capture.callbacks.trainer import TrainerRecorder
+from penult.store import open_run
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def pad(samples):
+    ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(sample["input_ids"]) for sample in samples], batch_first=True)
+    return {"input_ids": ids, "attention_mask": ids != 0, "labels": torch.tensor([each["label"] for each in samples])}
+
+
+@pytest.fixture
+def trainer(tmp_path):
+    def build(**options):
+        torch.manual_seed(0)
+        texts = [
+            {"input_ids": torch.randint(1, 30, (2 + n % 5,)).tolist(), "label": n % 3, "text": "a"} for n in range(34)
+        ]
+        config = hf.DistilBertConfig(vocab_size=30, dim=8, n_layers=1, n_heads=2, hidden_dim=8, num_labels=3)
+        schedule = {"eval_strategy": "epoch", "save_strategy": "epoch", "num_train_epochs": 3, "logging_steps": 2}
+        arguments = hf.TrainingArguments(
+            tmp_path / "saved", learning_rate=0.01, use_cpu=True, report_to=[], disable_tqdm=True, **schedule | options
+        )
+        model = hf.DistilBertForSequenceClassification(config)
+        return hf.Trainer(model, arguments, pad, train_dataset=texts[:24], eval_dataset=texts[24:])
+
+    return build
+
+
+def test_one_line_records_the_steps_of_the_checkpoints_and_changes_nothing(tmp_path, run_path, trainer):
+    recorded = trainer()
+    recorded.add_callback(TrainerRecorder(run_path, recorded))
+    recorded.train()
+    recorded.evaluate()
+    run = open_run(run_path)
+    assert (run.step_unit, run.steps) == ("update", [3, 6, 9])
+    for epoch, step in enumerate(run.steps, 1):
+        info = run.step_info(step)
+        assert (info.epoch, info.updates) == (epoch, step)
+        saved = load_file(tmp_path / "saved" / info.checkpoint / "model.safetensors")
+        assert_array_equal(run.head(step).weight, saved["classifier.weight"])
+    log = [row["eval_loss"] for row in recorded.state.log_history if "eval_loss" in row][:3]
+    assert_allclose(run.series("eval_loss", "logged"), log)
+    assert_allclose(run.series("eval_loss", "computed"), log, rtol=1e-5)
+    assert run.series("loss").index.tolist() == [2, 4, 6, 8]
+    assert run.series_info["train_loss"].origin == "computed"  # not the closing summary's
+    assert (run.probes["eval"].role, run.provenance.settings["lr_scheduler_type"]) == ("validation", "linear")
+    (plain := trainer()).train()
+    assert all(
+        torch.equal(value, plain.model.state_dict()[name]) for name, value in recorded.model.state_dict().items()
+    )
+
+
+@pytest.mark.parametrize(("every", "steps", "superseded"), [(None, [3, 4, 6, 8, 9], [6, 8, 9]), (3, [3, 6, 9], [9])])
+def test_resuming_in_mid_epoch_supersedes(tmp_path, trainer, every, steps, superseded):
+    for resume in (None, str(tmp_path / "saved/checkpoint-4")):
+        training = trainer(save_strategy="steps", save_steps=4)
+        training.add_callback(TrainerRecorder(tmp_path / "run.zarr", every=every))
+        training.train(resume)
+    run = open_run(tmp_path / "run.zarr")  # where it comes to the very weights of step 6 again, that step stays
+    assert (run.steps, run.superseded, list(run.probes)) == (steps, [superseded], ["train"])
+    assert run.series("loss").index.tolist() == [2, 4, 6, 8]

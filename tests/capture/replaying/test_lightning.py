@@ -1,0 +1,156 @@
+"""Checkpoints and logs that Lightning itself wrote."""
+
+from pathlib import Path
+
+import lightning
+import pandas as pd
+import pytest
+import torch
+import torch.distributed.checkpoint as dcp
+from lightning.pytorch.callbacks import ModelCheckpoint, WeightAveraging
+from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+from penult.store import InputError
+from tests.capture.replaying.archives import Net, X, Y, replayed
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+VALIDATION = {"val": (X[25:], Y[25:])}
+
+
+class Classifier(lightning.LightningModule):
+    """As is common, it has no `forward`."""
+
+    def __init__(self, width, rate=0.2):
+        super().__init__()
+        self.save_hyperparameters()
+        self.net = Net(width)
+        self.criterion = nn.CrossEntropyLoss(torch.ones(3))
+
+    def training_step(self, batch):
+        loss = self.criterion(self.net(batch[0]), batch[1])
+        self.log("train_loss", loss)
+        return loss
+
+    def validation_step(self, batch):
+        self.log("val_loss", self.criterion(self.net(batch[0]), batch[1]))
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), self.hparams.rate, momentum=0.5)
+
+
+class TwoOptimisers(Classifier):
+    def __init__(self, width):
+        super().__init__(width)
+        self.automatic_optimization = False
+
+    def training_step(self, batch):
+        self.zero_grad()
+        self.manual_backward(super().training_step(batch))
+        for optimizer in self.optimizers():
+            optimizer.step()
+
+    def configure_optimizers(self):
+        return [torch.optim.SGD(part.parameters(), 0.2) for part in self.net.children()]
+
+
+def train(root, model=None, callbacks=(), saving=None, logger=CSVLogger, resume=None, **options):
+    """Five batches an epoch."""
+    torch.manual_seed(0)
+    saver = ModelCheckpoint(save_top_k=-1, save_last=True, **saving or {})
+    quiet = {"enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
+    options = {"max_epochs": 3, "log_every_n_steps": 1} | quiet | options
+    trainer = lightning.Trainer(logger=logger(root), callbacks=[saver, *callbacks], **options)
+    loaders = DataLoader(TensorDataset(X[:25], Y[:25]), 5), DataLoader(TensorDataset(*VALIDATION["val"]), 4)
+    trainer.fit(model or Classifier(16), *loaders, ckpt_path=resume)
+    return trainer
+
+
+def assert_agrees_with_its_log(run):
+    logged, computed = run.series("val_loss", "logged"), run.series("val_loss", "computed")
+    assert computed.diff().abs().min() > 1e-4  # or a join that is one step off would pass
+    pd.testing.assert_series_equal(logged[run.steps], computed, atol=1e-6, rtol=0)
+
+
+def test_step_10_is_row_9_of_the_log(tmp_path, out):
+    trainer = train(tmp_path)
+    trainer.save_checkpoint(tmp_path / "lightning_logs/version_0/checkpoints/final.ckpt")
+    run = replayed(tmp_path, out, model=Classifier, data=VALIDATION)
+    assert (run.step_unit, run.steps) == ("update", [5, 10, 15])
+    assert [run.step_info(step).epoch for step in run.steps] == [1, 2, 3]
+    assert run.step_info(10).checkpoint == "epoch=1-step=10.ckpt"
+    rows = pd.read_csv(tmp_path / "lightning_logs/version_0/metrics.csv").dropna(subset="val_loss").set_index("step")
+    assert run.series("val_loss", "computed")[10] == pytest.approx(rows.val_loss[9], abs=1e-6)
+    assert_agrees_with_its_log(run)
+    alone = replayed(tmp_path / "lightning_logs/version_0/checkpoints/final.ckpt", tmp_path / "final.h5")
+    assert alone.step_info(15).epoch == 3
+
+
+@pytest.mark.parametrize(
+    ("options", "epochs"),
+    [
+        ({"val_check_interval": 2, "saving": {"monitor": "val_loss"}, "max_epochs": 1}, {2: None, 4: None}),
+        ({"accumulate_grad_batches": 2}, {3: 1, 6: 2, 9: 3}),
+        ({"limit_train_batches": 2, "saving": {"save_weights_only": True}}, {2: 1, 4: 2, 6: 3}),
+        ({"saving": {"save_on_train_epoch_end": False}, "logger": TensorBoardLogger}, {5: 1, 10: 2, 15: 3}),
+    ],
+)
+def test_other_schedules_join_their_logs(tmp_path, out, options, epochs):
+    train(tmp_path, **options)
+    run = replayed(tmp_path, out, data=VALIDATION)
+    assert {step: run.step_info(step).epoch for step in run.steps} == epochs
+    assert_agrees_with_its_log(run)
+
+
+def test_two_optimisers_count_two_steps_a_batch(tmp_path, out):
+    train(tmp_path, TwoOptimisers(16))
+    run = replayed(tmp_path, out, data=VALIDATION)
+    assert run.steps == [10, 20, 30]
+    assert_agrees_with_its_log(run)
+
+
+def test_a_training_that_was_resumed_in_another_folder(tmp_path, out):
+    first = train(tmp_path, max_epochs=2).checkpoint_callback
+    second = train(tmp_path, max_epochs=4, resume=first.last_model_path).checkpoint_callback
+    run = replayed([second.dirpath, first.dirpath], out, data=VALIDATION)
+    assert run.step_info(15).checkpoint == "version_1/checkpoints/epoch=2-step=15.ckpt"
+    assert run.steps == [5, 10, 15, 20]
+    assert_agrees_with_its_log(run)
+
+
+def test_the_average_that_lightning_validates_is_the_default(tmp_path, out, notes):
+    train(tmp_path, callbacks=[WeightAveraging()])
+    run = replayed(tmp_path, out, data=VALIDATION)
+    assert run.provenance.weights == "ema"
+    assert "Using the averaged weights" in notes.text
+    assert_agrees_with_its_log(run)
+    raw = replayed(tmp_path, tmp_path / "raw.zarr", data=VALIDATION, weights="raw")
+    assert abs(raw.series("val_loss", "computed")[15] - run.series("val_loss")[15]) > 1e-3
+
+
+def test_a_class_is_not_made_with_defaults_in_place_of_saved_objects(tmp_path, out):
+    class Configurable(Classifier):
+        def __init__(self, width, notes=None, activation=nn.ReLU):
+            super().__init__(width)
+            self.save_hyperparameters()
+            self.net.body[2] = activation()
+
+    train(tmp_path, Configurable(16, tmp_path / "notes", nn.Tanh))
+    with pytest.raises(InputError, match=r"cannot give safely \('activation'\)"):
+        replayed(tmp_path, out, model=Configurable, data=VALIDATION)
+    assert_agrees_with_its_log(replayed(tmp_path, out, model=Configurable(16, activation=nn.Tanh), data=VALIDATION))
+
+
+def test_the_folders_of_a_sharded_strategy(tmp_path, out):
+    """FSDP needs a GPU, so its layout is made here from ordinary checkpoints."""
+    for path in list(Path(train(tmp_path).checkpoint_callback.dirpath).iterdir()):
+        contents = torch.load(path)
+        path.unlink()
+        tensors = {"model": contents.pop("state_dict"), "optimizer_0": contents.pop("optimizer_states")[0]}
+        dcp.save(tensors, checkpoint_id=path)
+        torch.save(contents, path / "meta.pt")
+    run = replayed(tmp_path, out, model=Classifier, data=VALIDATION)
+    assert run.steps == [5, 10, 15]
+    assert_agrees_with_its_log(run)

@@ -1,0 +1,252 @@
+"""What a batch writes, against NumPy and the single commands."""
+
+import csv
+import io
+import os
+import threading
+from html.parser import HTMLParser
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from penult.analyze import best_step, compare, correlate, embed, metrics
+from penult.common.threads import thread_count
+from penult.service.batch import results_table, splitting, tasks
+from penult.service.batch.folder import Folder
+from penult.store import InputError, RunBusyError, create_run
+from tests.service.batch.archives import activations, damage, record, wide
+
+
+class Page(HTMLParser):
+    def __init__(self, folder):
+        super().__init__()
+        self.tags, self.links, self.texts = set(), [], []
+        self.feed((folder / "index.html").read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name == "href"]
+
+    def handle_data(self, text):
+        self.texts.append(text)
+
+
+def test_the_table_holds_what_the_single_commands_give(archive, here, out, forget, monkeypatch):
+    monkeypatch.setattr(results_table, "_ROWS_AT_A_TIME", 100)
+    done = here(metrics=None)
+    table, run = done.table(), archive / "a.zarr"
+    assert not done.problems
+    forget()
+
+    found = wide(table, "a.zarr")
+    np.testing.assert_allclose(found["vovu"], [activations(1, n).astype(float).var(0).var() for n in range(1, 7)])
+    expected = metrics(run)
+    assert sorted(found) == sorted(expected)
+    np.testing.assert_array_equal(found[expected.columns], expected)
+    assert wide(table, "a.zarr", "series")["test_loss"][4] == 1.1
+
+    expected = correlate(run).select_dtypes("number").astype(float).dropna(axis=1, how="all")
+    found = wide(table, "a.zarr", "correlation", "name", "statistic")
+    assert sorted(found.index) == sorted(expected.index)
+    np.testing.assert_array_equal(found.loc[expected.index, expected.columns], expected)
+
+    verdict = table[(table.run == "a.zarr") & (table.kind == "verdict")].set_index("name")
+    assert (verdict.value["step"], verdict.text["state"]) == (4, best_step(run).state)
+    assert list(done.ranking.index) == ["sweep/b.h5", "a.zarr", "sweep/c.zarr"]
+    expected = compare([archive / name for name in done.ranking.index]).ranking
+    assert list(done.ranking["score"]) == list(expected["validation_loss"]) == [1, 1.1, 1.2]
+
+    as_text = pd.read_csv(out / "results.csv", dtype={"step": "Int64"})
+    pd.testing.assert_frame_equal(as_text, table, check_dtype=False, rtol=1e-14)
+    assert [text for text in Page(out).texts if text in done.ranking.index] == list(done.ranking.index)
+    assert str(archive.parent) not in (out / "index.html").read_text() + (out / "results.csv").read_text()
+
+
+def test_runs_without_validation_data_are_ranked_apart(archive, here):
+    record(archive / "bare.zarr", held_out=())
+    done = here()
+    assert not done.problems
+    assert list(done.ranking["ranked_by"]) == ["validation_loss"] * 3 + ["vovu"]
+    assert done.ranking["step"]["bare.zarr"] == best_step(archive / "bare.zarr").step
+    assert "bare.zarr" in here(against="val_loss").problems
+
+
+@pytest.mark.parametrize("max_rows", [None, 333])
+def test_steps_and_row_blocks_merge_to_the_whole(root, here, small_chunks, forget, monkeypatch, max_rows):
+    record(root / "tall.zarr", steps=[1, 2, 3], rows=900, held_out=())
+    record(root / "long.zarr", steps=range(1, 5), rows=20)
+    merged, merge = [], tasks.merge_blocks
+    monkeypatch.setattr(tasks, "merge_blocks", lambda *given: merged.append(len(given) - 2) or merge(*given))
+    table = here(metrics=None, task_bytes=1000, max_rows=max_rows).table()
+    assert len(merged) == 3
+    assert min(merged) > 1
+    forget()
+    for name in ("tall.zarr", "long.zarr"):
+        expected = metrics(root / name, max_rows=max_rows)
+        np.testing.assert_allclose(wide(table, name)[expected.columns], expected, rtol=1e-9)
+
+
+@given(st.lists(st.integers(1, 5000), max_size=200), st.integers(1, 2000), st.integers(1, 100))
+def test_every_part_of_every_step_is_in_one_task(sizes, task_bytes, sent):
+    def scan(step):
+        size, subject = SimpleNamespace(nbytes=sizes[step]), SimpleNamespace(content=str)
+        parts = list(range(sizes[step] // 50 + 1))
+        return SimpleNamespace(step=step, activations=size, parts=parts, totals_bytes=sent, subject=subject)
+
+    pieces = splitting.split(SimpleNamespace(missing=dict.fromkeys(range(len(sizes)), ()), scan=scan), task_bytes)
+    assert [step for piece in pieces for step in piece.steps] == list(range(len(sizes)))
+    for piece in pieces:
+        total, parts = sum(sizes[step] for step in piece.steps), scan(piece.steps[0]).parts
+        assert len(piece.steps) == 1 or (total <= task_bytes and not piece.blocks)
+        if piece.blocks:
+            assert all(parts[block] for block in piece.blocks)
+            assert [part for block in piece.blocks for part in parts[block]] == parts
+            assert 16 * sent * len(piece.blocks) <= total
+
+
+def test_bad_runs_are_reported_and_the_rest_finish(archive, out, penult):
+    damage(record(archive / "flipped.zarr"), 2)
+    (record(archive / "torn.zarr") / "manifest/head.jsonl").write_text("{")
+    create_run(archive / "empty.zarr").close()
+    with create_run(archive / "diverged.zarr") as writer:
+        writer.add(1, np.full((5, 3), np.nan))
+    done = penult("batch", archive, "-o", out, "-m", "vovu", "--workers", 0)
+    assert done.code == 1
+    assert done.out.startswith("7 runs: 7 analysed, 4 with problems.")
+    assert [line.partition(":")[0] for line in done.err.splitlines()] == [
+        f"{name}.zarr" for name in ("diverged", "empty", "flipped", "torn")
+    ]
+    ranking = pd.read_csv(out / "ranking.csv", index_col="run")
+    assert ranking["status"].value_counts().to_dict() == {"ok": 3, "partial": 2, "failed": 2}
+    assert "damaged at step 2" in ranking["problem"]["flipped.zarr"]
+    table = pd.read_parquet(out / "results.parquet")
+    assert list(wide(table, "flipped.zarr").index) == [1, 3, 4, 5, 6]
+    assert table[table.kind == "problem"].run.nunique() == 4
+    assert any("manifest of torn.zarr is damaged" in text for text in Page(out).texts)
+
+
+def test_a_damaged_block_costs_only_its_step(root, here, small_chunks):
+    damage(record(root / "tall.zarr", steps=[1, 2], rows=900), 1)
+    done = here(task_bytes=1000)
+    assert "damaged at step 1" in done.problems["tall.zarr"][0]
+    assert list(wide(done.table(), "tall.zarr").index) == [2]
+
+
+def test_an_archive_of_bad_runs_still_gets_its_files(root, here):
+    create_run(root / "empty.zarr").close()
+    assert list(here().table().kind) == ["problem"]
+
+
+def test_names_stay_text(root, here, out):
+    names = [
+        "=1+1.zarr",
+        "<img src=x onerror=alert(1)>.zarr",
+        'a,"b" $title #?%.zarr',
+        "läuft/実験.h5",
+        "A.zarr",
+        "a.zarr",
+    ]
+    for name in names:
+        record(root / name, steps=[1, 2])
+    record(root / "latin.zarr", steps=[1, 2]).rename(root / os.fsdecode(b"caf\xe9.zarr"))
+    with create_run(root / "=1+1.zarr") as writer:
+        writer.log(1, **{"@SUM(A1)": 1})
+    done = here()
+    assert not done.problems
+    assert set(done.table().run) == {*names, "caf\\udce9.zarr"}
+    page = Page(out)
+    assert set(names) <= set(page.texts)
+    assert not page.tags & {"img", "script"}
+    for file in ("results.csv", "ranking.csv"):
+        cells = {cell for row in csv.reader(io.StringIO((out / file).read_text(encoding="utf-8"))) for cell in row}
+        assert {"'=1+1.zarr", *names[1:]} <= cells
+        assert not any(cell.startswith(("=", "@")) for cell in cells)
+
+
+def test_embeddings_and_reports_on_request(root, here, out, forget):
+    run = record(root / "a b/run.zarr", steps=[3, 4, 5], rows=30)
+    here()
+    assert here(embeddings="pca", reports=True).analysed == ["a b/run.zarr"]
+    report, picture = (out / link for link in Page(out).links if "/" in link)
+    assert "a b/run.zarr" in report.read_text(encoding="utf-8")
+    assert picture.read_bytes().startswith(b"\x89PNG")
+    forget()
+    np.testing.assert_array_equal(np.load(picture.with_suffix(".npz"))["coords"], embed(run, "pca", 4).coords)
+
+    written = report.stat().st_mtime_ns
+    assert not here(embeddings="pca", reports=True).analysed
+    picture.unlink()
+    here(embeddings="pca", reports=True)
+    assert picture.exists()
+    assert report.stat().st_mtime_ns == written
+    record(run, steps=[6], rows=30)
+    here()
+    assert not [link for link in Page(out).links if "/" in link]  # they show the run as it was
+
+
+def test_a_failed_embedding_leaves_the_other_results(root, here):
+    with create_run(root / "dead.zarr") as writer:
+        writer.add(1, np.zeros((20, 4)))
+    done = here(embeddings=["pca"])
+    assert done.problems["dead.zarr"][0].startswith("No pca.")
+    assert wide(done.table(), "dead.zarr")["vovu"][1] == 0
+
+
+def test_a_task_has_one_thread(archive, here, own, monkeypatch):
+    def threads(step):
+        from threadpoolctl import threadpool_info
+
+        return max(thread_count(), *(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"))
+
+    monkeypatch.setenv("PENULT_THREADS", "4")
+    assert set(wide(here(root=archive / "a.zarr", metrics=own("threads", threads)).table(), "a.zarr")["threads"]) == {1}
+    assert thread_count() == 4
+
+
+def test_a_metric_that_fails_or_cannot_travel(archive, here, own):
+    own("fussy", lambda step: 1 / int(step.moments.count != 50))
+    record(archive / "odd.zarr", rows=50)
+    problems = here(metrics="fussy").problems
+    assert list(problems) == ["odd.zarr"]
+    assert "'fussy' failed at step 1 with ZeroDivisionError" in problems["odd.zarr"][0]
+    lock = threading.Lock()
+    with pytest.raises(InputError, match="cannot be sent to the workers"):
+        here(metrics=own("locked", lambda step: lock.locked()))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["nowhere"], "There is no folder"),
+        (["empty"], "empty holds no run: for checkpoints, add --model and --data"),
+        (["archive", "-m", "vovo"], "did you mean 'vovu'"),
+        (["archive", "-m", "layer_error"], "needs a reference step"),
+        (["archive", "--embed", "pcb"], "no embedding method 'pcb'"),
+        (["archive", "--model", "model.py:build"], "needs --data"),
+        (["archive", "empty"], "'empty' is one argument too many"),
+        (["archive", "--scheduler", "tcp://127.0.0.1:1", "--workers", 2], "either the scheduler or"),
+        (["archive", "-o", "site/index.html"], "is a file"),
+        (["archive", "-o", "site"], "site holds index.html, which no batch wrote"),
+        (["archive", "-o", "s3://bucket/results"], "local disk"),
+    ],
+)
+def test_a_mistake_gets_one_sentence_and_writes_nothing(root, penult, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    record(root / "a.zarr", steps=[1])
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/index.html").write_text("mine")
+    before = set(tmp_path.rglob("*"))
+    done = penult("batch", "-o", "results", *arguments)
+    assert (done.code, done.err.count("\n")) == (1, 1)
+    assert message in done.err
+    assert set(tmp_path.rglob("*")) == before
+
+
+def test_a_second_batch_in_one_folder_is_refused(archive, here, out):
+    with Folder(out).claim(), pytest.raises(RunBusyError, match="Another batch"):
+        here()
