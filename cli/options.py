@@ -18,6 +18,7 @@ RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A .zarr or .h5 
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print the result.")]
 ProbeOption = Annotated[str | None, typer.Option(help="The probe to read. Default: the training probe.")]
 LayerOption = Annotated[str | None, typer.Option(help="The layer to read. Default: the last hidden layer.")]
+OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace a file that Penult did not write.")]
 
 
 def split_names(values: list[str] | None) -> list[str] | None:

@@ -62,7 +62,7 @@ def _require_free(address: Path) -> None:
         raise ConflictError(f"{address} is a run that the demo did not make: give the demo another folder.")
 
 
-def findings(run: Run, picture: Path) -> list[str]:
+def findings(run: Run, picture: Path, overwrite: bool = False) -> list[str]:
     """What the run shows, in plain words. Also draws its curves to `picture`."""
     scores, settings = run.scalars(), run.provenance.settings
     best, last = best_of(scores["test_loss"], lower_is_better=True), run.steps[-1]
@@ -70,7 +70,7 @@ def findings(run: Run, picture: Path) -> list[str]:
     verdict = best_step(run, using="train")
     signals = metrics(run, ["vovu", "diversity"])
     table = correlate(run, "test_loss", ["vovu", "diversity"])
-    save_curves(run, signals, picture, chosen=verdict.step)
+    save_curves(run, signals, picture, verdict.step, overwrite)
     evidence = "does follow test loss" if table["p_value"]["vovu"] < 0.05 else "is not shown to follow test loss"
     return [
         f"Trained for {last} epochs on {settings['train_samples']:,} {settings['demo']} images.",

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import io
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..common.outputs import write_output
 from ..store import Run
 from .plots import BLUE, ORANGE, grid
 
@@ -16,7 +18,9 @@ if TYPE_CHECKING:
 _LOSS_COLOURS = {"train": BLUE, "test": ORANGE}
 
 
-def save_curves(run: Run, signals: pd.DataFrame, path: Path, chosen: int | None = None) -> None:
+def save_curves(
+    run: Run, signals: pd.DataFrame, path: Path, chosen: int | None = None, overwrite: bool = False
+) -> None:
     """One panel for the losses and one for each column of `signals`, with the `chosen` step marked."""
     figure, ((losses, *others),) = grid(1, 1 + len(signals.columns), width=4.2, height=3, sharex=True)
     for name, series in run.series_info.items():
@@ -32,4 +36,5 @@ def save_curves(run: Run, signals: pd.DataFrame, path: Path, chosen: int | None 
     # The first steps' losses would flatten the later rise.
     losses.set_ylim(0, 2 * max(np.median(line.get_ydata()) for line in curves))
     losses.legend(frameon=False)
-    figure.savefig(path, dpi=130)
+    figure.savefig(picture := io.BytesIO(), format="png", dpi=130)
+    write_output(path, picture.getvalue(), overwrite)

@@ -1,12 +1,14 @@
 """Runs one paper's experiments, from its data to its results page."""
 
 import importlib
+import os
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 import torch
 
 from ..common.errors import InputError
+from ..common.files import DRAFT_PREFIX, replace_file
 from ..store import ConflictError, require_local
 from .data.datasets import DATASETS, load_dataset
 from .trials import Trainer
@@ -40,13 +42,13 @@ def run_study(
     if not (wanted := [each for each in paper.DATASETS if each not in skip]):
         raise InputError(f"Nothing is left of the {name} study without {' and '.join(paper.DATASETS)}: skip less.")
     require_local(folder, "A study's folder")
-    folder, identity = Path(folder).expanduser(), f"{name} at {scale} scale"
+    folder, identity = Path(os.path.expanduser(folder)), f"{name} at {scale} scale"
     trainer = Trainer(folder, _device(device), progress)
     _require_own(folder, identity)
     # All at once, so that missing data is found before any training.
     loaded = {each: load_dataset(each, data.get(each)) for each in wanted}
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / _MARKER).write_text(identity, encoding="utf-8")
+    replace_file(folder / _MARKER, identity.encode())
 
     page = WriteUp(folder)
     page.heading(f"{paper.TITLE}, at {scale} scale", level=1)
@@ -82,7 +84,7 @@ def _require_own(folder: Path, identity: str) -> None:
     marker = folder / _MARKER
     if (
         folder.exists()
-        and any(folder.iterdir())
+        and any(not path.name.startswith(DRAFT_PREFIX) for path in folder.iterdir())
         and not (marker.is_file() and marker.read_bytes() == identity.encode())
     ):
         raise ConflictError(f"{folder} holds something other than the study {identity}: give an empty folder with -o.")

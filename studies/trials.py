@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from ..capture import Recorder
+from ..common.files import replacing
 from ..store import ConflictError, Run, RunNotFoundError, open_run
 from .data.image_data import ImageData
 from .settings import Setting
@@ -131,8 +132,8 @@ def _recorder(
 
 def _save(training: Training, path: Path) -> None:
     path.parent.mkdir(exist_ok=True)
-    torch.save(training.state_dict(), partial := path.with_suffix(".partial"))
-    partial.replace(path)
+    with replacing(path) as draft, draft.open("wb") as file:
+        torch.save(training.state_dict(), file)
 
 
 def _resume(training: Training, path: Path, steps: list[list[int]]) -> None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from ..common.files import replace_file, replacing
 from ..common.text import to_csv
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ class WriteUp:
     def table(self, name: str, table: pd.DataFrame) -> None:
         """Its index is not shown."""
         self.tables[name] = table
-        self._path("tables", f"{name}.csv").write_text(to_csv(table), encoding="utf-8")
+        replace_file(self._path("tables", f"{name}.csv"), to_csv(table).encode())
         shown, percentages = table.astype(object), table.filter(like="%")
         shown[percentages.columns] = percentages.map("{:.2f}".format, na_action="ignore")  # as the papers print them
         rows: list[Iterable[Any]] = [table.columns, ["---"] * table.shape[1], *shown.itertuples(index=False)]
@@ -48,12 +49,13 @@ class WriteUp:
         """Without `figure`, the caller writes the picture to the path that is returned."""
         path = self._path("figures", f"{name}.png")
         if figure:
-            figure.savefig(path, dpi=110)
+            with replacing(path) as draft:
+                figure.savefig(draft, dpi=110)
         self._blocks.append(f"![{name}](figures/{path.name})")
         return path
 
     def save(self) -> None:
-        (self.folder / PAGE).write_text(self.markdown, encoding="utf-8")
+        replace_file(self.folder / PAGE, self.markdown.encode())
 
     def _path(self, kind: str, name: str) -> Path:
         (self.folder / kind).mkdir(exist_ok=True)

@@ -1,5 +1,6 @@
 """The public data sets that the demo, the studies and the benchmarks train on."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -67,7 +68,7 @@ def load_dataset(name: str, folder: Path | str | None = None) -> ImageData:
     if folder is None:
         folder = cache_folder() / "datasets" / name
         dataset.fetch(folder)
-    folder = Path(folder).expanduser()
+    folder = Path(os.path.expanduser(folder))
     return image_folder(folder, dataset.shape) if is_image_folder(folder) else dataset.read(folder)
 
 

@@ -2,12 +2,12 @@
 
 import http.client
 import logging
-import tempfile
 import urllib.request
 from collections.abc import Callable
 from pathlib import Path
 
 from ...common.errors import InputError
+from ...common.files import replacing
 
 log = logging.getLogger("penult")
 
@@ -18,8 +18,7 @@ def download(url: str, path: Path, is_right: Callable[[Path], bool]) -> None:
     """`path` appears whole and checked, or not at all."""
     log.info("Downloading %s", url)
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        partial = Path(scratch, path.name)
+    with replacing(path) as draft:
         try:
             with urllib.request.urlopen(url, timeout=30) as response:
                 content = response.read(LARGEST_DOWNLOAD_BYTES)
@@ -27,9 +26,8 @@ def download(url: str, path: Path, is_right: Callable[[Path], bool]) -> None:
             raise InputError(
                 f"Cannot download {url} ({error}): give a folder that holds the data with --data."
             ) from error
-        partial.write_bytes(content)
-        if not is_right(partial):
+        draft.write_bytes(content)
+        if not is_right(draft):
             raise InputError(
                 f"{url} did not give the published file, by its checksum: try again, or give a folder with --data."
             )
-        partial.replace(path)

@@ -1,6 +1,7 @@
 """A data set from image files, in a folder for each split and class."""
 
 import math
+import os
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,7 @@ def image_folder(folder: Path | str, shape: tuple[int, int, int] = (3, 32, 32)) 
     """The images in `folder`/train/CLASS/ and `folder`/test/CLASS/, brought to (1 or 3 channels, height, width)."""
     from ...capture import images_by_class
 
-    folder = Path(folder).expanduser()
+    folder = Path(os.path.expanduser(folder))
     test = next(filter(Path.is_dir, (folder / name for name in _TEST_FOLDERS)), None)
     if not is_image_folder(folder) or not test:
         raise InputError(f"{folder} is not an image folder: it needs train/CLASS/ and test/CLASS/ folders of images.")

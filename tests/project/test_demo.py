@@ -29,3 +29,9 @@ def test_the_demo_replaces_no_run_of_yours(tmp_path, penult):
         writer.add(7, np.ones((2, 2)))
     code, _, err = penult("demo", tmp_path)
     assert code == 1 and "did not make" in err and open_run(tmp_path / "digits.zarr").steps == [7]
+
+
+def test_the_demo_replaces_no_picture_of_yours(tmp_path, penult):
+    (tmp_path / "digits-curves.png").write_bytes(b"mine")
+    code, _, err = penult("demo", tmp_path)
+    assert code == 1 and "--overwrite" in err and (tmp_path / "digits-curves.png").read_bytes() == b"mine"

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from ...options import OverwriteOption
 from ...output import note, progress, say
 
 
@@ -27,16 +28,19 @@ def command(
         Path | None, typer.Option(help="Fashion-MNIST's folder. Default: Debian's package, or else a download.")
     ] = None,
     store: Annotated[Store, typer.Option(help="The run's format.")] = Store.zarr,
+    overwrite: OverwriteOption = False,
 ) -> None:
     """Train a small network until it overfits, record it, and show what Penult finds."""
+    from ....common.outputs import check_output
     from ....service import write_report
     from ....studies.demo import findings, record_demo
 
     address, picture = folder / f"{dataset}.{store}", folder / f"{dataset}-curves.png"
+    check_output(picture, overwrite)
     note(f"Training on {dataset}, and recording every epoch to {address}.")
     with progress("Training") as report:
         run = record_demo(address, dataset.value, data, report)
-    for finding in findings(run, picture):
+    for finding in findings(run, picture, overwrite):
         say(f"{finding}\n")
     with progress("Writing the report") as report:
         page = write_report(run, folder / f"{dataset}-report.html", progress=report)
