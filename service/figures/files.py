@@ -10,20 +10,20 @@ import numpy as np
 
 from ...analyze.embedding import Result, Trajectory
 from ...common.errors import InputError
+from ...common.outputs import check_output, write_output
 from ...common.text import to_csv
-from ...store import LocalFiles
 
 FORMATS = ("npz", "csv", "png", "svg", "pdf", "gif")
 
 
-def output_format(path: Path, is_trajectory: bool) -> str:
-    """The format that `path` asks for. Call it before the work, to fail early."""
+def output_format(path: Path, is_trajectory: bool, overwrite: bool = False) -> str:
+    """The format that `path` asks for, if it may be written. Call it before the work, to fail early."""
     format = path.suffix.lower().removeprefix(".")
     if format not in FORMATS:
         raise InputError(f"Cannot tell what to write to {path}: end its name in .{', .'.join(FORMATS)}.")
     if format == "gif" and not is_trajectory:
         raise InputError("A .gif shows a trajectory: add --all-steps, or write a .png.")
-    if path.is_dir() or not path.parent.is_dir():
+    if not check_output(path, overwrite).parent.is_dir():
         raise InputError(f"Cannot write {path}: name a file in a folder that exists.")
     return format
 
@@ -49,9 +49,22 @@ def encode_embedding(result: Result, format: str, progress: Callable[[int, int],
 
 
 def save_embedding(
-    result: Result, path: str | os.PathLike[str], progress: Callable[[int, int], None] | None = None
+    result: Result,
+    path: str | os.PathLike[str],
+    progress: Callable[[int, int], None] | None = None,
+    *,
+    overwrite: bool = False,
 ) -> None:
-    """Write `result` to `path`. An older file there is replaced only by a whole new one."""
-    path = Path(path).expanduser().resolve()
-    contents = encode_embedding(result, output_format(path, isinstance(result, Trajectory)), progress)
-    LocalFiles(path.parent).write(path.name, contents, atomic=True)
+    """Write an embedding, a trajectory or a class-pair grid to a file.
+
+    Args:
+        result: What `embed`, `trajectory` or `class_pairs` returned.
+        path: Its suffix chooses the format: .npz, .csv, .png, .svg, .pdf or, for a trajectory, .gif.
+        progress: Called with the pictures done and their total, while a .gif is drawn.
+        overwrite: Replace a file that Penult did not write.
+
+    Example:
+        >>> save_embedding(embed("run.zarr", "tsne"), "tsne.png")
+    """
+    format = output_format(Path(path), isinstance(result, Trajectory), overwrite)
+    write_output(path, encode_embedding(result, format, progress), overwrite)

@@ -8,8 +8,9 @@ from typing import Any
 
 from ...analyze.embedding.checks import whole_number
 from ...common.errors import InputError, PenultError
+from ...common.outputs import check_output, write_output
 from ...common.text import to_json
-from ...store import Address, LocalFiles, Run, StorageError, open_run, require_local
+from ...store import Address, Run, StorageError, open_run, require_local
 from .limits import MAX_FRAMES, MAX_RUNS
 from .naming import as_text, explain, open_to_share, short_names
 from .page import GENERATOR, json_block, packed_block, report_page
@@ -23,30 +24,26 @@ Runs = Run | Address | Iterable[Run | Address] | Mapping[str, Run | Address]
 Names = str | Sequence[str] | None
 
 _COMPRESS_FROM_BYTES = 20_000
-_HEAD_BYTES = 4_096
 
 
-def write_report(runs: Runs, path: Address, **options: Any) -> Path:
-    """Write the report on one run or several. `options` are those of `report_html`.
+def write_report(runs: Runs, path: Address, *, overwrite: bool = False, **options: Any) -> Path:
+    """Write the viewer for one run or several as an HTML file, and return its path.
 
-    An earlier report at `path` is replaced only by a whole new one, and any other file is refused.
+    Args:
+        runs: Runs or their addresses. A mapping gives them names of your own.
+        path: A file that ends in .html. An earlier report is replaced only by a whole new one.
+        overwrite: Replace a file that is not a report, too.
+        options: Those of `report_html`.
+
+    Example:
+        >>> write_report({"baseline": "run.zarr", "with dropout": "other.zarr"}, "sweep.html", methods="pca")
     """
     require_local(path, "A report")
-    path = Path(path).expanduser()
-    _require_free(path)
-    path.parent.mkdir(parents=True, exist_ok=True)  # fails before the work, not after it
-    target = path.resolve()
-    LocalFiles(target.parent).write(target.name, report_html(runs, **options).encode(), atomic=True)
-    return path
-
-
-def _require_free(path: Path) -> None:
-    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
+    if Path(path).suffix.lower() not in (".html", ".htm"):
         raise InputError(f"Cannot write a report to {path}: name a file that ends in .html.")
-    if path.exists() and path.stat().st_size:
-        with path.open("rb") as file:
-            if GENERATOR.encode() not in file.read(_HEAD_BYTES):
-                raise InputError(f"{path} exists and is not a Penult report: choose another name, or remove it.")
+    path = check_output(path, overwrite, GENERATOR.encode())
+    path.parent.mkdir(parents=True, exist_ok=True)  # fails before the work, not after it
+    return write_output(path, report_html(runs, **options).encode(), overwrite, GENERATOR.encode())
 
 
 def report_html(

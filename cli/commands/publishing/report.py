@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ...options import split_names
+from ...options import OverwriteOption, split_names
 from ...output import progress, say
 
 
@@ -24,6 +24,7 @@ def command(
         bool, typer.Option("--keep-ids", help="Keep the real sample ids, and next-token labels.")
     ] = False,
     title: Annotated[str | None, typer.Option(help="Default: the runs' names.")] = None,
+    overwrite: OverwriteOption = False,
 ) -> None:
     """Write the viewer as one HTML file that needs no network."""
     from ....service.viewer.report import write_report
@@ -38,6 +39,7 @@ def command(
             frames=frames,
             keep_ids=keep_ids,
             title=title,
+            overwrite=overwrite,
             progress=advance,
         )
     say(f"Wrote {path} ({path.stat().st_size / 1e6:.1f} MB).")

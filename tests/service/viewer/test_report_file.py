@@ -87,7 +87,7 @@ def test_mistakes_get_one_sentence_and_destroy_nothing(tmp_path, penult):
     for arguments, words in [
         ([run, "-o", run], "ends in .html"),
         ([run, "-o", "s3://bucket/report.html"], "A report"),
-        ([run, "-o", page], "not a Penult report"),
+        ([run, "-o", page], "Penult did not write it"),
         ([run, "-o", report, "-m", "tnse"], "no embedding method 'tnse'"),
         ([run, "-o", report, "--probe", "test"], "no probe 'test'"),
         ([run, "-o", report, "--frames", "1"], "from 2 to 200"),
@@ -101,6 +101,9 @@ def test_mistakes_get_one_sentence_and_destroy_nothing(tmp_path, penult):
     assert [path.read_bytes() for path in (run, page, report)] == before
     assert penult("report", run, run, "-o", report, "-m", "svd", "--title", "Again").code == 0
     assert Contents(report.read_text(encoding="utf-8")).index["runs"] == ["run.h5"]
+    page.chmod(0o600)
+    assert penult("report", run, "-o", page, "-m", "svd", "--overwrite").code == 0
+    assert (page.stat().st_mode & 0o777, "my own page" in page.read_text(encoding="utf-8")) == (0o600, False)
 
 
 def test_frames_hold_the_heads_predictions_for_every_task_and_layer(tmp_path):
