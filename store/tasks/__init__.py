@@ -1,6 +1,29 @@
 """What a model is trained to do, and how its outputs are scored."""
 
+from .base import CONFIDENCE, LOSS, MARGIN, PREDICTION, RIVAL, Task
 from .labels import CLASS_TASKS, Labels, prepare_labels
+from .logits import logit_blocks
+from .registry import TASKS, has_own_loss, is_text, task_named, task_of
 from .scoring import Score, default_loss
+from .single_label import class_logits
 
-__all__ = ["CLASS_TASKS", "Labels", "Score", "default_loss", "prepare_labels"]
+__all__ = [
+    "CLASS_TASKS",
+    "CONFIDENCE",
+    "LOSS",
+    "MARGIN",
+    "PREDICTION",
+    "RIVAL",
+    "TASKS",
+    "Labels",
+    "Score",
+    "Task",
+    "class_logits",
+    "default_loss",
+    "has_own_loss",
+    "is_text",
+    "logit_blocks",
+    "prepare_labels",
+    "task_named",
+    "task_of",
+]
