@@ -9,9 +9,10 @@ from typing import Any
 
 from ...common.arrays import as_numpy
 from ...common.errors import InputError
+from ...common.step_names import unit_of
 from ...common.wording import listed
 from .dumped import Dumped, in_memory
-from .names import Kind, kind_of, probe_of, unit_of
+from .names import Kind, kind_of, probe_of
 from .sources import Selection, Sources, with_key
 
 

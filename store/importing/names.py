@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from ...common.step_names import bare_numbers, counts_in, unit_of, words_of
 from ..series.roles import role_from_name
 
 Kind = Literal["activations", "labels", "class_names", "sample_ids", "weight", "bias", "steps", "other"]
@@ -21,14 +22,10 @@ _KINDS: dict[Kind, str] = {
     "other": "logits? preds? predictions? predicted probs? probabilities scores? inputs? images? loss(es)? masks?",
 }
 _PATTERNS = {kind: re.compile(words.replace(" ", "|")) for kind, words in _KINDS.items()}
-_UNITS = {
-    "epoch": re.compile("epochs?|ep|e"),
-    "update": re.compile("updates?|iters?|iterations?|it|globalstep"),
-    "step": re.compile("steps?|checkpoint|ckpt"),
-}
-_NOT_STEPS = re.compile("batch|part|shard|chunk|rank|gpu|layers?|fc|conv|block|seed|fold|run|trial|class|v|version")
-# Such as "val_loss=0.31" and "1e-4", which say nothing about the array.
-_SCORES = re.compile(r"(?:(?:val|test|train|eval)[a-z]*[-_])?(?:loss|acc[a-z]*)[-_=]?\d[\d.]*|\d+\.\d+|\d+e-\d+", re.I)
+# Dumps are often cut into pieces, or named after their layer.
+_NOT_STEPS = "batch|part|shard|chunk|gpu|layers?|fc|conv|block|class"
+# Such as "val_loss=0.31", which says nothing about the array.
+_SCORES = re.compile(r"(?:(?:val|test|train|eval)[a-z]*[-_])?(?:loss|acc[a-z]*)[-_=]?\d[\d.]*", re.I)
 
 
 class StepNumbers(NamedTuple):
@@ -38,12 +35,7 @@ class StepNumbers(NamedTuple):
 
 
 def _tokens(name: str) -> list[str]:
-    name = re.sub(r"global[-_]?step", "globalstep", _SCORES.sub("", name), flags=re.I)
-    return [token.lower() for token in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]{1,18}", name)]
-
-
-def unit_of(word: str) -> str | None:
-    return next((unit for unit, pattern in _UNITS.items() if pattern.fullmatch("".join(_tokens(word)))), None)
+    return words_of(_SCORES.sub("", name))
 
 
 def _is_probe(word: str) -> bool:
@@ -91,28 +83,14 @@ def probe_of(parts: Sequence[str]) -> str | None:
 
 def step_numbers(names: Sequence[str], prefer: str | None = None) -> StepNumbers | None:
     """A different number for each name, if there is only one way to read them."""
-    numbered = []
-    for name in names:
-        tokens = ["", *_tokens(re.sub(r"(?<=\d)k(?![a-z])", "000", name))]
-        numbered.append([(tokens[at - 1], int(token)) for at, token in enumerate(tokens) if token.isdigit()])
-    by_unit = {}
-    for unit, pattern in _UNITS.items():
-        found = [[number for word, number in pairs if pattern.fullmatch(word)] for pairs in numbered]
-        if all(found) and len({numbers[-1] for numbers in found}) == len(names):
-            by_unit[unit] = [numbers[-1] for numbers in found]
-    if by_unit:
-        updates = by_unit.get("update") or by_unit.get("step")
-        if prefer == "update" and updates:
-            return StepNumbers(updates, "update")
-        unit = next(iter(by_unit))
-        return StepNumbers(by_unit[unit], unit, updates if unit == "epoch" else None)
-    if len(set(map(len, numbered))) > 1:
-        return None
-    columns = [([word for word, _ in column], [n for _, n in column]) for column in zip(*numbered, strict=True)]
-    # In a lone name, "resnet18" is no step.
-    varying = [(words, numbers) for words, numbers in columns if len(set(numbers)) > 1]
-    if len(names) == 1 and (last := re.search(r"(?:^|[-_/ ])([0-9]{1,18})$", _SCORES.sub("", names[0]))):
-        varying = columns[-1:] if int(last[1]) == columns[-1][1][0] and columns[-1][0] != ["arr"] else []
-    if len(varying) != 1 or any(map(_NOT_STEPS.fullmatch, varying[0][0])) or len(set(varying[0][1])) < len(names):
-        return None
-    return StepNumbers(varying[0][1])
+    counts = [counts_in(name) for name in names]
+    by_unit = {unit: [found[unit] for found in counts] for unit in counts[0] if all(unit in c for c in counts)}
+    by_unit = {unit: numbers for unit, numbers in by_unit.items() if len(set(numbers)) == len(names)}
+    updates = by_unit.get("update") or by_unit.get("step")
+    if prefer == "update" and updates:
+        return StepNumbers(updates, "update")
+    if unit := next(iter(by_unit), None):
+        return StepNumbers(by_unit[unit], unit.replace("checkpoint", "step"), updates if unit == "epoch" else None)
+    # NumPy calls the first unnamed array of any file arr_0.
+    bare = bare_numbers(names, _NOT_STEPS + "|arr" * (len(names) == 1))
+    return StepNumbers([bare[name] for name in names]) if len(set(bare.values())) == len(names) else None

@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ...common.errors import InputError
+from ...common.step_names import unit_of
 from ...common.wording import listed
 from ..checks import checked_step
 from ..format.schema import DEFAULT_PROBE, MAX_COLUMNS, MAX_ROWS
 from .catalogue import Entry
 from .dumped import Dumped
-from .names import Kind, StepNumbers, spelled_alike, step_numbers, unit_of
+from .names import Kind, StepNumbers, spelled_alike, step_numbers
 
 MAX_STEPS = 100_000
 

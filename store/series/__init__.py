@@ -1,5 +1,17 @@
-"""What a series of scalars means."""
+"""What a series of scalars means: which data it describes, what it measures, and which way is better."""
 
+from .info import SeriesInfo, describe_series, used_origin, why_not_logged
+from .kinds import KINDS, Direction, score_from_name
 from .roles import assign_roles, role_from_name
 
-__all__ = ["assign_roles", "role_from_name"]
+__all__ = [
+    "KINDS",
+    "Direction",
+    "SeriesInfo",
+    "assign_roles",
+    "describe_series",
+    "role_from_name",
+    "score_from_name",
+    "used_origin",
+    "why_not_logged",
+]

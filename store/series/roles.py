@@ -1,10 +1,10 @@
 """Tells from a probe's or a series' name which data it describes."""
 
-import re
 from collections.abc import Iterable, Mapping
 from typing import get_args
 
 from ...common.errors import InputError
+from ...common.step_names import words_of
 from ..format.schema import Role
 
 # In order of caution: `test_eval_loss` must count as test data.
@@ -17,7 +17,7 @@ _WORDS: dict[Role, set[str]] = {
 
 
 def role_from_name(name: str) -> Role | None:
-    words = {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
+    words = {word for word in words_of(name) if not word.isdigit()}
     if words - {"loss", "accuracy"} == {"train", "eval"}:
         return "train"  # the training set in evaluation mode
     for role, marks in _WORDS.items():
