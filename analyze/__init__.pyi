@@ -7,8 +7,8 @@ from .embedding import Trajectory as Trajectory
 from .embedding import class_pairs as class_pairs
 from .embedding import embed as embed
 from .embedding import trajectory as trajectory
+from .measure.absent import Absent as Absent
 from .measure.api import metrics as metrics
-from .measure.registry import Absent as Absent
 from .measure.registry import known_metrics as known_metrics
 from .measure.registry import register_metric as register_metric
 from .measure.registry import unregister_metric as unregister_metric

@@ -9,9 +9,9 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from ...common.threads import on_threads
 from ...store import DamagedRunError, Run, sample_rows
 from ...store.tasks import CLASS_TASKS, Score
-from ..blas import parallel_map
 from ..cache import cached
 
 _VALUES_AT_A_TIME = 2**21
@@ -99,13 +99,11 @@ def _by_step(
             return damage
 
     rows, damaged = {}, {}
-    for done, (step, outcome) in enumerate(zip(steps, parallel_map(work, steps), strict=True), 1):
+    for step, outcome in zip(steps, on_threads(work, steps, progress=progress), strict=True):
         if isinstance(outcome, DamagedRunError):
             damaged[step] = str(outcome)
         else:
             rows[step] = outcome
-        if progress:
-            progress(done, len(steps))
     table = pd.DataFrame(list(rows.values()), pd.Index(list(rows), dtype=np.int64, name="step"), list(columns), float)
     table.attrs = {"notes": list(damaged.values()), "damaged": list(damaged)}
     return table

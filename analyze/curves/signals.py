@@ -56,19 +56,4 @@ def chosen_by(name: str, curve: pd.Series, lower: bool) -> int:
 
 def depends_on_scale(name: str) -> bool:
     """Whether rescaling or widening a network changes this metric, so that it compares only like networks."""
-    return name in known_metrics() and name not in _SCALE_FREE
-
-
-_SCALE_FREE = {
-    "diversity_ratio",
-    "sparsity",
-    "dead_units",
-    "unit_correlation",
-    "selectivity",
-    "cdnv",
-    "cka",
-    "prediction_changes",
-    "nc2",
-    "nc3",
-    "nc4",
-}
+    return name in known_metrics() and not known_metrics()[name].scale_free

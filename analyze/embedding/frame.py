@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...common.errors import InputError
-from ..blas import one_blas_thread
+from ...common.threads import one_blas_thread
 from ..cache import cache_key, cached
 from .geometry.align import steady_axes, turn_towards
 from .geometry.principal import pad_columns, principal_scores

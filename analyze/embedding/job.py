@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..lazy_property import lazy_property
+from ..nearest import Neighbours
 from .checks import whole_number
-from .geometry.neighbours import Neighbours
 from .geometry.points import Points
 from .rows import Rows
 

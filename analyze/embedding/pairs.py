@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...common.errors import InputError
+from ...common.threads import one_blas_thread
 from .geometry.principal import pad_columns, principal_axes, project
 from .results import ClassPairs, Panel
 from .rows import Rows
@@ -15,6 +16,7 @@ from .source import Samples, Source
 _DEFAULT_CLASSES, _MOST_CLASSES = 10, 32
 
 
+@one_blas_thread()
 def class_pairs(
     run: Any,
     step: int | None = None,

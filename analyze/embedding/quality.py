@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...common.threads import on_threads, one_blas_thread
 from ...store import sample_rows
-from ..blas import one_blas_thread
+from ..blocks import spans
 from ..cache import cached
-from .geometry.neighbours import nearest
+from ..nearest import nearest
 from .job import Frame
 from .rows import Rows
-from .spans import on_threads, spans
 
 NEIGHBOURS = 15
 _MOST_SCORED, _FEWEST_SCORED = 1_000, 200

@@ -9,10 +9,10 @@ import xxhash
 
 from ...common.arrays import as_numpy
 from ...common.errors import InputError
+from ...common.threads import map_in_order
 from ...store import LazyArray
 from ..lazy_property import lazy_property
 from .geometry.points import Points
-from .spans import lazily_on_threads
 
 Result = TypeVar("Result")
 _BLOCK_VALUES = 1 << 20
@@ -65,7 +65,7 @@ class Rows:
 
     def map(self, function: Callable[[slice, np.ndarray], Result]) -> Iterator[Result]:
         """`function(span, block)` of each block, in order, on threads. It must not change the block."""
-        return lazily_on_threads(lambda span: function(span, self._block(span)), self._spans)
+        return map_in_order(lambda span: function(span, self._block(span)), self._spans)
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         """These rows, which must be in rising order."""

@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...common.errors import InputError, PenultError
+from ...common.threads import map_in_order, on_threads, one_blas_thread
 from ...store import Address, DamagedRunError, Run, open_run
 from .. import cache as result_cache
-from ..blas import parallel_map
+from .absent import Absent
+from .metric import Metric
 from .probe_layer import ProbeLayer
-from .registry import Absent, Metric, find_metrics
+from .registry import find_metrics
 from .scan import StepScan, Totals, merge_all
 from .summary import OtherStepDamaged, StepSummary
 
@@ -33,6 +35,7 @@ _planned_bytes = 0
 _LARGE_STEP_BYTES = 2**28
 
 
+@one_blas_thread()
 def metrics(
     run: Run | Address,
     names: Iterable[str] | str | None = None,
@@ -211,7 +214,7 @@ def evaluate(wanted: list[Metric], scan: StepScan, totals: Totals, threads: int 
         ]
 
     groups = [[*group] for _, group in groupby(wanted, key=lambda metric: metric.compute.__module__)]
-    return dict(chain(*parallel_map(of_group, groups, min(threads, len(groups)))))
+    return dict(chain(*on_threads(of_group, groups, threads)))
 
 
 def _value(metric: Metric, summary: StepSummary) -> float | str:
@@ -243,7 +246,7 @@ def _compute(plan: MetricPlan) -> Iterator[tuple[int, Values | DamagedRunError]]
     for scan in map(plan.scan, plan.missing):
         outcome: Values | DamagedRunError
         try:
-            outcome = plan.evaluate(scan, merge_all(parallel_map(scan.read, scan.parts, scan.threads)), scan.threads)
+            outcome = plan.evaluate(scan, merge_all(map_in_order(scan.read, scan.parts, scan.threads)), scan.threads)
         except DamagedRunError as damage:
             outcome = damage
         yield scan.step, outcome
@@ -265,7 +268,7 @@ def _compute_together(plan: MetricPlan, threads: int) -> Iterator[tuple[int, Val
         return result
 
     tasks = ((scan, part) for scan in map(plan.scan, plan.missing) for part in scan.parts)
-    for scan, results in groupby(parallel_map(work, tasks, threads), key=lambda result: result[0]):
+    for scan, results in groupby(map_in_order(work, tasks, threads), key=lambda result: result[0]):
         try:
             if len(scan.parts) == 1:
                 outcome = next(results)[1]

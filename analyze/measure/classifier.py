@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...store import Head
-from .registry import Absent
+from .absent import Absent
 
 _VALUES_AT_A_TIME = 2**22
 _MULTIPLICATIONS_A_STEP = 2**36

@@ -1,7 +1,5 @@
 """The table of metrics. One decorated function adds a metric to Python, the command line and every report."""
 
-from __future__ import annotations
-
 import difflib
 import os
 import re
@@ -10,49 +8,12 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
 
 from ...common.errors import InputError, PenultError
+from . import signals  # noqa: F401 (fills BUILT_IN)
+from .absent import Absent as Absent
+from .metric import BUILT_IN, Cost, Direction, Metric, MetricFunction, with_implied
 
-if TYPE_CHECKING:
-    from .summary import StepSummary
-
-MetricFunction = Callable[["StepSummary"], float]
-
-# What a metric may ask for beyond each unit's mean and variance, and what each need brings with it.
-NEEDS: dict[str, tuple[str, ...]] = {
-    "covariance": (),
-    "zeros": (),
-    "rows": (),
-    "head": (),
-    "output_squares": ("head",),
-    "classifier": ("head",),
-    "classes": (),
-    "class_moments": ("classes",),
-    "labelled_covariance": ("classes", "covariance"),
-    "previous": ("rows",),
-    "reference": ("head",),
-}
-
-
-class Absent(Exception):
-    """Raised by a metric that does not apply to a step. The message is the reason."""
-
-
-@dataclass(frozen=True)
-class Metric:
-    name: str
-    compute: MetricFunction
-    needs: frozenset[str]
-    better: Literal["lower", "higher"] | None
-    description: str
-    built_in: bool
-    version: str | None = None
-    most_rows: Callable[[int], int] | None = None  # how many rows it samples, given the number of weights in the head
-
-
-_BUILT_IN: dict[str, Metric] = {}
 _USERS: dict[str, Metric] = {}
 _loaded_plugins: set[str] = set()
 _plugin_lock = threading.RLock()
@@ -63,41 +24,42 @@ def register_metric(
     function: MetricFunction | None = None,
     *,
     needs: Iterable[str] | str = (),
-    better: Literal["lower", "higher"] | None = None,
+    better: Direction | None = None,
+    scale_free: bool = False,
+    cost: Cost = "pass",
     name: str | None = None,
     version: str | None = None,
     most_rows: Callable[[int], int] | None = None,
 ) -> Callable:
-    """Register a function of a `StepSummary`. The first line of its docstring explains it to users.
+    """Add a metric of your own: a function of a `StepSummary`, explained by the first line of its docstring.
 
-    No key could cover all that a user's code depends on, so such a metric is cached only if it states a `version`,
-    which must change whenever its results would.
+    Args:
+        needs: What it reads beyond each unit's mean and variance, such as "covariance", "rows" or "head".
+        better: Whether "lower" or "higher" is good, if either.
+        scale_free: Whether it stays the same when a network is rescaled or widened, and so compares unlike ones.
+        cost: What its time grows with beyond the one "pass": a power of the "units", "classes", or pairs of "rows".
+        name: By default the function's.
+        version: The metric is cached only if it has one. Change it whenever the results would change.
+        most_rows: If it samples rows: how many, given the number of weights in the head. A note then says so.
+
+    Example:
+        >>> @register_metric(needs="covariance", better="lower", scale_free=True)
+        ... def top_share(step):
+        ...     return step.eigenvalues[0] / step.eigenvalues.sum()
     """
-    wanted = {needs} if isinstance(needs, str) else set(needs)
-    if unknown := wanted - NEEDS.keys():
-        raise InputError(f"A metric cannot need {min(unknown)!r}: choose from {', '.join(NEEDS)}.")
-    if better not in ("lower", "higher", None):
-        raise InputError(f"better must be 'lower', 'higher' or None, not {better!r}.")
 
     def register(function: MetricFunction) -> MetricFunction:
         if not callable(function):
             raise InputError(f"register_metric decorates a function: to name it, pass name={function!r}.")
         chosen = name or getattr(function, "__name__", "")
-        built_in = name is None and str(function.__module__).startswith(f"{__package__}.signals.")
         if not re.fullmatch(r"\w[\w./-]*", chosen):
             raise InputError(f"{chosen!r} cannot name a metric: pass name= with letters, digits and underscores.")
-        if not built_in and chosen in (*_built_in_metrics(), "step"):
+        if chosen in (*BUILT_IN, "step"):
             raise InputError(f"{chosen!r} is taken by Penult: rename the function, or pass another name=.")
-        description = (function.__doc__ or "").strip().partition("\n")[0]
-        metric = Metric(chosen, function, with_implied(wanted), better, description, built_in, version, most_rows)
-        (_BUILT_IN if built_in else _USERS)[chosen] = metric
+        _USERS[chosen] = Metric(chosen, function, with_implied(needs), better, scale_free, cost, most_rows, version)
         return function
 
     return register if function is None else register(function)
-
-
-def with_implied(needs: Iterable[str]) -> frozenset[str]:
-    return frozenset(implied for need in needs for implied in (need, *NEEDS[need]))
 
 
 def unregister_metric(name: str) -> None:
@@ -118,12 +80,6 @@ def load_plugin(path: str | os.PathLike[str]) -> None:
         raise InputError(f"The plugin {os.fspath(path)} failed with {type(error).__name__}: {error}") from error
 
 
-def _built_in_metrics() -> dict[str, Metric]:
-    from . import signals  # noqa: F401 (registers them)
-
-    return _BUILT_IN
-
-
 @contextmanager
 def own_metrics(metrics: Iterable[Metric]) -> Iterator[None]:
     """For the calling thread, these stand in for all that users registered, so a shared worker keeps none of them."""
@@ -137,7 +93,7 @@ def own_metrics(metrics: Iterable[Metric]) -> Iterator[None]:
 def known_metrics() -> dict[str, Metric]:
     """The built-in metrics, then the user's, which include those of the files that `PENULT_PLUGINS` lists."""
     if (lent := _lent.get()) is not None:
-        return _built_in_metrics() | lent
+        return BUILT_IN | lent
     with _plugin_lock:
         for path in os.environ.get("PENULT_PLUGINS", "").split(os.pathsep):
             if path and path not in _loaded_plugins:
@@ -147,7 +103,7 @@ def known_metrics() -> dict[str, Metric]:
                 except BaseException:
                     _loaded_plugins.remove(path)
                     raise
-    return _built_in_metrics() | _USERS
+    return BUILT_IN | _USERS
 
 
 def find_metrics(names: Iterable[str] | str | None) -> list[Metric]:

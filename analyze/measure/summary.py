@@ -9,11 +9,12 @@ import numpy as np
 
 from ...common.errors import InputError
 from ...store import DamagedRunError, Head, sample_rows, split
+from ..blocks import take
 from ..lazy_property import lazy_property
+from .absent import Absent
 from .classes import ClassMoments
 from .classifier import Classifier, require_finite, rows_through_head
 from .moments import Moments
-from .registry import Absent
 from .scan import StepScan, Totals
 
 Shared = TypeVar("Shared", np.ndarray, Head, Moments, ClassMoments)
@@ -33,11 +34,6 @@ def _read_only(shared: Shared) -> Shared:
         if isinstance(part, np.ndarray):
             part.flags.writeable = False
     return shared
-
-
-def take(rows: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """`rows[places]` for distinct, rising places, with no copy where that is all of them."""
-    return rows if len(places) == len(rows) else rows[places]
 
 
 class StepSummary:

@@ -11,8 +11,8 @@ import numpy as np
 from ...common.arrays import as_numpy
 from ...common.errors import InputError
 from ...store import Address, Run, open_run, sample_rows
+from ..measure.absent import Absent
 from ..measure.probe_layer import MOST_HELD_VALUES, ProbeLayer, check_sample_size
-from ..measure.registry import Absent
 from .cka_grid import CkaGrid, Member
 from .hsic import FEWEST_ROWS, UNDEFINED, cka_of, representation
 from .same_rows import require_same_rows

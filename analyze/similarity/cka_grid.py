@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...common.threads import on_threads
 from ...store import DamagedRunError, LazyArray
 from .. import cache as result_cache
-from ..blas import parallel_map
+from ..measure.absent import Absent
 from ..measure.probe_layer import DIVERGED
-from ..measure.registry import Absent
 from .hsic import UNDEFINED, cka_of, representation
 
 _VALUES_A_GROUP = 2**26  # two groups are in memory at a time
@@ -64,8 +64,8 @@ class CkaGrid:
 
     def _compare(self, down: list[Member], across: list[Member]) -> tuple[np.ndarray, list[str | None]]:
         """The values, and for each member the reason why it has none."""
-        first = [*parallel_map(self._load, down)]
-        second = first if _digests(down) == _digests(across) else [*parallel_map(self._load, across)]
+        first = on_threads(self._load, down)
+        second = first if _digests(down) == _digests(across) else on_threads(self._load, across)
         usable = [
             {place: one for place, one in enumerate(side) if not isinstance(one, str)} for side in (first, second)
         ]

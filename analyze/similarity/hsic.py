@@ -7,8 +7,9 @@ from itertools import combinations_with_replacement, product
 
 import numpy as np
 
-from ..blas import parallel_map
-from ..measure.registry import Absent
+from ...common.threads import map_in_order, one_blas_thread
+from ..blocks import centred, spans
+from ..measure.absent import Absent
 
 FEWEST_ROWS = 4
 UNDEFINED = "the rows are too few or too evenly spread to show any structure"
@@ -16,25 +17,17 @@ _DOUBLE_UP_TO_VALUES = 2**17
 _TILE_VALUES = 2**23
 
 
-def centred(rows: np.ndarray, dtype: type | np.dtype) -> np.ndarray:
-    """A copy with zero mean and no value beyond 1, so that products neither cancel nor overflow."""
-    values = np.subtract(rows, rows[0], dtype=np.result_type(rows, np.float32))
-    scale = max(values.max(), -values.min())
-    if not scale:
-        raise Absent("every unit is constant")
-    values = values.astype(np.result_type(values, dtype), copy=False)
-    values -= values.mean(axis=0, dtype=np.float64).astype(values.dtype)
-    values /= 2 * scale
-    return values.astype(dtype, copy=False)
-
-
 def representation(rows: np.ndarray) -> np.ndarray:
     """Rows as `cka_of` takes them. With few rows the debiasing cancels much, so those keep double precision."""
     if len(rows) < FEWEST_ROWS:
         raise Absent(f"there are fewer than {FEWEST_ROWS} rows")
-    return centred(rows, np.float64 if rows.size <= _DOUBLE_UP_TO_VALUES or len(rows) < 512 else np.float32)
+    values = centred(rows, np.float64 if rows.size <= _DOUBLE_UP_TO_VALUES or len(rows) < 512 else np.float32)
+    if not values.any():
+        raise Absent("every unit is constant")
+    return values
 
 
+@one_blas_thread()
 def cka_of(
     left: Sequence[np.ndarray], right: Sequence[np.ndarray] | None = None, threads: int | None = 1
 ) -> np.ndarray:
@@ -64,7 +57,7 @@ def _through_units(every: list[np.ndarray], pairs: list[tuple[int, int]], thread
         return np.einsum("ij,ij->", cross, cross, dtype=np.float64)
 
     products = np.zeros((len(every), len(every)))
-    for (i, j), value in zip(pairs, parallel_map(squared_norm, pairs, threads), strict=True):
+    for (i, j), value in zip(pairs, map_in_order(squared_norm, pairs, threads), strict=True):
         products[i, j] = products[j, i] = value
     return products
 
@@ -72,12 +65,11 @@ def _through_units(every: list[np.ndarray], pairs: list[tuple[int, int]], thread
 def _through_rows(every: list[np.ndarray], threads: int | None) -> np.ndarray:
     """The same, as inner products of the rows-by-rows matrices, which are formed a tile at a time."""
     size = min(512, max(16, int((_TILE_VALUES / len(every)) ** 0.5)))
-    spans = [slice(start, start + size) for start in range(0, len(every[0]), size)]
 
     def of_tile(tile: tuple[slice, ...]) -> np.ndarray:
         down, across = tile
         values = np.array([(rows[down] @ rows[across].T).ravel() for rows in every], np.float64)
         return (values @ values.T) * (1 if down == across else 2)
 
-    tiles = combinations_with_replacement(spans, 2)
-    return sum(parallel_map(of_tile, tiles, threads), np.zeros((len(every), len(every))))
+    tiles = combinations_with_replacement(spans(len(every[0]), size), 2)
+    return sum(map_in_order(of_tile, tiles, threads), np.zeros((len(every), len(every))))

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ...blocks import spans
+from ...nearest import as_queries, as_targets
 from ..job import Job
-from ..spans import spans
-from .neighbours import as_queries, as_targets
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

@@ -3,11 +3,11 @@
 import math
 
 import numpy as np
-import xxhash
 
+from ...blocks import distinct_rows, take
 from ...cache import cached
 from ...lazy_property import lazy_property
-from .neighbours import Neighbours, find_neighbours, nearest
+from ...nearest import Neighbours, find_neighbours, nearest
 
 SHARED_NEIGHBOURS = 90  # t-SNE's default needs the most; the other methods take the first few
 
@@ -24,13 +24,8 @@ class Points:
         self._digest = digest
         self.scale = 2.0 ** math.frexp(max(data.max(), -data.min(), 1e-37))[1]  # a power of two loses no bits
         data /= self.scale
-        data += 0.0  # turns -0.0 into 0.0
-        point_of_hash: dict[bytes, int] = {}
-        self.point_of_row = np.array(
-            [point_of_hash.setdefault(xxhash.xxh3_128_digest(row), len(point_of_hash)) for row in data]
-        )
-        self.first_rows = np.unique(self.point_of_row, return_index=True)[1]
-        self.data = data if len(self.first_rows) == len(data) else data[self.first_rows]
+        self.first_rows, self.point_of_row = distinct_rows(data)
+        self.data = take(data, self.first_rows)
 
     def __len__(self) -> int:
         return len(self.data)

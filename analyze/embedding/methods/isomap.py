@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from ...blocks import spans
 from ..geometry.eigen import largest_of_operator
 from ..geometry.graph import joining_links, sparse_rows
 from ..geometry.principal import principal_scores
 from ..job import Job, Layout
 from ..registry import method
-from ..spans import spans
 
 
 @method("isomap", "Isomap")

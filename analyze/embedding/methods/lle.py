@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ....common.threads import on_threads
+from ...blocks import spans
+from ...nearest import find_neighbours, nearest
 from ..geometry.eigen import smallest_of_sparse
 from ..geometry.graph import joining_links, sparse_rows
-from ..geometry.neighbours import find_neighbours, nearest
 from ..job import Job, Layout
 from ..registry import method
-from ..spans import on_threads, spans
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

@@ -5,12 +5,13 @@ from functools import partial
 
 import numpy as np
 
+from ....common.threads import kept_threads
+from ...blocks import spans
+from ...nearest import as_queries, as_targets
 from ..checks import whole_number
-from ..geometry.neighbours import as_queries, as_targets
 from ..geometry.principal import principal_scores
 from ..job import MAX_ITERATIONS, Job, Layout
 from ..registry import method
-from ..spans import spans, workers
 
 _BLOCK_VALUES = 1 << 17
 _TOLERANCE = 1e-3  # of a step, relative to the picture's size
@@ -41,7 +42,7 @@ def mds(job: Job, *, landmarks: int | None = None, iterations: int = 300) -> Lay
             lambda at: guttman_step(at, anchors, wanted), anchors[wanted.argmin(axis=1)], _PLACING_ITERATIONS
         )
 
-    with workers() as spread:
+    with kept_threads() as spread:
         blocks = spread(lambda span: (span, distances_to_landmarks(chosen[span])), spans(len(chosen), rows_at_once))
         anchors = coords[chosen] = _iterate(
             lambda at: np.concatenate(spread(partial(improve, at), blocks)), coords[chosen], iterations

@@ -6,14 +6,15 @@ import math
 import numpy as np
 
 from ....common.errors import InputError
+from ....common.threads import Spread, kept_threads
+from ...blocks import spans
+from ...nearest import as_queries, as_targets
 from ..checks import whole_number
 from ..geometry.eigen import largest_of_matrix
-from ..geometry.neighbours import as_queries, as_targets
 from ..geometry.principal import pad_columns, principal_axes
 from ..job import MAX_ITERATIONS, Job, Layout
 from ..registry import method
 from ..rows import Rows
-from ..spans import Spread, spans, workers
 
 _BLOCK_VALUES = 1 << 18
 _RIDGE = 1e-3
@@ -45,7 +46,7 @@ def nca(job: Job, *, fit_rows: int | None = None, iterations: int = 50) -> Layou
         iterations = math.ceil(iterations * job.change)
     evaluations = itertools.count()
 
-    with workers() as spread:
+    with kept_threads() as spread:
 
         def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
             job.progress(min(1, next(evaluations) / iterations))

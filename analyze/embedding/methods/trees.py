@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from ....common.threads import on_threads
+from ...blocks import spans
 from ..checks import whole_number
 from ..geometry.eigen import largest_of_operator
 from ..geometry.graph import sparse_rows
 from ..job import Job, Layout
 from ..registry import method
-from ..spans import on_threads, spans
 
 _DRAWS = 4  # columns that a node tries before it gives up on finding one that varies
 

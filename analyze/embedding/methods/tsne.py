@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ....common.threads import Spread, kept_threads, thread_count
+from ...blocks import spans
+from ...nearest import Neighbours
 from ..checks import number, whole_number
 from ..geometry.graph import calibrated_weights, sparse_rows
-from ..geometry.neighbours import Neighbours
 from ..geometry.principal import principal_scores
 from ..job import MAX_ITERATIONS, MAX_NEIGHBOURS, Job, Layout
 from ..registry import method
-from ..spans import Spread, even_spans, workers
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -72,7 +73,7 @@ class Gradient:
         self._order = np.arange(count, dtype=np.uint32)
         self._nodes = np.zeros((2 * self._leaves, tsne_forces.NODE_COLUMNS), np.float32)
         self._attraction, self._repulsion = np.empty((count, 3), np.float32), np.empty((count, 4), np.float32)
-        row_spans = even_spans(count, smallest=1_000)
+        row_spans = spans(count, -(-count // min(thread_count(), max(1, count // 1_000))))
         self._shares = [
             (rows, rows.start * self._leaves // count, rows.stop * self._leaves // count, np.empty((4, count), "f4"))
             for rows in row_spans
@@ -102,7 +103,7 @@ def _descend(job: Job, affinities: csr_array, start: np.ndarray, schedule: list[
     # Among few points the tree saves little time, and its errors would push whole clusters along from frame to frame.
     gradient_at = Gradient(affinities, points, _OPENING_ANGLE * min(1, len(points) / _POINTS_FOR_FULL_ANGLE))
     velocity, gains = np.zeros_like(points), np.ones_like(points)
-    with workers() as spread:
+    with kept_threads() as spread:
         for iteration, exaggeration in enumerate(schedule):
             gradient = gradient_at(exaggeration, spread)
             gains = np.where(velocity * gradient < 0, gains + 0.2, 0.8 * gains + 0.01)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ...nearest import Neighbours
 from ..checks import number, whole_number
 from ..geometry.graph import calibrated_weights, sparse_rows
-from ..geometry.neighbours import Neighbours
 from ..geometry.principal import principal_scores
 from ..job import MAX_ITERATIONS, Job, Layout
 from ..registry import method

@@ -2,13 +2,15 @@
 
 import numpy as np
 
+from ...blocks import take
 from ...similarity.hsic import UNDEFINED, cka_of, representation
+from ..absent import Absent
 from ..classifier import Classifier, rows_through_head
-from ..registry import Absent, register_metric
-from ..summary import StepSummary, take
+from ..metric import metric
+from ..summary import StepSummary
 
 
-@register_metric(needs=["previous"])
+@metric("previous", scale_free=True, cost="units")
 def cka(step: StepSummary) -> float:
     """Debiased linear CKA with the previous step: 1 where the representation only turned or was rescaled."""
     own, previous_rows = representation(step.rows), step.previous_rows
@@ -21,7 +23,7 @@ def cka(step: StepSummary) -> float:
     return value
 
 
-@register_metric(needs=["previous", "classifier"], better="lower", most_rows=rows_through_head)
+@metric("previous", "classifier", better="lower", most_rows=rows_through_head, scale_free=True, cost="classes")
 def prediction_changes(step: StepSummary) -> float:
     """The share of rows whose predicted class changed since the previous step."""
     (places, predicted), previous_head = step.predicted, step.previous_head

@@ -3,9 +3,11 @@
 import numpy as np
 
 from ....store import Head
+from ...blocks import take
+from ..absent import Absent
 from ..classifier import Classifier, rows_through_head
-from ..registry import Absent, register_metric
-from ..summary import StepSummary, take
+from ..metric import metric
+from ..summary import StepSummary
 
 _CLASSES_AT_A_TIME = 256
 
@@ -21,7 +23,7 @@ def _require_classmates(step: StepSummary) -> None:
         raise Absent("no class has two rows")
 
 
-@register_metric(needs=["class_moments", "labelled_covariance"], better="lower")
+@metric("class_moments", "labelled_covariance", better="lower", cost="classes")
 def nc1(step: StepSummary) -> float:
     """Variability collapse: the covariance within classes, measured against that between them."""
     _require_classmates(step)
@@ -32,7 +34,7 @@ def nc1(step: StepSummary) -> float:
     return np.sum(within / between) / len(classes.counts)
 
 
-@register_metric(needs=["class_moments"], better="lower")
+@metric("class_moments", better="lower", scale_free=True, cost="classes")
 def nc2(step: StepSummary) -> float:
     """How far the class means are from equal lengths and equal angles (a regular simplex)."""
     # The simplex's Gram matrix has equal eigenvalues, and the eigenvectors of any centred Gram matrix.
@@ -41,7 +43,7 @@ def nc2(step: StepSummary) -> float:
     return float(np.linalg.norm(scaled - dimensions**-0.5))
 
 
-@register_metric(needs=["class_moments", "classifier"], better="lower")
+@metric("class_moments", "classifier", better="lower", scale_free=True, cost="classes")
 def nc3(step: StepSummary) -> float:
     """Self-duality: the squared distance between the head and the centred class means, both scaled to norm 1."""
     offsets, weight = _class_offsets(step), step.classifier.weight[step.class_numbers].astype(np.float64)
@@ -50,7 +52,9 @@ def nc3(step: StepSummary) -> float:
     return np.sum((weight / np.linalg.norm(weight) - offsets / np.linalg.norm(offsets)) ** 2)
 
 
-@register_metric(needs=["class_moments", "classifier", "rows"], better="lower", most_rows=rows_through_head)
+@metric(
+    "class_moments", "classifier", "rows", better="lower", most_rows=rows_through_head, scale_free=True, cost="classes"
+)
 def nc4(step: StepSummary) -> float:
     """The share of rows at which the head and the nearest class mean disagree."""
     offsets, (places, predicted) = _class_offsets(step), step.predicted
@@ -63,7 +67,7 @@ def nc4(step: StepSummary) -> float:
     return np.mean(step.class_numbers[nearest] != predicted[labelled])
 
 
-@register_metric(needs=["class_moments"], better="lower")
+@metric("class_moments", better="lower", scale_free=True, cost="classes")
 def cdnv(step: StepSummary) -> float:
     """Class-distance normalised variance: two classes' mean variance over their squared distance, averaged."""
     _require_classmates(step)

@@ -2,23 +2,24 @@
 
 import numpy as np
 
-from ..registry import Absent, register_metric
+from ..absent import Absent
+from ..metric import metric
 from ..summary import StepSummary
 
 
-@register_metric(needs=["output_squares"], better="higher")
+@metric("output_squares", better="higher")
 def diversity(step: StepSummary) -> float:
     """How far the units spread around each output that they make up, with weight signs moved into the units."""
     return np.maximum(step.member_squares[:, 0] - step.output_squares, 0).mean()
 
 
-@register_metric(needs=["output_squares"], better="higher")
+@metric("output_squares", better="higher")
 def diversity_signed(step: StepSummary) -> float:
     """Diversity with the weights' own signs, as first defined. Mixed signs can make it negative."""
     return (step.member_squares[:, 1] - step.output_squares).mean()
 
 
-@register_metric(needs=["output_squares"], better="higher")
+@metric("output_squares", better="higher")
 def diversity_normalized(step: StepSummary) -> float:
     """Diversity over the root mean square of the samples' activation norms."""
     scale = np.sqrt(step.moments.mean_square.sum())
@@ -27,7 +28,7 @@ def diversity_normalized(step: StepSummary) -> float:
     return diversity(step) / scale
 
 
-@register_metric(needs=["output_squares"], better="higher")
+@metric("output_squares", better="higher", scale_free=True)
 def diversity_ratio(step: StepSummary) -> float:
     """Diversity as a share, from 0 to 1. It does not change when a network is rescaled, so it compares runs."""
     members = step.member_squares[:, 0]
@@ -37,19 +38,19 @@ def diversity_ratio(step: StepSummary) -> float:
     return np.clip(1 - step.output_squares[live] / members[live], 0, 1).mean()
 
 
-@register_metric(needs=["reference"], better="lower")
+@metric("reference", better="lower")
 def estimation_error(step: StepSummary) -> float:
     """The mean square of the outputs' distance from those at the reference step."""
     return step.output_gap
 
 
-@register_metric(needs=["output_squares", "reference"], better="lower")
+@metric("output_squares", "reference", better="lower")
 def layer_error(step: StepSummary) -> float:
     """How far the units are from the reference step's outputs: diversity plus estimation_error."""
     return diversity(step) + step.output_gap
 
 
-@register_metric(needs=["output_squares", "reference"], better="lower")
+@metric("output_squares", "reference", better="lower")
 def layer_error_signed(step: StepSummary) -> float:
     """The layer error with the weights' own signs: diversity_signed plus estimation_error."""
     return diversity_signed(step) + step.output_gap

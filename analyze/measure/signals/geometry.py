@@ -3,10 +3,12 @@
 import numpy as np
 
 from ....store import sample_rows
+from ...blocks import centred, distinct_rows, spans, take
+from ...nearest import find_neighbours
+from ..absent import Absent
 from ..classifier import rows_through_head
-from ..registry import Absent, register_metric
-from ..summary import StepSummary, take
-from ..two_nearest import distinct_rows, two_nearest_distances
+from ..metric import metric
+from ..summary import StepSummary
 
 _NEIGHBOUR_ROWS = 5_000
 _FEWEST_NEIGHBOUR_ROWS = 10
@@ -17,7 +19,7 @@ def _neighbour_rows(weights: int) -> int:
     return _NEIGHBOUR_ROWS
 
 
-@register_metric(needs=["classifier", "classes", "rows"], better="higher", most_rows=rows_through_head)
+@metric("classifier", "classes", "rows", better="higher", most_rows=rows_through_head, cost="classes")
 def margin(step: StepSummary) -> float:
     """The median distance to the nearest rival class's boundary, over the root of the total variance."""
     step.require_spread()
@@ -27,19 +29,29 @@ def margin(step: StepSummary) -> float:
     return median / np.sqrt(step.moments.variance.sum())
 
 
-@register_metric(needs=["rows"], better="lower", most_rows=_neighbour_rows)
+@metric("rows", better="lower", most_rows=_neighbour_rows, cost="rows")
 def intrinsic_dimension(step: StepSummary) -> float:
     """The dimension of the surface that the rows lie on, from each one's two nearest neighbours (TwoNN)."""
     step.require_spread()
     rows = take(step.rows, sample_rows(len(step.rows), _NEIGHBOUR_ROWS))
     rows = rows.compress(step.moments.variance > 0, axis=1)
-    rows = take(rows, distinct_rows(rows))
+    rows = take(rows, distinct_rows(rows)[0])
     if len(rows) < _FEWEST_NEIGHBOUR_ROWS:
         raise Absent(f"fewer than {_FEWEST_NEIGHBOUR_ROWS} rows are distinct")
-    nearest, second = two_nearest_distances(rows).T
+    nearest, second = _two_nearest_distances(rows).T
     # Facco et al. (2017): a line through the origin, without the largest ratios.
     log_ratios = np.sort(np.log(second / nearest))[: int(_FITTED_SHARE * len(rows))]
     if not log_ratios[-1] > 1e-9:
         raise Absent("the rows lie on a grid, where both neighbours are equally near")
     log_survival = -np.log1p(-np.arange(1, len(log_ratios) + 1) / len(rows))
     return (log_ratios @ log_survival) / (log_ratios @ log_ratios)
+
+
+def _two_nearest_distances(rows: np.ndarray) -> np.ndarray:
+    """The nearer one first. Their ratio is close to 1, so they are measured again in double precision."""
+    neighbours = find_neighbours(centred(rows, rows.dtype), 2).indices
+    squares = np.empty(neighbours.shape)
+    for span in spans(len(rows), 1 + 2**16 // rows.shape[1]):
+        offsets = np.subtract(rows[neighbours[span]], rows[span, None], dtype=np.float64)
+        squares[span] = np.vecdot(offsets, offsets)
+    return np.sqrt(np.sort(squares, axis=1))

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from ..classifier import Classifier
-from ..registry import register_metric
+from ..metric import metric
 from ..summary import StepSummary
 
 ORDERS = 10
@@ -19,7 +19,7 @@ def _most_rows(weights: int) -> int:
     return min(20_000, max(250, _MULTIPLICATIONS_AN_ORDER // max(weights, 1)))
 
 
-@register_metric(needs=["classifier", "classes", "rows"], better="lower", most_rows=_most_rows)
+@metric("classifier", "classes", "rows", better="lower", most_rows=_most_rows, cost="classes")
 def sdr(step: StepSummary) -> float:
     """Single-direction reliance: one minus the area under accuracy as units are zeroed in random order."""
     rows, labels = step.labelled_sample(_most_rows(step.head.weight.size))

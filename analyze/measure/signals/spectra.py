@@ -2,15 +2,16 @@
 
 import numpy as np
 
+from ..absent import Absent
+from ..metric import metric
 from ..moments import add_products
-from ..registry import Absent, register_metric
 from ..summary import StepSummary
 
 _SATURATION_SHARE = 0.99
 _ROUNDING = 1e-12  # of the largest eigenvalue
 
 
-@register_metric(needs=["covariance"], better="higher")
+@metric("covariance", better="higher", cost="units")
 def rankme(step: StepSummary) -> float:
     """The effective rank: exp of the entropy of the uncentred activations' singular values."""
     moments = step.moments
@@ -25,7 +26,7 @@ def rankme(step: StepSummary) -> float:
     return np.exp(-shares @ np.log(shares))
 
 
-@register_metric(needs=["covariance"], better="higher")
+@metric("covariance", better="higher", cost="units")
 def participation_ratio(step: StepSummary) -> float:
     """The number of directions that share the variance: the eigenvalues' squared sum over their sum of squares."""
     step.require_spread()
@@ -33,14 +34,14 @@ def participation_ratio(step: StepSummary) -> float:
     return scatter.trace() ** 2 / np.vdot(scatter, scatter)
 
 
-@register_metric(needs=["covariance"])
+@metric("covariance", cost="units")
 def saturation(step: StepSummary) -> float:
     """The share of directions that hold 99% of the variance."""
     held = np.cumsum(step.eigenvalues)
     return (np.searchsorted(held, (_SATURATION_SHARE - _ROUNDING) * held[-1]) + 1) / len(held)
 
 
-@register_metric(needs=["covariance"])
+@metric("covariance", cost="units")
 def alpha(step: StepSummary) -> float:
     """The exponent of the power law by which the covariance's eigenvalues decay."""
     values = step.eigenvalues

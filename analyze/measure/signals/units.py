@@ -2,31 +2,32 @@
 
 import numpy as np
 
-from ..registry import Absent, register_metric
+from ..absent import Absent
+from ..metric import metric
 from ..summary import StepSummary
 
 _UNITS_AT_A_TIME = 128
 
 
-@register_metric(better="lower")
+@metric(better="lower")
 def vovu(step: StepSummary) -> float:
     """The variance, across units, of each unit's variance across samples."""
     return step.moments.variance.var()
 
 
-@register_metric(better="lower")
+@metric(better="lower", scale_free=True)
 def dead_units(step: StepSummary) -> float:
     """The share of units that are constant."""
     return np.mean(step.moments.variance == 0)
 
 
-@register_metric(needs=["zeros"])
+@metric("zeros", scale_free=True)
 def sparsity(step: StepSummary) -> float:
     """The share of activations that are exactly zero."""
     return step.zeros.mean()
 
 
-@register_metric(needs=["covariance"], better="lower")
+@metric("covariance", better="lower", scale_free=True, cost="units")
 def unit_correlation(step: StepSummary) -> float:
     """The mean absolute correlation between units that are not constant."""
     step.require_spread()
@@ -50,7 +51,7 @@ def unit_selectivity(step: StepSummary) -> np.ndarray:
     return np.divide(top - others, total, out=np.zeros(len(top)), where=responds).clip(0, 1)
 
 
-@register_metric(needs=["class_moments"], better="lower")
+@metric("class_moments", better="lower", scale_free=True, cost="classes")
 def selectivity(step: StepSummary) -> float:
     """How much more a unit responds to its top class than to the others, from 0 to 1, averaged over units."""
     return unit_selectivity(step).mean()

@@ -17,12 +17,12 @@ from sklearn.datasets import load_digits, make_swiss_roll
 from sklearn.manifold._t_sne import _joint_probabilities_nn, _kl_divergence
 
 from penult.analyze import embed
-from penult.analyze.embedding.geometry.neighbours import find_neighbours, search_cells
 from penult.analyze.embedding.methods.tsne import Gradient, joint_probabilities
 from penult.analyze.embedding.methods.umap import fuzzy_graph, similarity_curve
 from penult.analyze.embedding.quality import score
 from penult.analyze.embedding.rows import Rows
-from penult.analyze.embedding.spans import workers
+from penult.analyze.nearest import find_neighbours, search_cells
+from penult.common.threads import kept_threads
 
 
 def assert_same_axes(ours, theirs, tolerance):
@@ -118,7 +118,7 @@ def test_tsne_affinities_and_gradient(digits, dims, angle, tolerance):
     points = np.zeros((300, 3), np.float32)
     points[:, :dims] = np.random.default_rng(0).normal(0, 8, (300, dims))
     exact = _kl_divergence(points[:, :dims].astype(float).ravel(), squareform(theirs), 1, 300, dims)[1]
-    with workers() as spread:
+    with kept_threads() as spread:
         gradient = 4 * Gradient(ours, points, angle)(1, spread)[:, :dims]
     assert np.linalg.norm(gradient.ravel() - exact) < tolerance * np.linalg.norm(exact)
 

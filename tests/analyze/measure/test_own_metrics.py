@@ -9,6 +9,7 @@ import pytest
 
 from penult.analyze import Absent, known_metrics, metrics, register_metric, unregister_metric
 from penult.analyze.measure import registry
+from penult.analyze.measure.metric import BUILT_IN, NEEDS
 from penult.store import InputError, create_run
 from tests.docs_examples import ROOT, commands, examples
 
@@ -145,4 +146,4 @@ def test_the_page_lists_every_metric_and_its_examples_run(training, tmp_path, mo
         for arguments in commands(block):
             assert penult(*arguments).code == 0, arguments
     page = (ROOT / "docs/metrics.md").read_text(encoding="utf-8")
-    assert all(f"`{name}`" in page for name in [*registry._BUILT_IN, *registry.NEEDS])
+    assert all(f"`{name}`" in page for name in [*BUILT_IN, *NEEDS])

@@ -5,12 +5,9 @@ from itertools import permutations
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy.spatial.distance import cdist
 
 from penult.analyze import known_metrics, metrics
-from penult.analyze.measure import probe_layer, scan, two_nearest
+from penult.analyze.measure import probe_layer, scan
 from penult.analyze.measure.api import MetricPlan, evaluate
 from penult.analyze.measure.scan import merge_all
 from penult.store import create_run, open_run
@@ -135,14 +132,11 @@ def test_sdr_is_near_the_mean_over_all_orders_and_lower_for_a_redundant_code(mea
     assert found[0] == pytest.approx(exact, abs=0.05) and found[1] < exact / 2
 
 
-@given(rows=st.integers(3, 60), tile=st.integers(1, 70), tightness=st.sampled_from([1, 1e-3, 1e-5]))
-def test_two_nearest_neighbours_are_exact_even_in_tight_clusters(rows, tile, tightness):
-    random = np.random.default_rng(rows)
-    values = random.normal(size=(3, 5))[np.arange(rows) % 3] + tightness * random.normal(size=(rows, 5))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(two_nearest, "_TILE_ROWS", tile)
-        found = two_nearest.two_nearest_distances(values)
-    np.testing.assert_allclose(found, np.sort(cdist(values, values))[:, 1:3], rtol=1e-4)
+@pytest.mark.parametrize("tightness", [1, 1e-3, 1e-5])
+def test_the_dimension_is_exact_even_in_tight_clusters(measure, tightness):
+    random = np.random.default_rng(0)
+    values = random.normal(size=(3, 5))[np.arange(60) % 3] + tightness * random.normal(size=(60, 5))
+    assert measure(values, "intrinsic_dimension")["intrinsic_dimension"] == pytest.approx(definitions.two_nn(values))
 
 
 def test_repeated_rows_count_once_in_the_dimension(measure, training):

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..spans import on_threads, spans
+from ..common.threads import on_threads
+from .blocks import spans
 
 EXACT_ROWS = 12_000
 _CANDIDATES = 8_192  # rows that each cell is compared with, above EXACT_ROWS

@@ -1,0 +1,35 @@
+"""Pieces of a matrix of rows."""
+
+import numpy as np
+import xxhash
+
+
+def spans(count: int, size: int) -> list[slice]:
+    """Slices of at most `size` that cover `count` rows."""
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def take(rows: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """`rows[places]` for distinct, rising places, with no copy where that is all of them."""
+    return rows if len(places) == len(rows) else rows[places]
+
+
+def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The place of each distinct row's first copy, and for every row which of those it equals."""
+    numbers: dict[bytes, int] = {}
+    # Adding zero makes -0.0 and 0.0 the same bytes.
+    blocks = (np.add(rows[span], 0.0, order="C") for span in spans(len(rows), 1_024))
+    of_row = np.array(
+        [numbers.setdefault(xxhash.xxh3_128_digest(row), len(numbers)) for block in blocks for row in block]
+    )
+    return np.unique(of_row, return_index=True)[1], of_row
+
+
+def centred(rows: np.ndarray, dtype: type | np.dtype = np.float32) -> np.ndarray:
+    """A copy with zero mean and no value beyond 1, so that products neither cancel nor overflow."""
+    wide = np.result_type(rows, np.float32, dtype)
+    values = np.subtract(rows, rows.mean(axis=0, dtype=np.float64).astype(wide), dtype=wide)
+    values -= values.mean(axis=0, dtype=np.float64).astype(wide)  # what the first mean lost to rounding
+    scale = max(values.max(), -values.min())
+    values /= scale or 1
+    return values.astype(dtype, copy=False)

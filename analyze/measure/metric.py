@@ -1,0 +1,75 @@
+"""What a metric declares about itself."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+from ...common.errors import InputError
+from .summary import StepSummary
+
+MetricFunction = Callable[[StepSummary], float]
+Direction = Literal["lower", "higher"]
+# What the time grows with, beyond the one pass: nothing, a power of the units, the classes, or pairs of rows.
+Cost = Literal["pass", "units", "classes", "rows"]
+
+# What a metric may ask for beyond each unit's mean and variance, and what each need brings with it.
+NEEDS: dict[str, tuple[str, ...]] = {
+    "covariance": (),
+    "zeros": (),
+    "rows": (),
+    "head": (),
+    "output_squares": ("head",),
+    "classifier": ("head",),
+    "classes": (),
+    "class_moments": ("classes",),
+    "labelled_covariance": ("classes", "covariance"),
+    "previous": ("rows",),
+    "reference": ("head",),
+}
+
+
+def with_implied(needs: Iterable[str] | str) -> frozenset[str]:
+    wanted = {needs} if isinstance(needs, str) else set(needs)
+    if unknown := wanted - NEEDS.keys():
+        raise InputError(f"A metric cannot need {min(unknown)!r}: choose from {', '.join(NEEDS)}.")
+    return frozenset(implied for need in wanted for implied in (need, *NEEDS[need]))
+
+
+@dataclass(frozen=True)
+class Metric:
+    """`register_metric` explains the fields."""
+
+    name: str
+    compute: MetricFunction
+    needs: frozenset[str]
+    better: Direction | None = None
+    scale_free: bool = False
+    cost: Cost = "pass"
+    most_rows: Callable[[int], int] | None = None
+    version: str | None = None
+    built_in: bool = False
+
+    def __post_init__(self) -> None:
+        if self.better not in (*get_args(Direction), None):
+            raise InputError(f"better must be 'lower', 'higher' or None, not {self.better!r}.")
+        if self.cost not in get_args(Cost):
+            raise InputError(f"cost must be one of {', '.join(get_args(Cost))}, not {self.cost!r}.")
+
+    @property
+    def description(self) -> str:
+        return (self.compute.__doc__ or "").strip().partition("\n")[0]
+
+
+BUILT_IN: dict[str, Metric] = {}
+
+
+def metric(*needs: str, **declared: Any) -> Callable[[MetricFunction], MetricFunction]:
+    """`register_metric` for the modules of `signals`."""
+
+    def register(function: MetricFunction) -> MetricFunction:
+        BUILT_IN[function.__name__] = Metric(
+            function.__name__, function, with_implied(needs), built_in=True, **declared
+        )
+        return function
+
+    return register
