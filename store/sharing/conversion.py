@@ -2,29 +2,23 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
-
-import numpy as np
-from msgspec.structs import replace
 
 from ...common.errors import InputError
 from ...common.threads import map_in_order
-from ...common.wording import listed
 from ..array_writer import ArrayWriter
-from ..arrays import sample_rows
 from ..backends.container import Address, Container
 from ..backends.files import is_remote, is_web
 from ..errors import ConflictError, DamagedRunError, RunNotFoundError
-from ..format import chunks
 from ..format.contents import arrays_in
-from ..format.schema import AnyRecord, Array, Closed, Header, Probe, Provenance, Scalars, Step, StoredHead
+from ..format.schema import AnyRecord, Array, Closed, Header, Scalars, Step
 from ..run import Run, open_run
 from ..writer import RunWriter, create_run
-from .scrubbing import opaque_ids, shareable, without_shared_folder
+from .parts import PartOfRun, Selection
+from .privacy import Disclosure, SharedRun
+from .views import DerivedArray, with_arrays
 
 log = logging.getLogger("penult")
 
@@ -32,23 +26,6 @@ log = logging.getLogger("penult")
 _BYTES_A_COMMIT = 2**22
 _MOST_STEPS_AT_ONCE = 8
 _OTHER_FILE_TYPES = (".zip", ".tar", ".gz", ".tgz", ".npz", ".npy", ".nc", ".pt", ".csv", ".json", ".html")
-
-
-@dataclass(frozen=True)
-class _Selection:
-    steps: frozenset[int] | None
-    probes: frozenset[str]
-    max_rows: int | None
-    heads: bool
-    ids: bool
-    labelled: frozenset[str]  # the probes that keep their labels
-    folders: bool  # of the checkpoints' names
-    provenance: Provenance
-    compress: bool
-
-    def digest(self, run: Run) -> str:
-        values = [sorted(value) if isinstance(value, frozenset) else value for value in vars(self).values()]
-        return chunks.checksum(repr((run.digest, values)).encode())
 
 
 def convert(
@@ -62,7 +39,7 @@ def convert(
     share: bool = False,
     keep_ids: bool = False,
     keep_settings: bool = False,
-    heads: bool = True,
+    heads: bool | None = None,
     labels: bool | None = None,
     skip_damaged: bool = False,
     overwrite: bool = False,
@@ -70,41 +47,48 @@ def convert(
 ) -> Run:
     """Copy a run, checking every chunk. The copy opens only once it is whole, and repeating the call resumes it.
 
-    `share` makes a copy to hand over: compressed, with row numbers in place of sample ids unless `keep_ids`, without
-    settings that hold text unless `keep_settings`, and without next-token labels, the text itself, unless `labels`.
-    `steps`, `probes`, `max_rows` (a seeded sample), `heads=False` and `labels=False` leave things out.
-    `skip_damaged` leaves out the steps that cannot be read.
+    Args:
+        source: A run or its address.
+        destination: A .zarr or .h5 path, or an s3:// address.
+        compress: Lossless. By default only with `share`.
+        steps: Only these steps.
+        probes: Only these probes.
+        max_rows: Only a seeded sample of each probe's rows.
+        share: Make a copy to hand over, which holds what `shared_view` shows.
+        keep_ids: With `share`, keep the real sample ids.
+        keep_settings: With `share`, keep free text in the provenance, and the names of checkpoints and logs.
+        heads: False leaves out the heads. True keeps them in a shared copy even where rows are tokens.
+        labels: False leaves out the labels. True keeps those of tokens in a shared copy, and with them the text.
+        skip_damaged: Leave out the steps that cannot be read.
+        overwrite: Replace a run at `destination`.
+        progress: Called with the number of records that are copied, and their total.
+
+    Example:
+        >>> convert("run.zarr", "for-review.h5", share=True, max_rows=1000)  # doctest: +SKIP
     """
     run = open_run(source)
     target = Container(destination)
     _check_destination(run, target, overwrite)
     if max_rows is not None and max_rows < 1:
         raise InputError(f"A copy needs at least one row, not {max_rows}.")
-    steps = None if steps is None else frozenset(steps)
-    for step in sorted(steps or ()):
+    steps = None if steps is None else tuple(sorted(set(steps)))
+    for step in steps or ():
         run.step_info(step)
-    kept_probes = frozenset(run.probes if probes is None else map(run.probe_name, probes))
-    texts = {name for name in kept_probes if run.probes[name].task == "next-token" and share and labels is None}
-    selection = _Selection(
-        steps,
-        kept_probes,
-        max_rows,
-        heads,
-        ids=keep_ids or not share,
-        labelled=frozenset() if labels is False else kept_probes - texts,
-        folders=not share,
-        provenance=shareable(run.provenance) if share and not keep_settings else run.provenance,
-        compress=share if compress is None else compress,
-    )
-    write = partial(_write_copy, run, selection, skip_damaged, progress)
+    probes = None if probes is None else tuple(sorted(set(map(run.probe_name, probes))))
+    view: Run = PartOfRun(run, None, Selection(steps, probes, max_rows))
+    notes: list[str] = []
+    if share:
+        view = SharedRun(view, None, Disclosure(keep_ids, keep_settings, text=bool(labels), heads=bool(heads)))
+        notes += view.left_out()
+    # Last, since the privacy rule tells from a probe's task that its rows are tokens.
+    view = PartOfRun(view, None, Selection(labels=labels is not False, heads=heads is not False))
+    write = partial(_write_copy, view, share if compress is None else compress, skip_damaged, progress)
     if target.format == "hdf5" and is_remote(target.location):
         _upload_copy(write, target, overwrite)
     else:
         write(destination, overwrite)
-    if texts:
-        log.info("The labels of %s are left out, as they spell its text: --labels keeps them.", listed(sorted(texts)))
-    if dropped := run.provenance.settings.keys() - selection.provenance.settings:
-        log.info("Settings that hold text are left out (%s): --keep-settings keeps them.", listed(sorted(dropped)))
+    for note in notes:
+        log.info("%s", note)
     return open_run(destination)
 
 
@@ -124,7 +108,7 @@ def _check_destination(run: Run, target: Container, overwrite: bool) -> None:
 
 def _write_copy(
     run: Run,
-    selection: _Selection,
+    compress: bool,
     skip_damaged: bool,
     progress: Callable[[int, int], None] | None,
     destination: Address,
@@ -134,9 +118,9 @@ def _write_copy(
         create_run,
         destination,
         step_unit=run.step_unit,
-        compress=selection.compress,
-        provenance=selection.provenance,
-        job=f"convert {selection.digest(run)}",
+        compress=compress,
+        provenance=run.provenance,
+        job=f"convert {run.digest} {compress}",
     )
     try:
         writer = start()  # so that repeating a command resumes it even if it says to overwrite
@@ -146,7 +130,7 @@ def _write_copy(
         writer = start(overwrite=True)
     with writer:
         try:
-            _Copy(run, writer, selection, skip_damaged).run(progress)
+            _Copy(run, writer, skip_damaged).run(progress)
         except DamagedRunError as damage:
             writer.discard()
             remedy = "" if skip_damaged else " --skip-damaged copies the steps that are whole."
@@ -169,24 +153,14 @@ def _upload_copy(write: Callable[[Address, bool], None], target: Container, over
 
 
 class _Copy:
-    def __init__(self, source: Run, writer: RunWriter, selection: _Selection, skip_damaged: bool) -> None:
-        self._source, self._writer, self._selection, self._skip_damaged = source, writer, selection, skip_damaged
+    def __init__(self, source: Run, writer: RunWriter, skip_damaged: bool) -> None:
+        self._source, self._writer, self._skip_damaged = source, writer, skip_damaged
         self._copied = dict(writer.contents.arrays)  # by path, which a copy keeps
         self._locks: dict[str, threading.Lock] = {}  # by path too, since steps may share a head
-        names = [step.info.checkpoint for step in source.contents.records if isinstance(step, Step)]
-        checkpoints = [] if selection.folders else list(filter(None, names))
-        self._checkpoints: dict[str | None, str] = dict(
-            zip(checkpoints, without_shared_folder(checkpoints), strict=True)
-        )
-        self._rows = {
-            name: sample_rows(probe.rows, selection.max_rows)
-            for name, probe in source.probes.items()
-            if selection.max_rows and selection.max_rows < probe.rows
-        }
 
     def run(self, progress: Callable[[int, int], None] | None) -> None:
-        records = [record for record in self._source.contents.records if self._wanted(record)]
-        # Each wanted record becomes exactly one, so the count says where an earlier attempt stopped.
+        records = [record for record in self._source.contents.records if not isinstance(record, Header | Closed)]
+        # Each record becomes exactly one, so the count says where an earlier attempt stopped.
         done = len(self._writer.contents.records) - 1
         group: list[AnyRecord] = []
         size = 0
@@ -203,87 +177,37 @@ class _Copy:
                 if progress:
                     progress(number, len(records))
 
-    def _wanted(self, record: AnyRecord) -> bool:
-        if isinstance(record, Probe):
-            return record.name in self._selection.probes
-        if isinstance(record, Step):
-            return self._selection.steps is None or record.step in self._selection.steps
-        return not isinstance(record, Header | Closed)
-
     def _copy_record(self, record: AnyRecord) -> AnyRecord:
-        if isinstance(record, Probe):
-            rows = self._rows.get(record.name)
-            if record.name not in self._selection.labelled:
-                record = replace(record, labels=None, class_names=None, task=None)
-            return replace(
-                record,
-                rows=record.rows if rows is None else len(rows),
-                fingerprint=record.fingerprint if rows is None else None,
-                labels=self._copy(record.labels, rows),
-                positions=self._copy(record.positions, rows),
-                sample_ids=self._copy(record.sample_ids, rows) if self._selection.ids else self._opaque_ids(record),
-            )
-        if not isinstance(record, Step):
-            return record
         try:
-            return self._copy_step(record)
+            return with_arrays(record, self._copy)
         except DamagedRunError as damage:
-            if not self._skip_damaged:
+            if not self._skip_damaged or not isinstance(record, Step):
                 raise
             log.warning("%s Step %s is left out.", damage, record.step)
             for entry in record.activations:
                 self._remove(entry.array)
             return Scalars("computed", {})
 
-    def _copy_step(self, step: Step) -> Step:
-        activations = tuple(
-            replace(entry, array=self._copy(entry.array, self._rows.get(entry.probe)))
-            for entry in step.activations
-            if entry.probe in self._selection.probes
-        )
-        heads = tuple(
-            replace(head, weight=self._copy(head.weight), bias=self._copy(head.bias))
-            if self._selection.heads
-            else StoredHead(head.layer, absent_because="the heads were left out of this copy")
-            for head in step.heads
-        )
-        info = replace(step.info, checkpoint=self._checkpoints.get(step.info.checkpoint, step.info.checkpoint))
-        return replace(step, info=info, activations=activations, heads=heads)
-
-    def _copy(self, array: Array | None, rows: np.ndarray | None = None) -> Any:
-        if array is None:
-            return None
+    def _copy(self, array: Array) -> Array:
         with self._locks.setdefault(array.path, threading.Lock()):
             if array.path not in self._copied:
-                values, folder = self._source.array(array), self._writer.container.folder
                 try:
-                    if rows is None:
-                        folder.copy_chunks(array, values.chunk)
-                        self._copied[array.path] = array
-                    else:
-                        self._write(array.path, array.dims, len(rows), values.blocks(rows))
+                    self._copied[array.path] = self._write(array)
                 except DamagedRunError:
                     self._remove(array)
                     raise
         return self._copied[array.path]
 
+    def _write(self, array: Array) -> Array:
+        values, folder = self._source.array(array), self._writer.container.folder
+        if not isinstance(values, DerivedArray):
+            folder.copy_chunks(array, values.chunk)
+            return array
+        writer = ArrayWriter(folder, array.path, array.dims, len(values))
+        for block in values.blocks():
+            writer.append(block)
+        return writer.finish()
+
     def _remove(self, array: Array) -> None:
         files = self._writer.container.files
         files.delete(list(files.walk(array.path)))
-
-    def _write(self, path: str, dims: tuple[Any, ...], rows: int, blocks: Iterator[np.ndarray]) -> Array:
-        writer = ArrayWriter(self._writer.container.folder, path, dims, rows)
-        for block in blocks:
-            writer.append(block)
-        self._copied[path] = writer.finish()
-        return self._copied[path]
-
-    def _opaque_ids(self, probe: Probe) -> Array | None:
-        if not probe.sample_ids:
-            return None
-        path = probe.sample_ids.path
-        with self._locks.setdefault(path, threading.Lock()):
-            if path not in self._copied:
-                opaque = opaque_ids(self._source.sample_ids(probe.name)[self._rows.get(probe.name, slice(None))])
-                self._write(path, ("row",), len(opaque), iter([opaque]))
-        return self._copied[path]

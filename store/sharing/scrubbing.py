@@ -105,8 +105,6 @@ def _settings(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def shareable(provenance: Provenance) -> Provenance:
     """Without the user's settings that hold text, since no rule can tell every name or password from a word."""
-    if provenance.source == "replay":  # whose settings are Penult's own
-        return provenance
     kept = {
         name: value
         for name, value in provenance.settings.items()

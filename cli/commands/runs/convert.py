@@ -18,9 +18,11 @@ def command(
         bool, typer.Option("--keep-settings", help="With --share, keep the settings that hold text.")
     ] = False,
     labels: Annotated[
-        bool | None, typer.Option(help="Copy the labels. Default: yes, but with --share no next-token ones.")
+        bool | None, typer.Option(help="Copy the labels. Default: yes, but with --share none of tokens.")
     ] = None,
-    heads: Annotated[bool, typer.Option(help="Copy the heads, which are model weights.")] = True,
+    heads: Annotated[
+        bool | None, typer.Option(help="Copy the heads, which are model weights. Default: as for labels.")
+    ] = None,
     steps: StepsOption = None,
     every: EveryOption = 1,
     probe: Annotated[list[str] | None, typer.Option(help="Only these probes.")] = None,
