@@ -40,7 +40,7 @@ def pair_grids(page: WriteUp, variants: dict[str, ImageData]) -> None:
         log.info("Drawing the class pairs of the %s images.", variant)
         pairs = class_pairs(data.train_images, labels=data.train_labels)
         page.text(f"The {variant} images:")
-        save_embedding(replace(pairs, class_names=data.class_names), page.figure(f"pairs-{variant}"))
+        save_embedding(replace(pairs, class_names=data.class_names), page.figure(f"pairs-{variant}"), overwrite=True)
 
 
 def embeddings(page: WriteUp, variants: dict[str, ImageData], methods: Sequence[str]) -> None:

@@ -43,6 +43,6 @@ def command(
     for finding in findings(run, picture, overwrite):
         say(f"{finding}\n")
     with progress("Writing the report") as report:
-        page = write_report(run, folder / f"{dataset}-report.html", progress=report)
+        page = write_report(run, folder / f"{dataset}-report.html", progress=report, overwrite=overwrite)
     say(f"The curves are in {picture}. For more, try: penult correlate {shlex.quote(str(address))}")
     say(f"Open {page} in a browser to explore the run.")
