@@ -41,6 +41,22 @@ def test_single_precision_is_enough_and_unrelated_layers_score_zero(shape):
     assert abs(cka(first, noise)) < 0.01
 
 
+@pytest.mark.parametrize("size", [15_000, 1e8])
+@pytest.mark.parametrize(("rows", "units"), [(0, 0), (7, slice(None)), ([1, 50, 900], [3, 4, 5])])
+def test_outliers_do_not_cancel_the_other_rows(size, rows, units):
+    first, noise = np.random.default_rng(0).standard_normal((2, 1200, 128), np.float32)
+    second = first + noise / 2
+    first[rows, units] = second[rows, units] = size
+
+    def hsic(one, two):  # Song et al. (2012), equation 5, in which a row's product with itself never enters
+        one, two = (np.float64(x) @ np.float64(x).T * (1 - np.eye(1200)) for x in (one, two))
+        return np.vdot(one, two) + one.sum() * two.sum() / 1199 / 1198 - 2 / 1198 * one.sum(axis=0) @ two.sum(axis=0)
+
+    for other in second, noise:
+        wanted = hsic(first, other) / np.sqrt(hsic(first, first) * hsic(other, other))
+        assert cka(first, other) == pytest.approx(wanted, abs=1e-5)
+
+
 @pytest.mark.parametrize("group", [2, 64])
 def test_every_pair_of_steps_is_computed_once(record, training, monkeypatch, reads, group):
     monkeypatch.setattr(cka_grid, "_MOST_A_GROUP", group)
