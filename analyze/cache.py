@@ -4,48 +4,46 @@ The cache is only ever a short cut: an entry that cannot be read or written is c
 """
 
 import os
-import time
 import uuid
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
+from random import SystemRandom
 from typing import Any, TypeVar, cast
 
 import msgspec
 import numpy as np
 import xxhash
 
+from ..common.cache_folder import cache_folder
+
 Result = TypeVar("Result")
 
 MAX_CACHE_BYTES = 10 * 2**30
-_TRIM_EVERY_SECONDS = 3600
+_SWEEPS_A_FILLING = 32
+_DISK_BLOCK_BYTES = 4_096  # what the smallest file takes
+_PACKAGES = "common", "store", "analyze", "service"  # all whose code a cached value can depend on
 _ARRAY = 1  # MessagePack extension code
 _CHECKSUM_BYTES = 8
 
 _carried: ContextVar[ChainMap[str, bytes] | None] = ContextVar("carried", default=None)
 
 
-def cache_folder() -> Path:
-    return _folder(os.environ.get("PENULT_CACHE_DIR"))
-
-
-@lru_cache(maxsize=1)
-def _folder(chosen: str | None) -> Path:
-    if chosen:
-        return Path(chosen).expanduser()
-    import platformdirs
-
-    return platformdirs.user_cache_path("penult", appauthor=False)
-
-
 @cache
 def _code_version() -> str:
-    """Any change to the analysis code, released or not, makes earlier results unreachable."""
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
-    return xxhash.xxh3_128_hexdigest(b"".join(source.read_bytes() for source in sources))
+    """Any change to the code, released or not, makes earlier results unreachable."""
+    root = Path(__file__).parents[1]
+    sources = sorted(
+        os.path.join(folder, name)
+        for package in _PACKAGES
+        for folder, _, names in os.walk(root / package)
+        for name in names
+        if name.endswith(".py")
+    )
+    return xxhash.xxh3_128_hexdigest(b"".join(Path(source).read_bytes() for source in sources))
 
 
 def cache_key(*parts: Any) -> str:
@@ -110,7 +108,9 @@ def _write(key: str, body: bytes) -> None:
         with open(temporary, "wb") as file:
             file.write(_checksum(key, body) + body)
         os.replace(temporary, path)
-        _trim(results)
+        # Each write takes its chance by its size, so processes need share no count of what they have written.
+        if SystemRandom().random() * MAX_CACHE_BYTES < _SWEEPS_A_FILLING * max(len(body), _DISK_BLOCK_BYTES):
+            _sweep(results)
     except OSError:
         with suppress(OSError):
             os.unlink(temporary)
@@ -146,16 +146,15 @@ def cached(parts: tuple[Any, ...], compute: Callable[[], Result], enabled: bool 
     return value
 
 
-def _trim(results: str) -> None:
-    """Now and then, drop the oldest entries beyond the size limit."""
-    stamp = os.path.join(results, "trimmed")
-    with suppress(FileNotFoundError):
-        if time.time() - os.path.getmtime(stamp) < _TRIM_EVERY_SECONDS:
-            return
-    Path(stamp).touch()
-    entries = [(path.stat(), path) for path in Path(results).glob("??/" + "[0-9a-f]" * 32 + "*")]
+def _sweep(results: str) -> None:
+    """Drop the oldest entries beyond the size limit."""
+    entries = []
+    for path in Path(results).glob("??/" + "[0-9a-f]" * 32 + "*"):
+        with suppress(FileNotFoundError):  # another process sweeps too
+            status = path.stat()
+            entries.append((status.st_mtime_ns, max(status.st_size, _DISK_BLOCK_BYTES), path))
     kept = 0
-    for status, path in sorted(entries, key=lambda entry: entry[0].st_mtime, reverse=True):
-        kept += status.st_size
-        if kept > MAX_CACHE_BYTES:
+    for _, size, path in sorted(entries, reverse=True):
+        if kept + size > MAX_CACHE_BYTES:
             path.unlink(missing_ok=True)
+        kept += size * (size <= MAX_CACHE_BYTES)  # one that could never fit pushes out no other

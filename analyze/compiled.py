@@ -5,7 +5,7 @@ from typing import Any
 
 import numba
 
-from .cache import cache_folder
+from ..common.cache_folder import cache_folder
 
 
 def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:

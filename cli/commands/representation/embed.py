@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ....common.errors import InputError
-from ...options import Format, FormatOption, LayerOption, ProbeOption, split_names
+from ...options import Format, FormatOption, LayerOption, OverwriteOption, ProbeOption, split_names
 from ...output import note, print_table, progress, say
 
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ def command(
             help=".npz, .csv, .png, .svg, .pdf or, for a trajectory, .gif. Repeatable. Default: print coordinates.",
         ),
     ] = None,
+    overwrite: OverwriteOption = False,
     step: Annotated[int | None, typer.Option(help="The step to embed. Default: the last.")] = None,
     all_steps: Annotated[bool, typer.Option("--all-steps", help="A trajectory: one aligned frame a step.")] = False,
     every: Annotated[int, typer.Option(min=1, help="With --all-steps, take every Nth step.", metavar="N")] = 1,
@@ -75,9 +76,9 @@ def command(
         raise InputError("--class-pairs always draws PCA in two dimensions: leave out --method, --dims and --set.")
     if (every != 1 and not all_steps) or (classes and not pairs):
         raise InputError("--every goes with --all-steps, and --classes with --class-pairs: add the missing option.")
-    parameters = find_method(method).complete(dict(map(_parse_setting, split_names(settings) or [])))
+    parameters = find_method(method).complete(_parse_settings(settings))
     for path in output or []:
-        output_format(path, all_steps)
+        output_format(path, all_steps, overwrite)
     data, row_labels = read_input(source, labels, output or [])
     options: dict[str, Any] = {"probe": probe, "layer": layer, "max_rows": max_rows, "labels": row_labels}
 
@@ -99,17 +100,22 @@ def command(
         print_table(result.table(), format)
     for path in output or []:
         with progress(f"Writing {path.name}") as report:
-            save_embedding(result, path, report)
+            save_embedding(result, path, report, overwrite=overwrite)
         note(f"Wrote {path}")
 
 
-def _parse_setting(text: str) -> tuple[str, float]:
-    name, _, value = text.partition("=")
-    try:
-        number = float(value)
-    except ValueError:
-        raise InputError(f"--set takes a name and a number, as in perplexity=50, not {text!r}.") from None
-    return name.strip().replace("-", "_"), int(number) if number.is_integer() else number
+def _parse_settings(texts: list[str] | None) -> dict[str, float]:
+    settings: dict[str, float] = {}
+    for text in split_names(texts) or []:
+        name, _, value = text.partition("=")
+        try:
+            number = float(value)
+        except ValueError:
+            raise InputError(f"--set takes a name and a number, as in perplexity=50, not {text!r}.") from None
+        if (name := name.strip().replace("-", "_")) in settings:
+            raise InputError(f"--set gives {name} twice: give it once.")
+        settings[name] = int(number) if number.is_integer() else number
+    return settings
 
 
 def _summary(frame: Embedding) -> str:

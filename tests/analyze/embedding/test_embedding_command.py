@@ -35,6 +35,20 @@ def test_coordinates(penult, write_run, drifting, digits, tmp_path):
     assert json.loads(penult("embed", path, *options, "--format", "json").out)[7]["sample_id"] == 7
 
 
+@pytest.mark.parametrize("name", ["metrics.csv", "features.npz"])
+def test_a_users_own_file_is_replaced_only_when_asked(penult, write_run, drifting, tmp_path, name):
+    path, theirs, fresh = write_run(drifting[:2]), tmp_path / name, tmp_path / "fresh.csv"
+    theirs.write_bytes(b"step,loss")
+    done = penult("embed", path, "-o", fresh, "-o", theirs)
+    assert done.code == 1 and "--overwrite" in done.err and theirs.read_bytes() == b"step,loss" and not fresh.exists()
+    assert penult("embed", path, "-o", theirs, "--overwrite").code == 0
+    ours = theirs.read_bytes()
+    assert penult("embed", path, "-o", theirs, "--step", 1).code == 0 and theirs.read_bytes() not in (
+        ours,
+        b"step,loss",
+    )
+
+
 def test_trajectory_files(penult, write_run, drifting, tmp_path):
     outputs = [part for suffix in ("npz", "csv", "png", "gif") for part in ("-o", tmp_path / f"t.{suffix}")]
     assert penult("embed", write_run(drifting), "--all-steps", "--every", 2, *outputs).code == 0
@@ -103,7 +117,7 @@ def test_array_files(penult, digits, tmp_path):
     assert penult("embed", f"{tmp_path}/two.npz:a", "--labels", tmp_path / "both.npz").out == expected
     assert "two.npz:b" in penult("embed", tmp_path / "two.npz").err
     before = (tmp_path / "both.npz").read_bytes()
-    assert "would destroy it" in penult("embed", tmp_path / "both.npz", "-o", tmp_path / "both.npz").err
+    assert "would destroy it" in penult("embed", both := tmp_path / "both.npz", "-o", both, "--overwrite").err
     assert (tmp_path / "both.npz").read_bytes() == before
 
 
@@ -118,6 +132,7 @@ def test_array_files(penult, digits, tmp_path):
         ("--every 2", "goes with --all-steps"),
         ("-m tsne --set perplexity", "a name and a number"),
         ("-m tsne --set perplexity=300", "from 1 to 299"),
+        ("-m tsne --set perplexity=5 --set perplexity=9", "perplexity twice"),
         ("--set seed=3", "no parameter 'seed'"),
         ("--probe other", "no probe 'other'"),
     ],

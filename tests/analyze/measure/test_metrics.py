@@ -130,12 +130,25 @@ def test_entries_travel_to_a_machine_with_another_cache(tmp_path, monkeypatch, r
     assert used == entries and len(entries) == 3
 
 
-def test_the_cache_keeps_to_its_size(result_cache, monkeypatch):
-    monkeypatch.setattr(cache, "MAX_CACHE_BYTES", 3000)
-    monkeypatch.setattr(cache, "_TRIM_EVERY_SECONDS", -1)
-    for number in range(10):
-        cache.save(cache.cache_key(number), np.zeros(100))
-    assert len(list(result_cache.glob("results/??/*"))) == 3
+@pytest.mark.parametrize("values", [10, 700, 5_000])
+def test_the_cache_stays_near_its_limit(result_cache, monkeypatch, values):
+    monkeypatch.setattr(cache, "MAX_CACHE_BYTES", 200_000)
+    for number in range(100):
+        cache.save(cache.cache_key(number), np.zeros(values))
+        assert sum(max(path.stat().st_size, 4_096) for path in result_cache.glob("results/??/*")) < 280_000
+    cache.save(cache.cache_key("too large"), np.zeros(30_000))
+    assert cache.load(cache.cache_key(99)) is not None and cache.load(cache.cache_key("too large")) is None
+
+
+@pytest.mark.parametrize(
+    "source", ["store/tasks/scoring.py", "common/arrays.py", "service/viewer/a.py", "analyze/a.py"]
+)
+def test_the_key_follows_all_the_code_behind_a_value(tmp_path, monkeypatch, source):
+    monkeypatch.setattr(cache, "__file__", str(tmp_path / "analyze/cache.py"))
+    monkeypatch.setattr(cache, "_code_version", cache._code_version.__wrapped__)
+    (tmp_path / source).parent.mkdir(parents=True)
+    keys = [(tmp_path / source).write_text(code) and cache.cache_key("vovu") for code in ("a = 1", "a = 2", "a = 1")]
+    assert keys[0] == keys[2] != keys[1]
 
 
 def test_what_does_not_apply_is_absent_with_the_reason(run_path):

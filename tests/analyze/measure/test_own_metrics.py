@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from penult.analyze import Absent, known_metrics, metrics, register_metric, unregister_metric
 from penult.analyze.measure import registry
@@ -74,7 +75,18 @@ def test_a_faulty_metric_gets_a_sentence_and_harms_no_other(record, function, pr
         metrics(record(), ["sparsity", "mine"])
 
 
-@pytest.mark.parametrize("options", [{"name": "vovu"}, {"name": "a,b"}, {"needs": "luck"}, {"better": "up"}])
+@pytest.mark.parametrize("fails", ["metric", "progress"])
+def test_a_kept_exception_does_not_keep_blas_at_one_thread(record, fails):
+    register_metric(lambda step: 1 / (fails != "metric"), name="mine")
+    with threadpool_limits(2, user_api="blas"):
+        with pytest.raises((InputError, ZeroDivisionError)) as kept:
+            metrics(record(), "mine", progress=lambda done, total: 1 / 0)
+        assert kept.value and {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"} == {2}
+
+
+@pytest.mark.parametrize(
+    "options", [{"name": "vovu"}, {"cost": "dear"}, {"name": "a,b"}, {"needs": "luck"}, {"better": "up"}]
+)
 def test_a_bad_registration_is_refused(options):
     with pytest.raises(InputError, match=next(iter(options.values()))):
         register_metric(lambda step: 0, **{"name": "mine"} | options)
