@@ -9,7 +9,7 @@ from ..common.arrays import as_numpy
 from ..common.errors import InputError
 from .backends.zarr_folder import ZarrFolder
 from .format import chunks
-from .format.schema import MAX_COLUMNS, Array
+from .format.schema import MAX_COLUMNS, Array, Dimension
 
 
 def as_floats(values: Any, what: str, dtype: np.dtype | None = None) -> np.ndarray:
@@ -87,8 +87,16 @@ class ArrayWriter:
 class ActivationWriter(ArrayWriter):
     """Takes the rows of one probe and layer, in order, and checks them."""
 
-    def __init__(self, folder: ZarrFolder, path: str, what: str, rows: int | None, dtype: np.dtype | None) -> None:
-        super().__init__(folder, path, ("row", "unit"), rows)
+    def __init__(
+        self,
+        folder: ZarrFolder,
+        path: str,
+        what: str,
+        rows: int | None,
+        dtype: np.dtype | None,
+        columns: Dimension = "unit",
+    ) -> None:
+        super().__init__(folder, path, ("row", columns), rows)
         self.what, self._dtype = what, dtype
         self.units: int | None = None
         self.finite = True

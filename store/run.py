@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import asdict
 
 from ..common.display import Displayed
 from ..common.errors import InputError
+from .annotations import metadata_table, read_ids, read_previews, read_texts
 from .arrays import LazyArray
 from .backends.container import Address, Container
 from .format.chunks import content_digest
 from .format.contents import Contents, StepContents
-from .format.schema import Activations, Array, Origin, Rewind, Role, StepInfo
-from .series.roles import role_from_name
+from .format.manifest import Manifest
+from .format.schema import Activations, Annotations, Array, Declaration, Origin, Rewind, StepInfo
+from .series import SeriesInfo, describe_series
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,11 +32,21 @@ class Head(NamedTuple):
     bias: np.ndarray  # zeros for a layer that has none
 
 
-class SeriesInfo(NamedTuple):
-    role: Role | None
-    origin: Origin  # the one that is used
-    has_both_origins: bool
-    source: str | None  # the log file that it came from
+class ScoredRows(NamedTuple):
+    """The rows that a probe's row scores are of."""
+
+    sample_ids: np.ndarray
+    labels: np.ndarray | None
+    positions: np.ndarray | None
+    is_data_set: bool  # they are all of the data that the probe samples, and not the probe's own rows
+
+
+class LogSource(NamedTuple):
+    """A log that was attached to a run."""
+
+    source: str | None  # its file names
+    digest: str
+    names: list[str]  # of its series
 
 
 def open_run(run: Address | Run, *, history: int | None = None) -> Run:
@@ -57,27 +71,44 @@ class Run(Displayed):
         self._history = history
         self.refresh()
 
+    @classmethod
+    def showing(cls, container: Container, manifest: Manifest, contents: Contents) -> Run:
+        run = cls.__new__(cls)
+        run.container, run.address, run._history, run._manifest = container, container.address, None, manifest
+        run._show(contents)
+        return run
+
     def refresh(self) -> Run:
+        """Show what was recorded since the run was opened."""
         manifest, contents = self.container.load()
-        self.format = self.container.format
         if not contents.complete:
             raise InputError(f"{self.address} is an unfinished copy or import: repeat the command that began it.")
-        self.digest = manifest.digest()  # changes whenever the run does
         if self._history is not None:
             ends = [index for index, record in enumerate(contents.records) if isinstance(record, Rewind)]
             if not 0 <= self._history <= len(ends):
                 raise InputError(f"{self.address} has histories 0 to {len(ends)}, not {self._history}.")
             contents = Contents(contents.records[: [*ends, None][self._history]])
-            self.digest += f"-{self._history}"
+        self._manifest = manifest
+        vars(self).pop("digest", None)
+        self._show(contents)
+        return self
+
+    def _show(self, contents: Contents) -> None:
+        vars(self).pop("series_info", None)
         self.contents = contents
+        self.format = self.container.format
         self.id = contents.header.id
         self.step_unit = contents.header.step_unit
-        self.provenance = contents.header.provenance
+        self.provenance = contents.provenance
         self.probes = contents.probes
         self.layers = contents.layers
         self.steps = sorted(contents.steps)
         self.superseded = contents.superseded
-        return self
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes whenever the run does."""
+        return self._manifest.digest() + ("" if self._history is None else f"-{self._history}")
 
     def __enter__(self) -> Run:
         return self
@@ -166,6 +197,16 @@ class Run(Displayed):
         head = self._step(step).heads.get(self.layer_name(layer))
         return None if head and head.weight else (head and head.absent_because) or "no head was stored"
 
+    def head_outputs(self, step: int, layer: str | None = None) -> int | None:
+        """How many outputs the head has, where that is known: also at a step that does not keep a large head."""
+        head = self._step(step).heads.get(self.layer_name(layer))
+        return (head.weight.shape[0] if head.weight else head.outputs) if head else None
+
+    def output_totals(self, step: int, probe: str | None = None, layer: str | None = None) -> LazyArray | None:
+        """Outputs by `OUTPUT_TOTALS`, over all of the probe's rows, at a step that does not keep a large head."""
+        totals = self._entry(step, probe, layer).totals
+        return self.array(totals) if totals else None
+
     def head_digest(self, step: int, layer: str | None = None) -> str | None:
         arrays = self.head_arrays(step, layer)
         return "".join(array.digest for array in arrays if array is not None) if arrays else None
@@ -186,33 +227,67 @@ class Run(Displayed):
     def sample_ids(self, probe: str | None = None) -> np.ndarray:
         """Which sample each row came from: integers or text. Row numbers, if none were stored."""
         record = self.probes[self.probe_name(probe)]
-        if not record.sample_ids:
-            return np.arange(record.rows)
-        ids = self.array(record.sample_ids)[:]
-        return ids if ids.ndim == 1 else np.strings.decode(ids.view(f"S{ids[0].nbytes}")[:, 0], "utf-8", "replace")
+        return read_ids(self.array, record.sample_ids) if record.sample_ids else np.arange(record.rows)
 
     def positions(self, probe: str | None = None) -> np.ndarray | None:
         """For token tasks, each row's position in its sample."""
         array = self.probes[self.probe_name(probe)].positions
         return self.array(array)[:] if array else None
 
+    def row_scores(self, step: int, probe: str | None = None) -> LazyArray | None:
+        """`scored_rows` by `ROW_SCORES`: loss, margin, confidence, prediction and rival. None if none were stored."""
+        array = self._step(step).scores.get(self.probe_name(probe))
+        return self.array(array) if array else None
+
+    def scored_rows(self, probe: str | None = None) -> ScoredRows:
+        """The ids, labels and positions that go with `row_scores`."""
+        record = self.probes[self.probe_name(probe)]
+        rows = record.scored
+        labels, positions = (self.array(array)[:] if array else None for array in (rows.labels, rows.positions))
+        ids = read_ids(self.array, rows.sample_ids) if rows.sample_ids else np.arange(rows.rows)
+        return ScoredRows(ids, labels, positions, bool(record.data_set))
+
+    def _annotations(self, probe: str | None) -> list[Annotations]:
+        name = self.probe_name(probe)
+        return [record for record in self.contents.annotations if record.probe == name]
+
+    def has_previews(self, probe: str | None = None) -> bool:
+        return any(record.texts or record.images for record in self._annotations(probe))
+
+    def previews(self, probe: str | None, sample_ids: Iterable[int | str]) -> list[str | bytes | None]:
+        """For each id its text, or the bytes of its thumbnail, or None."""
+        return read_previews(self.array, self._annotations(probe), list(sample_ids))
+
+    def metadata(self, probe: str | None = None) -> pd.DataFrame:
+        """The stored columns, indexed by the ids of the samples that have any."""
+        return metadata_table(self.array, self._annotations(probe))
+
+    def token_names(self) -> list[str] | None:
+        """The text of each token, by its number."""
+        return read_texts(self.array, self.contents.vocabulary.names) if self.contents.vocabulary else None
+
     @property
+    def attached_logs(self) -> list[LogSource]:
+        """The logs that were attached and not removed, oldest first."""
+        logs: dict[str, LogSource] = {}
+        for record in self.contents.logs():
+            if digest := record.source_digest:
+                names = logs.setdefault(digest, LogSource(record.source, digest, [])).names
+                names += [name for name in record.values if name not in names]
+        return [log for log in logs.values() if log.names]
+
+    @cached_property
     def series_info(self) -> dict[str, SeriesInfo]:
-        """Every series of scalars, by name."""
-        contents = self.contents
-        return {
-            name: SeriesInfo(
-                contents.series_roles.get(name) or role_from_name(name),
-                origin,
-                all(origins.get(either) for either in ("logged", "computed")),
-                contents.series_sources.get(name) if origin == "logged" else None,
-            )
-            for name, origins in contents.series.items()
-            if (origin := contents.series_origin(name))
-        }
+        """What each series is, by name: its role, kind, direction, row count and origin."""
+        contents, found = self.contents, {}
+        for name, origins in contents.series.items():
+            facts = asdict(contents.declared.get(name, Declaration()))
+            if info := describe_series(name, origins, self.probes, source=contents.series_sources.get(name), **facts):
+                found[name] = info
+        return found
 
     def series(self, name: str, origin: Origin | None = None) -> pd.Series:
-        """One series, indexed by the steps that have a value. By default the logged one, else the computed one."""
+        """One series, indexed by the steps that have a value. By default from the origin in `series_info`."""
         import pandas as pd
 
         values = self.series_values(name, origin)
@@ -221,7 +296,7 @@ class Run(Displayed):
 
     def series_values(self, name: str, origin: Origin | None = None) -> Mapping[int, float]:
         """The same by step, without pandas."""
-        used = origin or self.contents.series_origin(name)
+        used = origin or (self.series_info[name].origin if name in self.series_info else None)
         values = self.contents.series.get(name, {}).get(used) if used else None
         if not values:
             self._known("series", name, self.series_info)

@@ -1,6 +1,6 @@
 """Gathers one step, and checks it against what the run already holds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ from msgspec.structs import asdict, replace
 
 from ..common.arrays import as_numpy
 from ..common.errors import InputError
+from .annotations import write_strings
 from .array_writer import ActivationWriter, as_floats, blocks_of
 from .backends.container import Container
 from .checks import checked_ids, checked_integers, checked_name, checked_scalar
@@ -17,18 +18,23 @@ from .format.contents import Contents
 from .format.schema import (
     DEFAULT_LAYER,
     DEFAULT_PROBE,
+    OUTPUT_TOTALS,
+    ROW_SCORES,
     Activations,
     AnyRecord,
     Array,
+    DataSet,
+    Declaration,
     Layer,
     Origin,
     Probe,
-    Role,
+    RowScores,
     Scalar,
     Scalars,
     Step,
     StepInfo,
     StoredHead,
+    Vocabulary,
 )
 from .series.roles import assign_roles, checked_role
 from .sharing.scrubbing import without_location
@@ -65,7 +71,10 @@ class StepWriter:
         self._activations: dict[tuple[str, str], ActivationWriter] = {}
         self._heads: dict[str, StoredHead] = {}
         self._scalars: dict[Origin, dict[str, Scalar]] = {"computed": {}, "logged": {}}
-        self._roles: dict[str, Role] = {}
+        self._declared: dict[Origin, dict[str, Declaration]] = {"computed": {}, "logged": {}}
+        self._scores: dict[str, Array] = {}
+        self._totals: dict[tuple[str, str], Array] = {}
+        self._vocabulary: list[Vocabulary] = []
         self.paths: set[str] = set()  # of the arrays that this step began to write
 
     def _conflict(self, holds: str, remedy: str = "record to a new run") -> ConflictError:
@@ -115,7 +124,10 @@ class StepWriter:
         role: str | None = None,
         role_assumed: bool = False,
         loss: str | None = None,
+        chance_loss: float | None = None,
+        task: str | None = None,
         fingerprint: str | None = None,
+        drawn_from: int | None = None,
     ) -> Probe:
         """State a probe. Later steps may repeat or complete the statement, but not contradict it."""
         probe = self._probe(checked_name(name, "probe"))
@@ -125,31 +137,89 @@ class StepWriter:
             probe = Probe(name, found, rows, role_assumed or assumed)
         if probe.rows != rows:
             raise self._conflict(f"probe {name!r} with {probe.rows:,} rows, not {rows:,}", "give the same samples")
+        if chance_loss is not None:
+            chance_loss = float(chance_loss) if np.isfinite(chance_loss) else None
         stated: dict[str, Any] = {
             "role": role and checked_role(role),
+            "task": task or (labels and labels.task),
+            "class_names": labels and labels.class_names,
             "loss": loss,
+            "chance_loss": chance_loss if probe.chance_loss is None else None,  # it may differ by rounding
             "fingerprint": fingerprint,
+            "drawn_from": drawn_from,
         }
-        columns = {"sample_ids": checked_ids(sample_ids), "positions": checked_integers(positions, "Positions")}
-        if labels:
-            stated |= {"task": labels.task, "class_names": labels.class_names}
-            columns["labels"] = labels.values
-        for kind, values in columns.items():
+        return self._complete(probe, stated | self._columns(name, "probes", probe, labels, sample_ids, positions))
+
+    def describe_data_set(
+        self, probe: str, rows: int, *, labels: Labels | None = None, sample_ids: Any = None, positions: Any = None
+    ) -> None:
+        """State the rows that a described probe is a sample of. Its row scores are then of all these rows."""
+        known = self._probe(probe)
+        if known is None:
+            raise InputError(f"Describe probe {probe!r} before its data set.")
+        if known.scored.rows != rows and (known.data_set or self._contents.has_scores(probe)):
+            raise self._conflict(f"scores of {known.scored.rows:,} rows for probe {probe!r}, not of {rows:,}")
+        columns = self._columns(probe, "data_sets", known.data_set or DataSet(rows), labels, sample_ids, positions)
+        self._complete(known, {"data_set": DataSet(rows, **columns)})
+
+    def _columns(
+        self, probe: str, folder: str, known: Probe | DataSet, labels: Labels | None, sample_ids: Any, positions: Any
+    ) -> dict[str, Array]:
+        given = {
+            "labels": labels.values if labels else None,
+            "sample_ids": checked_ids(sample_ids),
+            "positions": checked_integers(positions, "Positions"),
+        }
+        arrays = {}
+        for kind, values in given.items():
             if values is None:
                 continue
-            if len(values) != rows:
-                raise InputError(f"Probe {name!r} has {rows:,} rows but {len(values):,} {kind.replace('_', ' ')}.")
+            if len(values) != known.rows:
+                raise InputError(
+                    f"Probe {probe!r} has {known.rows:,} rows but {len(values):,} {kind.replace('_', ' ')}."
+                )
             dims = ("row", "target" if kind == "labels" else "byte")[: values.ndim]
-            stated[kind] = array = chunks.describe(f"probes/{chunks.slug(name)}/{kind}", values, dims)
-            if getattr(probe, kind) is None:
-                self._store(array, values)
+            arrays[kind] = chunks.describe(f"{folder}/{chunks.slug(probe)}/{kind}", values, dims)
+            if getattr(known, kind) is None:
+                self._store(arrays[kind], values)
+        return arrays
+
+    def _complete(self, probe: Probe, stated: dict[str, Any]) -> Probe:
         stated = {field: value for field, value in stated.items() if value is not None}
         for field, value in stated.items():
             if getattr(probe, field) not in (None, value):
                 words = "inputs" if field == "fingerprint" else field.replace("_", " ")
-                raise self._conflict(f"probe {name!r} with different {words}", "give the same ones, or use a new run")
-        self._probes[name] = replace(probe, **stated)
-        return self._probes[name]
+                raise self._conflict(
+                    f"probe {probe.name!r} with different {words}", "give the same ones, or use a new run"
+                )
+        self._probes[probe.name] = replace(probe, **stated)
+        return self._probes[probe.name]
+
+    def row_scores(self, probe: str, blocks: Any) -> None:
+        """Store each row's loss, margin, confidence, prediction and rival: an array, or an iterable of row blocks."""
+        path = self._claim_path(f"scores/{chunks.slug(checked_name(probe, 'probe'))}/{self._name}")
+        what, known = f"The row scores of step {self.step} (probe {probe!r})", self._probe(probe)
+        rows = known.scored.rows if known else None
+        writer = ActivationWriter(self._container.folder, path, what, rows, np.dtype("float32"), "score")
+        for block in blocks_of(blocks):
+            with np.errstate(over="ignore"):  # the loss of a diverged step
+                writer.append(as_numpy(block).astype(np.float32, copy=False))
+        if not writer.rows or writer.units != len(ROW_SCORES):
+            raise InputError(f"{what} must have the columns {', '.join(ROW_SCORES)}, and at least one row.")
+        self._scores[probe] = writer.finish()
+
+    def output_totals(self, probe: str, layer: str, totals: Any) -> None:
+        """Store what diversity needs of a head that this step does not keep: outputs by `OUTPUT_TOTALS`."""
+        values = as_floats(totals, "The totals of a head", np.dtype("float64"))
+        if values.shape[1:] != (len(OUTPUT_TOTALS),) or not len(values) or (probe, layer) not in self._activations:
+            raise InputError(f"Totals go with a step's activations, in the columns {', '.join(OUTPUT_TOTALS)}.")
+        path = self._claim_path(f"totals/{chunks.slug(probe)}/{chunks.slug(layer)}/{self._name}")
+        self._totals[probe, layer] = self._container.folder.write_array(path, values, ("output", "total"))
+
+    def token_names(self, names: Iterable[str]) -> None:
+        """Store the text of each token, by its number, unless the run has its token names already."""
+        if not self._contents.vocabulary and not self._vocabulary and (names := list(map(str, names))):
+            self._vocabulary = [Vocabulary(write_strings(self._container.folder, "tokens", names, "token"))]
 
     def describe_layer(self, layer: Layer) -> None:
         known = self._layer(checked_name(layer.name, "layer")) or layer
@@ -188,20 +258,21 @@ class StepWriter:
                 arrays[kind] = stored or self._store(array, value)
         self._heads[layer] = earlier if earlier and earlier.weight else StoredHead(layer, **arrays)
 
-    def no_head(self, layer: str, reason: str) -> None:
+    def no_head(self, layer: str, reason: str, outputs: int | None = None) -> None:
         """Say why `layer` has no head at this step. Metrics that need one are absent, with this reason."""
-        self._heads[layer] = StoredHead(layer, absent_because=reason)
+        self._heads[layer] = StoredHead(layer, absent_because=reason, outputs=outputs)
 
-    def score(self, name: str, value: Any, role: str) -> None:
-        """A value that was computed at this step, such as `test_loss`."""
+    def score(self, name: str, value: Any, role: str, **facts: Any) -> None:
+        """A value that was computed at this step, such as `test_loss`. `facts` are the fields of a `Declaration`."""
         self._scalars["computed"][name] = checked_scalar(name, value)
-        self._roles[name] = checked_role(role)
+        self._declared["computed"][name] = Declaration(checked_role(role), **facts)
 
-    def log(self, scalars: Mapping[str, Any]) -> None:
+    def log(self, scalars: Mapping[str, Any], declared: Mapping[str, Declaration] | None = None) -> None:
         """Values that the training itself reported. None stands for no value."""
         self._scalars["logged"] |= {
             name: checked_scalar(name, value) for name, value in scalars.items() if value is not None
         }
+        self._declared["logged"] |= declared or {}
 
     def add(
         self,
@@ -268,7 +339,7 @@ class StepWriter:
             loss=loss,
         )
         for name, value in scorer.score.result().items() if scorer else ():
-            self.score(f"{probe}_{name}", value, described.role)
+            self.score(f"{probe}_{name}", value, described.role, kind=name, probe=probe)
 
     def _read(self, array: Array) -> np.ndarray:
         place = self._contents.places.get(array.path, f"step {self.step}")
@@ -284,7 +355,7 @@ class StepWriter:
             self.describe_layer(
                 replace(self._layer(layer) or Layer(layer, 1, layer == DEFAULT_LAYER), units=writer.units)
             )
-            entries.append(Activations(probe, layer, writer.finish(), writer.finite))
+            entries.append(Activations(probe, layer, writer.finish(), writer.finite, self._totals.get((probe, layer))))
         for name, head in self._heads.items():
             known = self._layer(name)
             if known is None:
@@ -294,17 +365,28 @@ class StepWriter:
                     f"The head's weight has shape {head.weight.shape}, but layer {name!r} has {known.units} units: "
                     "it must be outputs by units, so transpose a Keras or Flax kernel."
                 )
+        for name, scores in self._scores.items():
+            described = self._probe(name)
+            if not described or described.scored.rows != scores.shape[0]:
+                rows = described.scored.rows if described else 0
+                raise InputError(f"Probe {name!r} has {rows:,} rows to score, but {scores.shape[0]:,} row scores.")
         info = self._info
         if info.checkpoint:
             info = replace(info, checkpoint=without_location(info.checkpoint))
         records: list[AnyRecord] = [
             *(probe for name, probe in self._probes.items() if probe != self._contents.probes.get(name)),
             *(layer for name, layer in self._layers.items() if name not in self._contents.layers),
-            Step(self.step, info, tuple(entries), tuple(self._heads.values())),
+            *self._vocabulary,
+            Step(
+                self.step,
+                info,
+                tuple(entries),
+                tuple(self._heads.values()),
+                tuple(RowScores(*entry) for entry in self._scores.items()),
+            ),
         ]
-        roles = {name: role for name, role in self._roles.items() if self._contents.series_roles.get(name) != role}
         for origin, values in self._scalars.items():
-            if values:
+            if (declared := self._contents.not_yet_declared(self._declared[origin])) or values:
                 pairs: dict[str, Any] = {name: [(self.step, value)] for name, value in values.items()}
-                records.append(Scalars(origin, pairs, roles if origin == "computed" else {}))
+                records.append(Scalars(origin, pairs, declared=declared))
         return records

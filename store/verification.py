@@ -76,6 +76,7 @@ def _zarr_problems(run: Run) -> Iterator[str]:
         except DamagedRunError as damage:
             yield str(damage)
     nodes |= {group: group_metadata(group) for group in groups_above(nodes)}
+    nodes.get("", {}).pop("attributes", None)  # they name the version that last wrote to the run
     nodes |= {"manifest": MANIFEST_METADATA} if nodes else {}
 
     def check(path: str) -> str | None:

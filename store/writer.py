@@ -4,27 +4,46 @@ from __future__ import annotations
 
 import errno
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
+from ..common.arrays import as_numpy
 from ..common.errors import InputError, PenultError
+from ..common.wording import listed
+from .annotations import write_annotations
 from .backends.container import Address, Container
 from .backends.files import CLAIM_KEY, TEMPORARY_SUFFIX
 from .backends.zarr_folder import ZarrFolder
 from .checks import checked_name, checked_scalar, checked_step
 from .errors import ConflictError, RunNotFoundError, StorageError
-from .format.chunks import content_digest
+from .format.chunks import content_digest, slug
 from .format.contents import Contents, arrays_in
 from .format.manifest import HEAD_KEY, Manifest
-from .format.schema import AnyRecord, Array, Closed, Header, Provenance, Rewind, Scalar, Scalars, StepInfo
+from .format.schema import (
+    ARRAY_FOLDERS,
+    AnyRecord,
+    Array,
+    Closed,
+    Declaration,
+    Detach,
+    Header,
+    NewProvenance,
+    Provenance,
+    Rewind,
+    Scalar,
+    Scalars,
+    StepInfo,
+)
+from .run import Run
 from .series.roles import checked_role
 from .sharing.scrubbing import clean_provenance, without_location
 from .step_writer import StepWriter
 
-_OWN_FOLDERS = ("activations/", "heads/", "probes/", "series/", "manifest/")
+_OWN_FOLDERS = tuple(f"{folder}/" for folder in (*ARRAY_FOLDERS, "manifest"))
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -148,6 +167,11 @@ class RunWriter:
     def steps(self) -> list[int]:
         return sorted(self.contents.steps)
 
+    @property
+    def run(self) -> Run:
+        """What has been committed so far, for reading. It reads no file to open: take it anew after each write."""
+        return Run.showing(self.container, self._manifest, self.contents)
+
     def commit(self, records: Sequence[AnyRecord]) -> None:
         """Commit records whose chunks are written, all or none."""
         with self._writing():
@@ -231,25 +255,74 @@ class RunWriter:
         series: Mapping[str, Mapping[int, Any]],
         *,
         roles: Mapping[str, str] | None = None,
+        declared: Mapping[str, Declaration] | None = None,
         source: str | None = None,
         source_digest: str | None = None,
+        replacing: Detach | None = None,
     ) -> None:
-        """Store whole series, by name and step, in one commit. `roles` overrides what their names suggest.
+        """Store whole series, by name and step, in one commit.
 
-        Values that were stored under the same `source_digest`, and are not given again, are withdrawn.
+        `roles` and `declared` say what a series is, in place of what its name suggests. Values that were stored under
+        the same `source_digest`, and are not given again, are withdrawn. `replacing` is detached in the same commit.
         """
+        contents = Contents([*self.contents.records, replacing]) if replacing else self.contents
+        own = contents.logged_from(source_digest) if source_digest else set()
         changed: dict[str, list[tuple[int, Scalar | None]]] = {}
-        for name, step in self.contents.logged_from(source_digest) if source_digest else ():
+        for name, step in sorted(own):
             if step not in series.get(name, ()):
                 changed.setdefault(name, []).append((step, None))
         for name, values in series.items():
-            stored = self.contents.series.get(name, {}).get("logged", {})
-            given = ((checked_step(step), checked_scalar(name, v)) for step, v in values.items() if v is not None)
-            if pairs := [(step, value) for step, value in given if repr(stored.get(step)) != repr(float(value))]:
-                changed.setdefault(name, []).extend(pairs)
-        told = {name: checked_role(role) for name, role in (roles or {}).items()}
-        if changed or not told.items() <= self.contents.series_roles.items():
-            self.commit([Scalars("logged", changed, told, source and without_location(source), source_digest)])
+            stored = contents.series.get(name, {}).get("logged", {})
+            for step, value in ((checked_step(s), checked_scalar(name, v)) for s, v in values.items() if v is not None):
+                # A log keeps values that another gave too, so that they stay if that one is detached.
+                if repr(stored.get(step)) != repr(float(value)) or (source_digest and (name, step) not in own):
+                    changed.setdefault(name, []).append((step, value))
+        told = dict(declared or {})
+        for name, role in (roles or {}).items():
+            told[name] = replace(told.get(name, Declaration()), role=checked_role(role))
+        records: list[AnyRecord] = [replacing] if replacing else []
+        if (told := contents.not_yet_declared(told)) or changed:
+            records.append(Scalars("logged", changed, {}, source and without_location(source), source_digest, told))
+        if records:
+            self.commit(records)
+
+    def annotate(
+        self,
+        probe: str,
+        sample_ids: Any,
+        *,
+        previews: Iterable[str | bytes | None] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Store what samples look like, and columns that describe them. What was stored for a sample is replaced.
+
+        Args:
+            probe: A probe that the run holds.
+            sample_ids: Ids of that probe or of its data set, in any order, each once.
+            previews: For each id its text, or the bytes of a small PNG, JPEG or WebP file, or None.
+            metadata: By column name, a number, a text or None for each id.
+
+        Example:
+            >>> writer.annotate("train", [4, 7], previews=["Who wrote it?", "Where is it?"], metadata={"age": [3, 9]})
+        """
+        self._require_no_open_step()
+        run, given = self.run, as_numpy(sample_ids).tolist()
+        own = [*run.sample_ids(probe).tolist(), *run.scored_rows(probe).sample_ids.tolist()]
+        known = dict(zip(map(str, own), own, strict=True))  # a file gives whole numbers as text
+        if not isinstance(given, list) or not given or len(set(map(str, given))) < len(given):
+            raise InputError("Give a list of sample ids, with each id once.")
+        if unknown := [str(id_) for id_ in given if str(id_) not in known]:
+            raise InputError(f"Probe {probe!r} has no sample {listed(unknown, 3)}: its ids look like {own[0]!r}.")
+        path = f"annotations/{slug(probe)}/{len(self.contents.annotations)}"
+        ids = [known[str(id_)] for id_ in given]
+        with self._writing():
+            columns = {} if metadata is None else metadata
+            self.commit([write_annotations(self.container.folder, path, probe, ids, previews, columns)])
+
+    def set_provenance(self, provenance: Provenance | Mapping[str, Any]) -> None:
+        """Replace what the run says of its training, as when it is taken up with more epochs."""
+        if (cleaned := clean_provenance(provenance)) != self.contents.provenance:
+            self.commit([NewProvenance(cleaned)])
 
     def rewind(self, to: int | None) -> None:
         """Supersede every step and value after step `to`, or all of them if None. Nothing is deleted."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...common.threads import map_in_order
 from ..format import chunks
-from ..format.schema import FORMAT_VERSION, Array
+from ..format.schema import FORMAT_VERSION, Array, Dimension
 from .files import Files
 
 
@@ -71,6 +71,11 @@ class ZarrFolder:
     def write_chunks(self, array: Array, values: np.ndarray) -> None:
         for index, chunk in enumerate(chunks.split(values, array.chunk_rows)):
             self.write_chunk(array.path, index, chunk, array.chunk_rows)
+
+    def write_array(self, path: str, values: np.ndarray, dims: tuple[Dimension, ...]) -> Array:
+        array = chunks.describe(path, values, dims[: values.ndim])
+        self.write_chunks(array, values)
+        return array
 
     def copy_chunks(self, array: Array, read_chunk: Callable[[int], np.ndarray]) -> None:
         def copy(index: int) -> None:

@@ -6,10 +6,13 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec import Meta, Struct
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DEFAULT_PROBE = "train"
 DEFAULT_LAYER = "penultimate"
 IGNORED_LABEL = -100
+ROW_SCORES = ("loss", "margin", "confidence", "prediction", "rival")
+OUTPUT_TOTALS = ("member_squares", "signed_member_squares", "output_squares")
+ARRAY_FOLDERS = ("activations", "heads", "probes", "series", "scores", "totals", "data_sets", "annotations", "tokens")
 
 MAX_ROWS = 2**31
 MAX_COLUMNS = 2**20
@@ -22,7 +25,8 @@ Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
 StepNumber = Annotated[int, Meta(ge=-MAX_STEP, le=MAX_STEP)]
 Rows = Annotated[int, Meta(ge=1, le=MAX_ROWS)]
 # No part of a path may start with a dot, so none can climb out of the run.
-ArrayPath = Annotated[str, Meta(pattern=r"^(activations|heads|probes|series)(/[a-z0-9_-][a-z0-9_.-]{0,99}){1,3}\Z")]
+ArrayPath = Annotated[str, Meta(pattern=rf"^({'|'.join(ARRAY_FOLDERS)})(/[a-z0-9_-][a-z0-9_.-]{{0,99}}){{1,4}}\Z")]
+Dimension = Literal["row", "unit", "output", "target", "byte", "step", "score", "total", "offset", "token"]
 Role = Literal["train", "validation", "test", "perturbed"]
 Task = Literal["single-label", "multi-label", "regression", "next-token"]
 Origin = Literal["logged", "computed"]
@@ -41,7 +45,7 @@ class Array(Entry, frozen=True):
     path: ArrayPath
     dtype: Literal["float16", "float32", "float64", "int64", "uint8"]
     shape: Annotated[tuple[Rows, ...], Meta(min_length=1, max_length=2)]
-    dims: tuple[Literal["row", "unit", "output", "target", "byte", "step"], ...]
+    dims: tuple[Dimension, ...]
     chunk_rows: Rows
     checksums: tuple[str, ...]
 
@@ -60,6 +64,17 @@ class Array(Entry, frozen=True):
         return (self.chunk_rows, *self.shape[1:])
 
 
+class Strings(Entry, frozen=True):
+    """Byte strings of any length, end to end, and the offset at which each one ends."""
+
+    data: Array
+    ends: Array
+
+    def __post_init__(self) -> None:
+        if (self.data.dtype, self.ends.dtype, *self.data.shape[1:], *self.ends.shape[1:]) != ("uint8", "int64"):
+            raise ValueError(f"{self.data.path} does not hold strings")
+
+
 class Provenance(Entry, frozen=True):
     """Where a run came from. The list of fields is fixed, so that sharing a run shares nothing unforeseen."""
 
@@ -70,7 +85,8 @@ class Provenance(Entry, frozen=True):
     initial_fingerprint: str | None = None  # of the weights when recording began
     weights: str | None = None  # which of a checkpoint's weights were read, such as "raw" or "ema"
     preprocessing: dict[str, Setting] = {}
-    settings: dict[str, Setting] = {}
+    settings: dict[str, Setting] = {}  # the training's own
+    capture: dict[str, Setting] = {}  # the options that Penult recorded it with
     versions: dict[str, str] = {}
 
 
@@ -84,6 +100,22 @@ class Header(Record, frozen=True, tag="run"):
     provenance: Provenance
     compressed: bool = False
     job: str | None = None  # set on a copy or an import, which is not a run until a `Closed` record ends it
+    replaces: tuple[str, ...] = ()  # the ids of the runs that this one overwrote
+
+
+class NewProvenance(Record, frozen=True, tag="provenance"):
+    """Takes the place of the earlier provenance, as when a training is taken up with more epochs."""
+
+    provenance: Provenance
+
+
+class DataSet(Entry, frozen=True):
+    """Every row of the data that a probe is a sample of."""
+
+    rows: Rows
+    labels: Array | None = None
+    sample_ids: Array | None = None
+    positions: Array | None = None
 
 
 class Probe(Record, frozen=True, tag="probe"):
@@ -91,13 +123,38 @@ class Probe(Record, frozen=True, tag="probe"):
     role: Role
     rows: Rows
     role_assumed: bool = False
-    task: Task | None = None
+    task: Name | None = None
     loss: str | None = None
+    chance_loss: float | None = None  # what a given loss gives for the best constant output
     fingerprint: str | None = None  # of the inputs
     class_names: tuple[str, ...] | None = None
     labels: Array | None = None
     sample_ids: Array | None = None
     positions: Array | None = None
+    ids_replaced: bool = False  # by numbers that say nothing, in a shared copy
+    drawn_from: Annotated[int, Meta(ge=1)] | None = None  # how many samples there were to choose from
+    data_set: DataSet | None = None  # if set, the row scores are of these rows
+
+    @property
+    def scored(self) -> "Probe | DataSet":
+        return self.data_set or self
+
+
+class Annotations(Record, frozen=True, tag="annotations"):
+    """Previews and metadata, with a row for each of `sample_ids`. What a later record gives for a sample wins."""
+
+    probe: Name
+    sample_ids: Array
+    texts: Strings | None = None
+    images: Strings | None = None
+    metadata: dict[Name, Array] = {}
+    text_metadata: dict[Name, Strings] = {}
+
+
+class Vocabulary(Record, frozen=True, tag="vocabulary"):
+    """The name of each token, by its number."""
+
+    names: Strings
 
 
 class Layer(Record, frozen=True, tag="layer"):
@@ -123,6 +180,12 @@ class Activations(Entry, frozen=True):
     layer: Name
     array: Array
     finite: bool = True
+    totals: Array | None = None  # outputs by `OUTPUT_TOTALS`, of a head that this step does not keep
+
+
+class RowScores(Entry, frozen=True):
+    probe: Name
+    array: Array  # rows by `ROW_SCORES`
 
 
 class StoredHead(Entry, frozen=True):
@@ -130,6 +193,7 @@ class StoredHead(Entry, frozen=True):
     weight: Array | None = None
     bias: Array | None = None
     absent_because: str | None = None
+    outputs: Rows | None = None  # of a head that is absent
 
 
 class Step(Record, frozen=True, tag="step"):
@@ -137,14 +201,34 @@ class Step(Record, frozen=True, tag="step"):
     info: StepInfo = StepInfo()
     activations: tuple[Activations, ...] = ()
     heads: tuple[StoredHead, ...] = ()
+    scores: tuple[RowScores, ...] = ()
+
+
+class Declaration(Entry, frozen=True):
+    """What is known of a series. A later declaration replaces the fields that it states."""
+
+    role: Role | None = None
+    kind: Name | None = None  # such as "loss", "accuracy" or "f1"
+    direction: Literal["lower", "higher"] | None = None  # which is better
+    rows: Annotated[int, Meta(ge=1)] | None = None  # how many rows each value is taken over
+    monitored: bool | None = None  # the framework chooses its own best checkpoint by it
+    probe: Name | None = None  # that it was computed on
 
 
 class Scalars(Record, frozen=True, tag="scalars"):
     origin: Origin
     values: dict[Name, list[tuple[StepNumber, Scalar | None]]]  # None withdraws an earlier value
-    roles: dict[Name, Role] = {}
+    roles: dict[Name, Role] = {}  # all that version 1 could declare
     source: str | None = None
     source_digest: str | None = None
+    declared: dict[Name, Declaration] = {}
+
+
+class Detach(Record, frozen=True, tag="detach"):
+    """Undoes what the logs with these digests gave, and all that was logged under these names."""
+
+    source_digests: tuple[str, ...] = ()
+    names: tuple[Name, ...] = ()
 
 
 class Rewind(Record, frozen=True, tag="rewind"):
@@ -157,4 +241,6 @@ class Closed(Record, frozen=True, tag="closed"):
     """A writer finished, and left the `series` arrays up to date."""
 
 
-AnyRecord = Header | Probe | Layer | Step | Scalars | Rewind | Closed
+AnyRecord = (
+    Header | NewProvenance | Probe | Annotations | Vocabulary | Layer | Step | Scalars | Detach | Rewind | Closed
+)

@@ -11,10 +11,9 @@ import pytest
 from penult.analyze import metrics
 from penult.store import convert, create_run, open_run, verify
 from penult.store.format import chunks
-from penult.store.format.schema import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent
-STORED = [FOLDER / f"v{n}.{suffix}" for n in range(1, FORMAT_VERSION + 1) for suffix in ("zarr", "h5")]
+STORED = [FOLDER / f"v{n}.{suffix}" for n in (1,) for suffix in ("zarr", "h5")]
 
 # The worked example of docs/metrics.md. Step n holds n times these values.
 VALUES = np.array([[0, 1, 2], [2, 1, 0], [4, 1, 6], [2, 1, 0]], np.float32)
@@ -46,7 +45,8 @@ def assert_whole(path):
     assert (run.labels().tolist(), run.class_names(), run.sample_ids().tolist()) == (LABELS, CLASSES, IDS)
     assert run.probes["Held/Out"].role == "validation" and run.positions("Held/Out").tolist() == [0, 1]
     assert (run.step_info(1).updates, run.step_info(1).checkpoint) == (10, "epoch_1.pt")
-    assert run.series("train_loss").to_dict() == {1: 0.5, 2: np.inf} and run.series("val/loss").to_dict() == {1: 0.75}
+    assert run.series("train_loss", "logged").to_dict() == {1: 0.5, 2: np.inf}
+    assert run.series("val/loss").to_dict() == {1: 0.75}
     assert run.series("train_accuracy", "computed")[1] == pytest.approx(2 / 3)
     assert (run.provenance.model, run.provenance.settings) == ("Tiny", {"lr": 0.1})
     assert not open_run(path, history=0).is_finite(2)

@@ -228,7 +228,7 @@ def test_a_rewind_supersedes_without_deleting(run_path):
     np.testing.assert_array_equal(open_run(run_path, history=0).activations(2), values(2))
 
 
-def test_scores_match_scikit_learn_and_a_logged_series_wins(run_path):
+def test_scores_match_scikit_learn_and_a_logged_series_is_kept_beside_them(run_path):
     labels = np.where(np.arange(40) < 5, -100, LABELS)
     with create_run(run_path) as writer:
         writer.add(1, values(1), labels=labels, weight=WEIGHT, bias=BIAS)
@@ -238,7 +238,7 @@ def test_scores_match_scikit_learn_and_a_logged_series_wins(run_path):
     odds = np.exp(values(2).astype(float) @ WEIGHT.T + BIAS)[5:]
     assert run.series("train_loss", "computed")[2] == pytest.approx(log_loss(LABELS[5:], odds / odds.sum(1)[:, None]))
     assert run.series("train_accuracy")[2] == np.mean(odds.argmax(1) == LABELS[5:])
-    assert run.series("train_loss").to_dict() == {2: 7} and run.series_info["train_loss"].has_both_origins
+    assert run.series("train_loss", "logged").to_dict() == {2: 7} and run.series_info["train_loss"].has_both_origins
     assert sum(path.startswith("heads/") for path in run.contents.arrays) == 2, "an unchanged head is stored once"
 
 

@@ -1,0 +1,110 @@
+"""What a run holds beside its activations: row scores, totals, previews, metadata, token names and declarations."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+from penult.store import ConflictError, Declaration, Detach, InputError, create_run, open_run, verify
+from penult.store.format import chunks
+from penult.store.tasks import prepare_labels
+
+ROWS = np.random.default_rng(0).normal(size=(6, 3)).astype(np.float32)
+SCORES = np.random.default_rng(1).normal(size=(20, 5)).astype(np.float32)
+
+
+@pytest.fixture(autouse=True)
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 64)
+
+
+def write_everything(path):
+    with create_run(path) as writer:
+        with writer.step(1) as step:
+            step.add(ROWS, labels=np.arange(6) % 2, sample_ids=np.arange(0, 12, 2))
+            step.describe_probe("train", 6, drawn_from=20, chance_loss=np.float32(0.5))
+            step.describe_data_set("train", 20, labels=prepare_labels(np.arange(20) % 2))
+            step.row_scores("train", [SCORES[:7], SCORES[7:]])
+            step.no_head("penultimate", "it is large", outputs=4)
+            step.output_totals("train", "penultimate", np.arange(12).reshape(4, 3))
+            step.token_names(["", " the", "犬"])
+        writer.annotate(
+            "train", [2, 19], previews=["é" * 100, b"\x89PNG\0"], metadata={"age": [3, 4], "by": ["a", None]}
+        )
+
+
+def test_it_all_comes_back_and_xarray_still_opens_the_run(run_path):
+    write_everything(run_path)
+    run = open_run(run_path)
+    assert verify(run).whole and (run.probes["train"].drawn_from, run.probes["train"].chance_loss) == (20, 0.5)
+    np.testing.assert_array_equal(run.row_scores(1), SCORES, strict=True)
+    scored = run.scored_rows()
+    assert scored.is_data_set and scored.sample_ids.tolist() == [*range(20)] and scored.labels.tolist() == [0, 1] * 10
+    assert run.sample_ids().tolist() == [0, 2, 4, 6, 8, 10] and run.token_names() == ["", " the", "犬"]
+    assert run.head(1) is None and run.head_outputs(1) == 4 and run.output_totals(1)[3].tolist() == [9, 10, 11]
+    assert run.previews("train", [19, 0, 2]) == [b"\x89PNG\0", None, "é" * 100]
+    assert run.metadata().age.to_dict() == {2: 3, 19: 4} and run.metadata().by.dropna().to_dict() == {2: "a"}
+    options = {"engine": "zarr", "consolidated": False} if run.format == "zarr" else {"engine": "h5netcdf"}
+    with xr.open_datatree(run_path, **options) as tree:
+        np.testing.assert_array_equal(tree["scores/train/1"], SCORES)
+
+
+def test_a_head_can_follow_its_step(run_path):
+    write_everything(run_path)
+    with create_run(run_path) as writer, writer.step(1) as step:
+        step.head("penultimate", np.ones((4, 3)))
+    assert open_run(run_path).head(1).weight.shape == (4, 3)
+
+
+def test_later_annotations_win_and_ids_may_come_as_text(run_path):
+    write_everything(run_path)
+    table = pd.DataFrame({"age": [9.5, np.nan], "big": [2**60 + 1, 3], "ok": [True, False]})
+    with create_run(run_path) as writer:
+        writer.annotate("train", ["19", "4"], previews=["new", None], metadata=table)
+    run = open_run(run_path)
+    assert run.previews(None, np.array([2, 19, 4])) == ["é" * 100, "new", None]
+    found = run.metadata()
+    assert found.age.dropna().to_dict() == {2: 3, 19: 9.5} and found.ok[19] == "True"
+    assert int(found.big[19]) == 2**60 + 1
+
+
+@pytest.mark.parametrize(
+    ("ids", "given", "message"),
+    [
+        ([2, 20], {"previews": ["a", "b"]}, "no sample '20'"),
+        ([2, 2], {"previews": ["a", "b"]}, "each id once"),
+        ([2, 4], {"previews": ["a"]}, "1 value for 2 sample ids"),
+        ([2, 4], {"previews": [np.zeros(3), "a"]}, "bytes of an image file"),
+        ([2, 4], {"metadata": {"age": "ab"}}, "a value for each sample"),
+    ],
+)
+def test_annotations_that_do_not_fit_are_refused(tmp_path, ids, given, message):
+    write_everything(tmp_path / "run.zarr")
+    with create_run(tmp_path / "run.zarr") as writer, pytest.raises(InputError, match=message):
+        writer.annotate("train", ids, **given)
+
+
+def test_scores_must_cover_the_same_rows_at_every_step(tmp_path):
+    with create_run(tmp_path / "run.zarr") as writer:
+        with writer.step(1) as step:
+            step.add(ROWS)
+            step.row_scores("train", SCORES[:6])
+        with pytest.raises(InputError, match="6 rows to score, but 20"), writer.step(2) as step:
+            step.row_scores("train", SCORES)
+        with pytest.raises(ConflictError, match="scores of 6 rows"), writer.step(2) as step:
+            step.describe_data_set("train", 20)
+        assert writer.run.steps == [1] and not writer.run.scored_rows().is_data_set
+
+
+def test_detaching_a_log_brings_back_what_it_replaced(run_path):
+    with create_run(run_path) as writer:
+        writer.log_series({"score": {1: 0.5}}, declared={"score": Declaration(kind="f1")})
+        wrong = {"score": {1: 9, 2: 9}, "extra": {1: 1}}
+        writer.log_series(wrong, roles={"score": "test"}, source="wrong.csv", source_digest="wrong")
+        writer.log_series({"extra": {1: 1}}, source="other.csv", source_digest="other")
+        assert (writer.run.series_info["score"].role, writer.run.series_info["score"].kind) == ("test", "f1")
+        writer.log_series({"score": {3: 0.7}}, source="right.csv", source_digest="right", replacing=Detach(("wrong",)))
+    run = open_run(run_path)
+    assert run.series("score").to_dict() == {1: 0.5, 3: 0.7} and run.series("extra").to_dict() == {1: 1}
+    assert run.series_info["score"].role is None
+    assert [log.source for log in run.attached_logs] == ["other.csv", "right.csv"]
