@@ -1,1 +1,1 @@
-"""The viewer: its data, its page, and the report that holds both."""
+"""The viewer: its page, the report that holds it with its data, and its place in a notebook."""

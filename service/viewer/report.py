@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,13 @@ from ...common.errors import InputError, PenultError
 from ...common.outputs import check_output, write_output
 from ...common.text import to_json
 from ...store import Address, Run, StorageError, open_run, require_local
-from .limits import MAX_FRAMES, MAX_RUNS
+from ..views.parameters import MAX_RUNS
+from ..views.plain import Data, Progress, part_of
+from ..views.registry import all_views
+from ..views.report_scope import ReportScope, shown_layers
+from ..views.samples.trajectory import MAX_FRAMES
 from .naming import as_text, explain, open_to_share, short_names
 from .page import GENERATOR, json_block, packed_block, report_page
-from .plain import Data, Progress, part_of
-from .report_plan import Question, ReportPlan
-from .views import answer
 
 log = logging.getLogger("penult")
 
@@ -66,27 +68,28 @@ def report_html(
     if frames is not None:
         whole_number("frames", frames, 2, MAX_FRAMES)
     opened = _open(runs)
-    lists = [[names] if isinstance(names, str) else names for names in (methods, probes, layers)]
-    plan = ReportPlan(opened, lists[0], lists[1], lists[2], frames, keep_ids)
-    answers = _Answers(opened)
+    methods, probes, layers = ([names] if isinstance(names, str) else names for names in (methods, probes, layers))
+    shown, answers = shown_layers(opened, probes, layers), _Answers(opened)
     for index, run in enumerate(opened):
+        scope = ReportScope(run, shown[index], max(1, sum(map(len, shown))), len(opened), methods, frames, keep_ids)
         with run.container.keeping_chunks():
-            _answer_all(run, plan, answers, part_of(progress, index, len(opened)))
+            _answer_all(scope, answers, part_of(progress, index, len(opened)))
     names = [run.name for run in opened]
     if len(opened) > 1:
-        answers.add(Question("comparison"), opened)
+        answers.add("comparison", {}, opened)
     title = title and as_text(title)
     contents = to_json({"title": title, "runs": names, "keep_ids": keep_ids, "entries": answers.entries})
     blocks = [json_block("report-index", contents), *answers.blocks]
     return report_page(title or (", ".join(names) if len(names) <= 3 else f"{len(names)} runs"), blocks)
 
 
-def _answer_all(run: Run, plan: ReportPlan, answers: "_Answers", progress: Progress) -> None:
-    verdict = answers.add(Question("verdict"), [run])
-    questions = list(plan.questions(run, verdict["step"] if verdict else None))
-    for number, question in enumerate(questions):
+def _answer_all(scope: ReportScope, answers: "_Answers", progress: Progress) -> None:
+    verdict = answers.add("verdict", {}, [scope.run])
+    scope = replace(scope, kept_step=verdict["step"] if verdict else None)
+    questions = [(name, options) for name, view in all_views().items() for options in view.in_report(scope)]
+    for number, (name, options) in enumerate(questions):
         advance = part_of(progress, number, len(questions))
-        answers.add(question, [run], advance)
+        answers.add(name, options, [scope.run], advance)
         advance(1, 1)
 
 
@@ -116,14 +119,13 @@ class _Answers:
         self.blocks: list[str] = []
 
     def add(
-        self, question: Question, runs: Sequence[Run], progress: Progress = lambda done, total: None
+        self, view: str, options: Data, runs: Sequence[Run], progress: Progress = lambda done, total: None
     ) -> Data | None:
-        view, parameters, settings = question.view, question.parameters, question.settings
         names = [run.name for run in runs]
-        entry: Data = {"view": view, "parameters": {"run": names if names[1:] else names[0], **parameters}}
+        entry: Data = {"view": view, "parameters": {"run": names if names[1:] else names[0], **options}}
         self.entries.append(entry)
         try:
-            found = answer(view, runs, progress, **parameters, **settings)
+            found = all_views()[view].answer(runs, progress, **options)
         except PenultError as error:
             if isinstance(error, StorageError):  # not the run's own answer: a later attempt may succeed
                 raise

@@ -1,6 +1,7 @@
 """Turns a request into a job, and a job into a response."""
 
 import asyncio
+import mimetypes
 from collections.abc import Sequence
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,8 +14,9 @@ from starlette.concurrency import run_in_threadpool
 from starlette.responses import FileResponse, Response
 
 from ...store import Address
+from ..views.registry import Lane
 from .catalogue import Catalogue
-from .jobs import Job, Jobs, Lane
+from .jobs import Job, Jobs
 from .messages import Query
 
 
@@ -26,15 +28,14 @@ class Dispatcher:
     def __init__(self, root: Address, workers: int, queue_size: int) -> None:
         self.catalogue = Catalogue(root)
         self.jobs = Jobs(workers, queue_size)
-        self._scratch = TemporaryDirectory(prefix="penult-", ignore_cleanup_errors=True)
+        # For answers that are too large to hold in memory.
+        self.scratch = TemporaryDirectory(prefix="penult-", ignore_cleanup_errors=True)
 
     def close(self) -> None:
         self.jobs.close()
-        self._scratch.cleanup()
+        self.scratch.cleanup()
 
-    async def ask(
-        self, view: str, names: Sequence[str], wait: float, lane: Lane = "quick", /, **options: Any
-    ) -> Response:
+    async def ask(self, view: str, names: Sequence[str], wait: float, lane: Lane, options: dict[str, Any]) -> Response:
         """A job is named by the request and by its runs' contents, so a run that has grown gets a new one."""
         entries = await run_in_threadpool(lambda: {name: self.catalogue.entry(name) for name in names})
         summaries = [entry.summary for entry in entries.values()]
@@ -42,7 +43,7 @@ class Dispatcher:
             if "error" in summary:
                 raise HTTPException(422, summary["error"])
         id = xxhash.xxh3_128_hexdigest(msgspec.json.encode([view, summaries, options]))
-        query = Query(view, {name: entry.address for name, entry in entries.items()}, options, self._scratch.name)
+        query = Query(view, {name: entry.address for name, entry in entries.items()}, options)
         return await self.respond(self.jobs.submit(id, query, lane), wait)
 
     def job(self, id: str) -> Job:
@@ -57,8 +58,10 @@ class Dispatcher:
             description = job.description()
             return json_response(description, 202, {"Location": description["result"], "Retry-After": "1"})
         answer, headers = job.answer.result(), {"Cache-Control": "no-store"}
+        media_type = "application/json"
         if answer.filename:
+            media_type = mimetypes.guess_type(answer.filename)[0] or "application/octet-stream"
             headers["Content-Disposition"] = f"attachment; filename*=UTF-8''{quote(answer.filename, safe='')}"
         if answer.path:
-            return FileResponse(answer.path, answer.status, headers, answer.media_type)
-        return Response(answer.body, answer.status, headers, answer.media_type)
+            return FileResponse(answer.path, answer.status, headers, media_type)
+        return Response(answer.body, answer.status, headers, media_type)

@@ -14,12 +14,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, Literal
+from typing import Any
 
+from ..views.registry import Lane
 from .messages import Answer, Query
-
-# Each has its own queue and processes, so that opening a run waits for no table, and a table for no t-SNE.
-Lane = Literal["light", "quick", "slow"]
 
 _KEPT_JOBS = 4096
 _KEPT_BYTES = 2**28

@@ -11,15 +11,13 @@ class Query:
     view: str
     runs: dict[str, str]  # addresses, by name
     options: dict[str, Any]
-    scratch: str  # a folder for answers that are too large to hold in memory
 
 
 @dataclass(frozen=True)
 class Answer:
     body: bytes = b""
-    media_type: str = "application/json"
     status: int = 200
-    filename: str | None = None  # to save it under
+    filename: str | None = None  # to save it under; an answer without one is JSON
     path: str | None = None  # a file that holds the body
     size: int = 0  # of that file
 

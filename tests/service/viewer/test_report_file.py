@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 
 from penult.analyze import best_step, class_pairs, compare, embed, trajectory
 from penult.service import report_html, write_report
-from penult.service.viewer.limits import spaced
 from penult.service.viewer.naming import short_names
-from penult.service.viewer.report_plan import ReportPlan
+from penult.service.views.registry import all_views
+from penult.service.views.report_scope import ReportScope, shown_layers
+from penult.service.views.steps import spaced
 from penult.store import convert, create_run, open_run
 from tests.docs_examples import commands, examples
 from tests.service.viewer.made_runs import add_step, bare_run, damage, make_run, regression_run
@@ -131,12 +132,11 @@ def test_a_long_run_with_many_layers_stays_within_the_budget(tmp_path):
                 for layer in range(8):
                     at.add(np.zeros((5000, 1), np.float16), layer=f"layer {layer}")
     run = open_run(tmp_path / "run.zarr")
-    questions = [
-        q for q in ReportPlan([run], None, None, None, None, False).questions(run, 7) if q.view == "trajectory"
-    ]
-    assert [question.parameters["method"] for question in questions] == ["pca", "tsne", *["pca"] * 5]
-    assert sum(5000 * question.settings["frames"] for question in questions) < 1_100_000
-    assert {question.settings["step"] for question in questions} == {7}
+    (layers,) = shown_layers([run], None, None)
+    questions = list(all_views()["trajectory"].in_report(ReportScope(run, layers, len(layers), 1, kept_step=7)))
+    assert [question["method"] for question in questions] == ["pca", "tsne", *["pca"] * 5]
+    assert sum(5000 * question["frames"] for question in questions) < 1_100_000
+    assert {question["step"] for question in questions} == {7}
 
 
 @given(st.lists(st.integers(), unique=True, min_size=1, max_size=300).map(sorted), st.integers(2, 40), st.data())

@@ -57,7 +57,7 @@ def test_old_answers_are_forgotten_with_their_files(tmp_path, monkeypatch):
     monkeypatch.setattr(jobs.Worker, "compute", compute)
     queue = jobs.Jobs(1, 4)
     for id in "abcde":
-        queue.submit(id, Query("download", {}, {}, ""), "slow").answer.result()
+        queue.submit(id, Query("download", {}, {}), "slow").answer.result()
     queue.close()
     assert [id for id in "abcde" if queue.find(id)] == sorted(path.name for path in tmp_path.iterdir()) == [*"cde"]
 

@@ -1,10 +1,14 @@
 """Results as plain values, ready to become JSON."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Progress = Callable[[int, int], None]
 Data = dict[str, Any]
@@ -22,6 +26,14 @@ def table_data(table: pd.DataFrame) -> Data:
 def rounded(values: Any) -> list[float]:
     """To five significant digits, which is more than a picture shows."""
     return [float(f"{value:.5g}") for value in np.asarray(values, float).tolist()]
+
+
+def on_grid(coords: np.ndarray, grid: int) -> Data:
+    """Coordinates as whole numbers from -`grid` to `grid`, which keeps a report small."""
+    low, high = coords.min(axis=0).astype(float), coords.max(axis=0).astype(float)
+    centre, scale = (low + high) / 2, (high - low).max() / (2 * grid) or 1.0
+    x, y = np.rint((coords - centre) / scale).astype(int).T
+    return {"centre": centre, "scale": scale, "x": x, "y": y}
 
 
 def part_of(progress: Progress | None, index: int, parts: int) -> Progress:

@@ -2,12 +2,17 @@
 
 import numpy as np
 
-from ...analyze.cache import cached
-from ...analyze.measure.classes import why_not_classification
-from ...analyze.measure.classifier import Classifier
-from ...analyze.measure.registry import Absent
-from ...store import Run
-from .plain import Data, rounded
+from ....analyze.cache import cached
+from ....analyze.measure.classes import why_not_classification
+from ....analyze.measure.classifier import Classifier
+from ....analyze.measure.registry import Absent
+from ....store import Run
+from ....store.tasks import CLASS_TASKS
+from ..plain import Data, rounded
+
+
+def has_classes(run: Run, probe: str) -> bool:
+    return bool(run.probes[probe].labels and run.probes[probe].task in CLASS_TASKS)
 
 
 def head_shape(run: Run) -> tuple[int, ...]:

@@ -1,0 +1,1 @@
+"""Views of what a run is, and of which checkpoint to keep."""

@@ -1,0 +1,1 @@
+"""Views of how a layer is organised."""

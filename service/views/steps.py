@@ -1,0 +1,56 @@
+"""Which steps a view shows, and why it leaves others out."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from ...analyze.blas import parallel_map
+from ...common.errors import InputError
+from ...store import DamagedRunError
+from .plain import Progress
+
+Result = TypeVar("Result")
+
+MOST_STEPS = 100
+_MOST_REASONS = 3
+_WIDE_UNITS = 1_024  # beyond this a step takes much memory, so steps are worked on one at a time
+
+
+def spaced(steps: Sequence[int], count: int, also: int | None = None) -> list[int]:
+    """At most `count` of `steps` at a fixed stride, with the first and the last, and besides them `also`.
+
+    With a fixed stride a growing run keeps most of its choice, and so most of its cached results.
+    """
+    stride = 1 if len(steps) <= count else -(-len(steps) // (count - 1))
+    return sorted({*steps[:1], *steps[stride - 1 :: stride], *steps[-1:], *(step for step in steps if step == also)})
+
+
+def at_each_step(
+    compute: Callable[[int], Result], steps: Sequence[int], progress: Progress, units: int = 0
+) -> tuple[dict[int, Result], list[str]]:
+    """The result of each step that has one, and why others have none."""
+
+    def attempt(step: int) -> Result | Exception:
+        try:
+            return compute(step)
+        except (InputError, DamagedRunError) as error:
+            return error
+
+    results, reasons = {}, []
+    attempts = parallel_map(attempt, steps, 1 if units > _WIDE_UNITS else None)
+    for done, (step, found) in enumerate(zip(steps, attempts, strict=True), 1):
+        if isinstance(found, Exception):
+            reasons.append(str(found))
+        else:
+            results[step] = found
+        progress(done, len(steps))
+    return results, few_reasons(reasons)
+
+
+def few_reasons(reasons: list[str]) -> list[str]:
+    if len(reasons) <= _MOST_REASONS + 1:
+        return reasons
+    return [*reasons[:_MOST_REASONS], f"{len(reasons) - _MOST_REASONS:,} more steps are left out for such reasons."]
+
+
+def thinning_note(steps: Sequence[int], held: Sequence[int]) -> list[str]:
+    return [f"{len(steps):,} of the {len(held):,} steps are shown."] if len(steps) < len(held) else []
