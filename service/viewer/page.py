@@ -9,33 +9,9 @@ from importlib.resources import files
 from pathlib import Path
 from string import Template
 
-STATIC = Path(__file__).with_name("static")
-GENERATOR = '<meta name="generator" content="Penult">'
+from .script import STATIC, viewer_script
 
-# In the order in which they must load.
-_SCRIPTS = (
-    "dom",
-    "theme",
-    "files",
-    "source",
-    "page",
-    "card",
-    "chart",
-    "scatter",
-    "colouring",
-    "step_bar",
-    "verdict_panel",
-    "curve_panels",
-    "correlation_panel",
-    "embedding_panel",
-    "structure_panels",
-    "pairs_panel",
-    "provenance_panel",
-    "run_page",
-    "comparison_page",
-    "list_page",
-    "main",
-)
+GENERATOR = '<meta name="generator" content="Penult">'
 
 
 def plotly_path() -> Path:
@@ -51,8 +27,8 @@ def fill(template: str, **markup: str) -> str:
 
 
 def served_page() -> str:
-    scripts = "\n".join(f'<script src="static/{name}.js"></script>' for name in _SCRIPTS)
-    return fill("page.html", title="Penult", head='<link rel="stylesheet" href="static/viewer.css">', scripts=scripts)
+    head, scripts = '<link rel="stylesheet" href="static/viewer.css">', '<script src="static/viewer.js"></script>'
+    return fill("page.html", title="Penult", head=head, scripts=scripts)
 
 
 def json_block(id: str, body: bytes) -> str:
@@ -67,7 +43,7 @@ def packed_block(id: str, body: bytes) -> str:
 
 
 def report_page(title: str, blocks: Iterable[str]) -> str:
-    plotly, viewer = _read(plotly_path()), "\n".join(_read(STATIC / f"{name}.js") for name in _SCRIPTS)
+    plotly, viewer = _read(plotly_path()), viewer_script()
     digests = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in (plotly, viewer))
     # The browser itself then refuses every request, and every script but these.
     policy = "default-src 'none'; style-src 'unsafe-inline'; img-src data: blob:; script-src " + " ".join(

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from ...analyze.blas import parallel_map
 from ...common.errors import InputError
+from ...common.threads import on_threads
 from ...store import DamagedRunError
 from .plain import Progress
 
@@ -35,15 +35,9 @@ def at_each_step(
         except (InputError, DamagedRunError) as error:
             return error
 
-    results, reasons = {}, []
-    attempts = parallel_map(attempt, steps, 1 if units > _WIDE_UNITS else None)
-    for done, (step, found) in enumerate(zip(steps, attempts, strict=True), 1):
-        if isinstance(found, Exception):
-            reasons.append(str(found))
-        else:
-            results[step] = found
-        progress(done, len(steps))
-    return results, few_reasons(reasons)
+    attempts = dict(zip(steps, on_threads(attempt, steps, 1 if units > _WIDE_UNITS else None, progress), strict=True))
+    results = {step: found for step, found in attempts.items() if not isinstance(found, Exception)}
+    return results, few_reasons([str(found) for found in attempts.values() if isinstance(found, Exception)])
 
 
 def few_reasons(reasons: list[str]) -> list[str]:

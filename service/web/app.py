@@ -7,11 +7,11 @@ from importlib.metadata import version
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.responses import FileResponse, HTMLResponse, Response
-from starlette.staticfiles import StaticFiles
 
 from ...common.errors import PenultError
 from ...store import Address, RunNotFoundError
-from ..viewer.page import STATIC, plotly_path, served_page
+from ..viewer.page import plotly_path, served_page
+from ..viewer.script import STATIC, viewer_script
 from .api import api_router
 from .api_docs import docs_page
 from .dispatch import Dispatcher, json_response
@@ -66,7 +66,14 @@ def create_app(root: Address, access: Access | None = None, *, workers: int = 2,
     def plotly() -> Response:
         return FileResponse(plotly_path(), headers={"Cache-Control": "private, max-age=86400"})
 
-    app.mount("/static", StaticFiles(directory=STATIC))
+    @app.get("/static/viewer.js", include_in_schema=False)
+    def script() -> Response:
+        return Response(viewer_script(), media_type="text/javascript")
+
+    @app.get("/static/viewer.css", include_in_schema=False)
+    def styles() -> Response:
+        return FileResponse(STATIC / "viewer.css")
+
     return app
 
 

@@ -1,5 +1,10 @@
 // Chooses the page from the address: #run=a is one run, and #run=a&run=b a comparison.
-"use strict";
+import { h, setChildren } from "./core/dom.js";
+import { source } from "./core/source.js";
+import { theme } from "./core/theme.js";
+import { ComparisonPage } from "./pages/comparison.js";
+import { ListPage } from "./pages/list.js";
+import { RunPage } from "./pages/run.js";
 
 let currentPage = null;
 

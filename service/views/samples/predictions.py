@@ -3,16 +3,13 @@
 import numpy as np
 
 from ....analyze.cache import cached
-from ....analyze.measure.classes import why_not_classification
-from ....analyze.measure.classifier import Classifier
-from ....analyze.measure.registry import Absent
 from ....store import Run
-from ....store.tasks import CLASS_TASKS
+from ....store.tasks import class_logits, logit_blocks, task_of
 from ..plain import Data, rounded
 
 
 def has_classes(run: Run, probe: str) -> bool:
-    return bool(run.probes[probe].labels and run.probes[probe].task in CLASS_TASKS)
+    return (labels := run.labels(probe)) is not None and task_of(run.probes[probe]).classes(labels) is not None
 
 
 def head_shape(run: Run) -> tuple[int, ...]:
@@ -24,9 +21,7 @@ def head_shape(run: Run) -> tuple[int, ...]:
 def predictions(run: Run, step: int, probe: str, rows: np.ndarray) -> Data:
     """`predictions` (classes, or one value) and `errors` (if the task has no classes), where they can be had."""
     layer = run.layer_name()
-    has_output = (
-        run.layers[layer].last and run.head_arrays(step) and (probe, layer) in run.contents.steps[step].activations
-    )
+    has_output = run.layers[layer].last and run.head_arrays(step) and step in run.steps_with(probe, layer)
     if not has_output or not run.is_finite(step, probe):
         return {}
     content = run.activations(step, probe).digest, run.head_digest(step), run.labels_digest(probe)
@@ -34,19 +29,13 @@ def predictions(run: Run, step: int, probe: str, rows: np.ndarray) -> Data:
 
 
 def _predict(run: Run, step: int, probe: str, rows: np.ndarray) -> Data:
-    head, task = run.head(step), run.probes[probe].task
+    head, task, labels = run.head(step), task_of(run.probes[probe]), run.labels(probe)
     assert head
-    activations = run.activations(step, probe)[rows].astype(np.float32)
-    if not why_not_classification(run, probe) and (task or len(head.weight) > 1):
-        try:
-            return {"predictions": Classifier(head).predict(activations)}
-        except Absent:
-            return {}
-    outputs, targets = activations @ head.weight.T + head.bias, run.labels(probe)
+    blocks = logit_blocks(run.activations(step, probe), *head, rows)
+    if task.has_classes or (labels is None and len(head.weight) > 1):
+        return {"predictions": np.concatenate([class_logits(logits).argmax(axis=1) for _, logits in blocks])}
+    outputs = np.concatenate([logits for _, logits in blocks])
     found: Data = {"predictions": rounded(outputs[:, 0])} if outputs.shape[1] == 1 else {}
-    if targets is not None and targets.shape[1:] == outputs.shape[1:]:
-        if task == "multi-label":
-            found["errors"] = ((outputs > 0) != (targets[rows] > 0.5)).sum(axis=1)
-        else:
-            found["errors"] = rounded(np.sqrt(np.mean((outputs - targets[rows]) ** 2, axis=1)))
-    return found
+    return found | (
+        {"errors": rounded(task.errors(outputs, labels[rows]))} if task.has_loss and labels is not None else {}
+    )

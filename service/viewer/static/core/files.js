@@ -1,11 +1,12 @@
 // Saving tables and figures from the page itself, so that a report can do it too.
-"use strict";
+import { h } from "./dom.js";
+import { theme } from "./theme.js";
 
-function saveAddress(address, name) {
+export function saveAddress(address, name) {
   h("a", { href: address, download: name.replace(/[^\p{L}\p{N}._-]+/gu, "-") }).click();
 }
 
-function saveBlob(blob, name) {
+export function saveBlob(blob, name) {
   const address = URL.createObjectURL(blob);
   saveAddress(address, name);
   setTimeout(() => URL.revokeObjectURL(address), 60_000);
@@ -17,7 +18,7 @@ function csvCell(value) {
   return `"${(/^[=+\-@\t\r]/.test(value) ? "'" : "") + value.replaceAll('"', '""')}"`;
 }
 
-function saveTable(rows, name) {
+export function saveTable(rows, name) {
   const columns = [...new Set(rows.flatMap(Object.keys))];
   const lines = [columns, ...rows.map((row) => columns.map((column) => row[column]))];
   // Without the byte-order mark, Excel misreads names in other scripts.
@@ -25,7 +26,7 @@ function saveTable(rows, name) {
 }
 
 /** `draw(context)` paints a picture of this size, which is saved at twice the resolution. */
-function savePainting(width, height, draw, name) {
+export function savePainting(width, height, draw, name) {
   const canvas = h("canvas", { width: 2 * width, height: 2 * height });
   const context = canvas.getContext("2d");
   context.scale(2, 2);

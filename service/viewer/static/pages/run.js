@@ -1,5 +1,15 @@
 // One run: the verdict, then every panel at one selected step.
-"use strict";
+import { h, nearest, Picker, setChildren } from "../core/dom.js";
+import { Page, serviceDownload } from "../core/page.js";
+import { source } from "../core/source.js";
+import { correlationPanel } from "../panels/correlations.js";
+import { lossPanel, signalPanel } from "../panels/curves.js";
+import { embeddingPanel } from "../panels/embedding.js";
+import { pairsPanel } from "../panels/pairs.js";
+import { provenancePanel } from "../panels/provenance.js";
+import { stepBar } from "../panels/step_bar.js";
+import { ckaPanel, spectrumPanel, unitsPanel } from "../panels/structure.js";
+import { verdictPanel } from "../panels/verdict.js";
 
 /** The layers of a probe that the run holds, and that a report includes. */
 function heldLayers(info, probe) {
@@ -7,7 +17,7 @@ function heldLayers(info, probe) {
   return layers.filter((layer) => source.offers("samples", { run: info.name, probe, layer }));
 }
 
-class RunPage extends Page {
+export class RunPage extends Page {
   signal = "vovu";
 
   constructor(name) {

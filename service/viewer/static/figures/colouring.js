@@ -1,9 +1,11 @@
 // How embedded samples are coloured: by class, by a value, or by the model's errors.
-"use strict";
+import { count, extent, known, percent, svg } from "../core/dom.js";
+import { theme } from "../core/theme.js";
+import { SHAPES, sprite } from "./scatter.js";
 
-const MOST_IN_KEY = 20;
+export const MOST_IN_KEY = 20;
 
-const className = (samples, label) => (label < 0 ? "no label" : (samples.class_names?.[label] ?? String(label)));
+export const className = (samples, label) => (label < 0 ? "no label" : (samples.class_names?.[label] ?? String(label)));
 
 /** Past the palette's end colours repeat, with another shape. */
 const classMark = (rank) => [theme.colour(rank), Math.floor(rank / theme.palette.length)];
@@ -16,7 +18,7 @@ function classMembers(labels) {
 }
 
 /** The ways to colour this frame, as [value, text] pairs. */
-function colourings(samples, frame) {
+export function colourings(samples, frame) {
   const { kind } = samples;
   return [
     kind === "classes" && ["labels", "Colour by class"],
@@ -27,7 +29,7 @@ function colourings(samples, frame) {
 }
 
 /** What `Scatter.show` needs, and the `key`: entries with a name and a mark, or the `range` of a ramp. */
-function colouring(by, samples, frame, highlighted) {
+export function colouring(by, samples, frame, highlighted) {
   const values = { labels: samples.labels, predictions: frame.predictions, errors: frame.errors }[by];
   const all = [...frame.x.keys()];
   if (by === "errors" && !values) return byMistake(samples, frame, all);
@@ -71,6 +73,6 @@ function byMistake(samples, frame, all) {
   return { sprites: all.map((index) => sprite(...marks[Number(isWrong(index))])), order: [...rest, ...wrong], labels: [], key };
 }
 
-function swatch([colour, shape]) {
+export function swatch([colour, shape]) {
   return svg("svg", { class: "swatch", viewBox: "-1.4 -1.4 2.8 2.8", "aria-hidden": "true" }, svg("path", { d: SHAPES[shape % SHAPES.length], fill: colour }));
 }

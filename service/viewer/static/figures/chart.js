@@ -1,40 +1,43 @@
 // A Plotly figure in the viewer's style. With steps along its x axis, it shows the selected one and sets it on a click.
-"use strict";
+import { h, known, number, shortened } from "../core/dom.js";
+import { saveAddress } from "../core/files.js";
+import { source } from "../core/source.js";
+import { theme } from "../core/theme.js";
 
 let plotlyLoaded = null; // on first use: it takes longer than all the rest of the page
 
 /** Plotly reads tags in its labels, and %{...} in its templates. */
-function plotText(text, longest = 40) {
+export function plotText(text, longest = 40) {
   return shortened(text, longest).replace(/[&<>%$]/g, (character) => `&#${character.charCodeAt(0)};`);
 }
 
-function axis(title, more = {}) {
+export function axis(title, more = {}) {
   const text = title ? { text: plotText(title), standoff: 6, font: { size: 11 } } : undefined;
   const lines = { gridcolor: theme.line, linecolor: theme.line, zeroline: false, fixedrange: true };
   return { title: text, exponentformat: "power", minexponent: 5, ...lines, ...more };
 }
 
-function curve(name, x, y, colour, more = {}) {
+export function curve(name, x, y, colour, more = {}) {
   const mode = y.filter(known).length < 16 ? "lines+markers" : "lines";
   const line = { color: colour, width: 2, ...more.line };
   return { name: plotText(name), x, y, mode, marker: { size: 5 }, hovertemplate: "%{y:.4~g}", ...more, line };
 }
 
-function heatmap(x, y, z, hovertemplate, more = {}) {
+export function heatmap(x, y, z, hovertemplate, more = {}) {
   const colorscale = theme.ramp.map((colour, index) => [index / (theme.ramp.length - 1), colour]);
   const colorbar = { thickness: 8, outlinewidth: 0, xpad: 4, ypad: 0, exponentformat: "power" };
   return { type: "heatmap", x, y, z, colorscale, colorbar, hovertemplate: `${hovertemplate}<extra></extra>`, ...more };
 }
 
 /** A log axis, for curves whose few huge values would flatten all the others. */
-function valueAxis(traces) {
+export function valueAxis(traces) {
   const values = traces.flatMap((trace) => trace.y.filter(known)).sort((a, b) => a - b);
   const isSpiky = values[0] > 0 && values.at(-1) > 50 * values[Math.floor(0.75 * values.length)];
   return isSpiky ? logAxis(null, values[0], values.at(-1)) : axis(null, { nticks: 6, ticksuffix: " ", exponentformat: "e", minexponent: 3 });
 }
 
 /** Labelled at powers of ten, and at 2 and 5 too where the values span few of those. */
-function logAxis(title, low, high, more = {}) {
+export function logAxis(title, low, high, more = {}) {
   const [first, last] = [Math.floor(Math.log10(low)), Math.ceil(Math.log10(high))];
   const stride = Math.ceil((last - first) / 6) || 1;
   const powers = Array.from({ length: last - first + 1 }, (_, index) => first + index).filter((power) => power % stride === 0);
@@ -44,7 +47,7 @@ function logAxis(title, low, high, more = {}) {
 }
 
 /** The layout that marks the step to keep, and those about as good. */
-function verdictMarks(verdict, { labelled = false } = {}) {
+export function verdictMarks(verdict, { labelled = false } = {}) {
   if (!verdict || verdict.confidence === "none") return {};
   const tall = { xref: "x", yref: "paper", y0: 0, y1: 1, layer: "below" };
   const [first, last] = verdict.good_steps;
@@ -58,7 +61,7 @@ function verdictMarks(verdict, { labelled = false } = {}) {
   };
 }
 
-class Chart {
+export class Chart {
   constructor(page, label, { byStep = true } = {}) {
     this.page = page;
     this.plot = h("div.plot", { role: "img", "aria-label": label });
@@ -99,7 +102,7 @@ class Chart {
       hoverlabel: { bgcolor: theme.surface, bordercolor: theme.line, font: { color: theme.ink }, namelength: -1 },
       dragmode: false,
     };
-    await Plotly.react(this.plot, traces, { ...common, ...layout }, { displayModeBar: false, showTips: false });
+    await window.Plotly.react(this.plot, traces, { ...common, ...layout }, { displayModeBar: false, showTips: false });
     this.#placeCursor();
   }
 
@@ -109,7 +112,7 @@ class Chart {
     const legend = { x: 1.02, xanchor: "left", y: 1, yanchor: "top" };
     const keyed = data.length > 1 ? { showlegend: true, legend } : {};
     const size = { width: Math.max(layout.width, 720), height: Math.max(layout.height, 400) };
-    const picture = Plotly.toImage({ data, layout: { ...layout, ...keyed } }, { format: "png", scale: 2, ...size });
+    const picture = window.Plotly.toImage({ data, layout: { ...layout, ...keyed } }, { format: "png", scale: 2, ...size });
     return picture.then((address) => saveAddress(address, name));
   }
 

@@ -1,5 +1,5 @@
 // The one data source. A server and a report answer the same questions: `get(view, {run, ...options})`.
-"use strict";
+import { h, known, nearest } from "./dom.js";
 
 class ServedSource {
   live = true;
@@ -110,4 +110,4 @@ class ReportSource {
 }
 
 const reportIndex = document.getElementById("report-index");
-const source = reportIndex ? new ReportSource(JSON.parse(reportIndex.textContent)) : new ServedSource();
+export const source = reportIndex ? new ReportSource(JSON.parse(reportIndex.textContent)) : new ServedSource();

@@ -1,7 +1,8 @@
 // A panel's frame: its title, controls, downloads, progress and errors.
-"use strict";
+import { button, h } from "./dom.js";
+import { saveTable } from "./files.js";
 
-class Card {
+export class Card {
   #wanted = null;
   #loading = null;
 

@@ -1,12 +1,13 @@
 // The answer in plain words, at the top of a run's page.
-"use strict";
+import { capital, h, known, notesList, percent, plural, setChildren } from "../core/dom.js";
+import { source } from "../core/source.js";
 
 const STATE_TONES = { "still improving": "good", plateaued: "calm", overfitting: "warn", memorising: "warn", diverged: "bad" };
 
-const stateBadge = (state) => h("span.badge", { "data-tone": STATE_TONES[state] ?? "calm" }, capital(state));
+export const stateBadge = (state) => h("span.badge", { "data-tone": STATE_TONES[state] ?? "calm" }, capital(state));
 const figureBox = (label, value) => h("div", h("dt", label), h("dd", value));
 
-function verdictPanel(page) {
+export function verdictPanel(page) {
   const element = h("section.hero", { id: "verdict", "aria-live": "polite" });
 
   function draw() {

@@ -1,7 +1,7 @@
 // Light and dark. The style sheet holds the colours; figures read them from here.
-"use strict";
+import { clamp } from "./dom.js";
 
-const theme = {
+export const theme = {
   dark: false,
 
   apply(dark) {

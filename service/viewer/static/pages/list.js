@@ -1,9 +1,13 @@
 // The served folder's runs, to open or to compare.
-"use strict";
+import { Card } from "../core/card.js";
+import { button, count, dataTable, h, known, plural, setChildren } from "../core/dom.js";
+import { Page } from "../core/page.js";
+import { source } from "../core/source.js";
+import { runLink } from "./comparison.js";
 
 const RUNS_A_PAGE = 100;
 
-class ListPage extends Page {
+export class ListPage extends Page {
   #search = "";
   #offset = 0;
   #ticked = new Set();

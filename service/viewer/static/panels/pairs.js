@@ -1,5 +1,10 @@
 // A small PCA for every pair of classes, which shows the ones that the layer still confuses.
-"use strict";
+import { Card } from "../core/card.js";
+import { clamp, h, nearest, notesList, setChildren, shortened } from "../core/dom.js";
+import { savePainting } from "../core/files.js";
+import { source } from "../core/source.js";
+import { theme } from "../core/theme.js";
+import { fitted, freshContext, isStretched, sprite } from "../figures/scatter.js";
 
 function paintPairs(context, pairs, width) {
   const { classes, names, panels } = pairs;
@@ -38,7 +43,7 @@ function paintPairs(context, pairs, width) {
   });
 }
 
-function pairsPanel(page) {
+export function pairsPanel(page) {
   let pairs = null;
   const canvas = h("canvas.pairs", { role: "img", "aria-label": "A PCA of each pair of classes" });
   const save = (name) => savePainting(canvas.clientWidth, canvas.clientHeight, (context) => paintPairs(context, pairs, canvas.clientWidth), name);

@@ -1,11 +1,20 @@
 // Several runs, ranked and overlaid.
-"use strict";
+import { Card } from "../core/card.js";
+import { dataTable, fixed, h, nearest, notesList, NOTHING, number, Picker, plural, pValue, setChildren } from "../core/dom.js";
+import { Page, serviceDownload } from "../core/page.js";
+import { source } from "../core/source.js";
+import { theme } from "../core/theme.js";
+import { Chart, curve, valueAxis } from "../figures/chart.js";
+import { swatch } from "../figures/colouring.js";
+import { fetchSignals, longTable, scoreSeries, valueAt } from "../panels/curves.js";
+import { stepBar } from "../panels/step_bar.js";
+import { stateBadge } from "../panels/verdict.js";
 
 const runAddress = (name) => `#${new URLSearchParams({ run: name })}`;
-const runLink = (name) => h("a", { href: runAddress(name) }, name);
+export const runLink = (name) => h("a", { href: runAddress(name) }, name);
 const RUN_DASHES = ["solid", "dash", "dot", "dashdot"];
 
-class ComparisonPage extends Page {
+export class ComparisonPage extends Page {
   fileName = "runs";
 
   constructor(names) {

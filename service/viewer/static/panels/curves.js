@@ -1,21 +1,25 @@
 // The losses, and below them one signal on the same steps.
-"use strict";
+import { Card } from "../core/card.js";
+import { capital, h, known, number, Picker, setChildren } from "../core/dom.js";
+import { source } from "../core/source.js";
+import { theme } from "../core/theme.js";
+import { axis, Chart, curve, valueAxis, verdictMarks } from "../figures/chart.js";
 
 const ROLE_DASHES = ["solid", "dot", "dash"];
 
-function scoreSeries(info, kind) {
+export function scoreSeries(info, kind) {
   return info.series.filter((series) => series.kind === kind && series.role !== "perturbed");
 }
 
-function longTable(curves) {
+export function longTable(curves) {
   return curves.flatMap(({ name, steps, values }) => steps.map((step, index) => ({ series: name, step, value: values[index] })));
 }
 
-function valueAt(signal, step) {
+export function valueAt(signal, step) {
   return signal.values[signal.steps.indexOf(step)];
 }
 
-function lossPanel(page) {
+export function lossPanel(page) {
   let kind = "loss";
   let shown = [];
   const chart = new Chart(page, "Loss or accuracy by step");
@@ -67,7 +71,7 @@ function lossPanel(page) {
 }
 
 /** Every curve that can be shown as a signal: the metrics, then the run's other series. */
-async function fetchSignals(page, onProgress) {
+export async function fetchSignals(page, onProgress) {
   const hasRows = page.info.probes.length > 0;
   const table = hasRows ? await source.get("metrics", page.choice, onProgress) : { rows: [], signals: {}, notes: [] };
   const steps = table.rows.map((row) => row.step);
@@ -76,7 +80,7 @@ async function fetchSignals(page, onProgress) {
   return { ...table, signals: signals.filter((signal) => signal.values.some(known)) };
 }
 
-function signalPanel(page) {
+export function signalPanel(page) {
   let shown = null;
   const chart = new Chart(page, "The chosen signal by step");
   const picker = new Picker("Signal", (name) => page.showSignal(name));

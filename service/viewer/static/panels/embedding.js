@@ -1,7 +1,13 @@
 // The samples in two dimensions at the selected step.
-"use strict";
+import { Card } from "../core/card.js";
+import { button, count, h, known, nearest, notesList, number, Picker, plural, setChildren } from "../core/dom.js";
+import { savePainting } from "../core/files.js";
+import { source } from "../core/source.js";
+import { theme } from "../core/theme.js";
+import { className, colouring, colourings, MOST_IN_KEY, swatch } from "../figures/colouring.js";
+import { Scatter, sprite } from "../figures/scatter.js";
 
-function embeddingPanel(page) {
+export function embeddingPanel(page) {
   const state = { method: "pca", by: "labels", highlighted: null, frames: null, step: null };
   let samples, trajectory, frame, look, shownKey;
   const scatter = new Scatter(page, describe);

@@ -1,7 +1,9 @@
 // Where the run came from, and what the selected step is.
-"use strict";
+import { Card } from "../core/card.js";
+import { h, known, plural, setChildren } from "../core/dom.js";
+import { source } from "../core/source.js";
 
-function provenancePanel(page) {
+export function provenancePanel(page) {
   let facts = [];
   const card = new Card(page, "provenance", "Provenance", { table: () => facts.map(([name, value]) => ({ name, value })) });
   const joined = (...parts) => parts.filter(Boolean).join(", ");

@@ -1,5 +1,9 @@
 // How the layer is organised: its units, its spectrum, and how much it changes between steps.
-"use strict";
+import { Card } from "../core/card.js";
+import { clamp, extent, nearest, notesList, number, setChildren } from "../core/dom.js";
+import { source } from "../core/source.js";
+import { theme } from "../core/theme.js";
+import { axis, Chart, curve, heatmap, logAxis, plotText } from "../figures/chart.js";
 
 const MOST_TIMES_THE_MEAN = 4; // past it a few units would leave no colour for the rest
 const HEATMAP_MARGIN = { l: 52, r: 44, t: 6, b: 38 };
@@ -24,7 +28,7 @@ function structurePanel(page, view, title, caption, { plot, rows, byStep = true 
   return card.element;
 }
 
-function unitsPanel(page) {
+export function unitsPanel(page) {
   function plot({ steps, units, values }, chart) {
     // Outputs grow through training. Measured against its step's mean, a unit's colour shows what the layer relies on.
     const means = values.map((row) => row.reduce((sum, value) => sum + value, 0) / row.length || 1);
@@ -40,7 +44,7 @@ function unitsPanel(page) {
   return structurePanel(page, "units", "Unit importance", "", { plot, rows });
 }
 
-function spectrumPanel(page) {
+export function spectrumPanel(page) {
   let axes = {};
 
   /** One range for all steps, so that the line moves and the axis does not. */
@@ -68,7 +72,7 @@ function spectrumPanel(page) {
   return structurePanel(page, "spectrum", "Spectrum", caption, { plot, rows, byStep: false });
 }
 
-function ckaPanel(page) {
+export function ckaPanel(page) {
   function plot({ steps, values }, chart) {
     const trace = heatmap(steps, steps, values, `${plotText(page.stepUnit)} %{x} and %{y}: %{z:.3f}`, { zmin: Math.min(0.99, extent(values.flat())[0]), zmax: 1 });
     const [xaxis, yaxis] = [0, 1].map(() => chart.stepAxis({ cells: true }));

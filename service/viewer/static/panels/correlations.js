@@ -1,5 +1,9 @@
 // Every signal in one table, with how well it tracks the held-out loss.
-"use strict";
+import { Card } from "../core/card.js";
+import { button, capital, dataTable, extent, fillElement, fixed, h, known, notesList, NOTHING, number, percent, pValue, setChildren, svg } from "../core/dom.js";
+import { saveTable } from "../core/files.js";
+import { source } from "../core/source.js";
+import { fetchSignals, valueAt } from "./curves.js";
 
 const BASELINE = "step";
 const FIRST_SIGNALS = 6;
@@ -30,7 +34,7 @@ function interval(row, baseline) {
   );
 }
 
-function correlationPanel(page) {
+export function correlationPanel(page) {
   let loaded = null;
   let lines = [];
   let showAll = false;

@@ -1,9 +1,10 @@
 // Thousands of points that glide from frame to frame. A plain canvas does this smoothly, and needs no WebGL.
-"use strict";
+import { button, clamp, extent, h, known, setChildren, shortened } from "../core/dom.js";
+import { theme } from "../core/theme.js";
 
 const GLIDE_MILLISECONDS = 220;
 const HOVER_PIXELS = 14;
-const SHAPES = [
+export const SHAPES = [
   "M-1 0a1 1 0 1 0 2 0a1 1 0 1 0-2 0",
   "M0-1.3L1.25 1H-1.25z",
   "M-.9-.9H.9V.9H-.9z",
@@ -11,10 +12,10 @@ const SHAPES = [
 ];
 
 const pixelRatio = () => Math.max(devicePixelRatio, 1);
-const isStretched = ({ width, height, clientWidth, clientHeight }) => Math.hypot(width - clientWidth * pixelRatio(), height - clientHeight * pixelRatio()) > 1.5;
+export const isStretched = ({ width, height, clientWidth, clientHeight }) => Math.hypot(width - clientWidth * pixelRatio(), height - clientHeight * pixelRatio()) > 1.5;
 
 /** Sizes a canvas to its box at the screen's resolution, and clears it. */
-function freshContext(canvas) {
+export function freshContext(canvas) {
   const ratio = pixelRatio();
   Object.assign(canvas, { width: canvas.clientWidth * ratio, height: canvas.clientHeight * ratio });
   const context = canvas.getContext("2d");
@@ -23,7 +24,7 @@ function freshContext(canvas) {
 }
 
 /** Pixel positions that fit the points into a box, with equal scales on both axes. */
-function fitted({ x, y }, width, height, margin) {
+export function fitted({ x, y }, width, height, margin) {
   const [[left, right], [bottom, top]] = [extent(x), extent(y)];
   const scale = Math.min((width - 2 * margin) / (right - left || 1), (height - 2 * margin) / (top - bottom || 1));
   return {
@@ -34,7 +35,7 @@ function fitted({ x, y }, width, height, margin) {
 
 const sprites = new Map();
 
-function sprite(colour, shape = 0) {
+export function sprite(colour, shape = 0) {
   const key = `${colour} ${shape}`;
   if (!sprites.has(key)) {
     const context = h("canvas", { width: 16, height: 16 }).getContext("2d");
@@ -46,7 +47,7 @@ function sprite(colour, shape = 0) {
   return sprites.get(key);
 }
 
-class Scatter {
+export class Scatter {
   #zoom = null;
   #hovered = -1;
   #animation = 0;

@@ -1,11 +1,13 @@
 // What the panels of one page share: the selected step, and the events that redraw them.
-"use strict";
+import { button, nearest } from "./dom.js";
+import { saveBlob } from "./files.js";
+import { source } from "./source.js";
 
 const POLL_MILLISECONDS = 2000;
 const SETTLE_MILLISECONDS = 250;
 
 /** Events: "data" (fetch and draw again), "step" and "close". */
-class Page {
+export class Page {
   steps = [];
   step = null;
   touched = false; // whether the user has chosen a step
@@ -73,7 +75,7 @@ class Page {
 }
 
 /** A button that saves a file which the service makes. A report has none. */
-function serviceDownload(label, view, parameters, name, title) {
+export function serviceDownload(label, view, parameters, name, title) {
   const save = async () => {
     control.disabled = true;
     try {

@@ -1,10 +1,10 @@
 // The slider and play button that drive every panel.
-"use strict";
+import { button, capital, clamp, h, nearest, setChildren, svg } from "../core/dom.js";
 
 const PLAY_MILLISECONDS = 12_000; // for the whole run
 const ICONS = { play: "M8 5v14l11-7z", pause: "M7 5h4v14H7zm6 0h4v14h-4z" };
 
-function stepBar(page, extras = []) {
+export function stepBar(page, extras = []) {
   const slider = h("input", { type: "range", min: 0, step: 1, oninput: () => page.choose(page.steps[slider.value]) });
   const icon = svg("path", { d: ICONS.play });
   const play = h("button.play", { type: "button", "aria-label": "Play", onclick: toggle }, svg("svg", { viewBox: "0 0 24 24" }, icon));
