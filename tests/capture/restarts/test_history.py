@@ -7,6 +7,7 @@ import torch
 from torch.nn import functional as F
 
 from penult.capture import Recorder
+from penult.capture.restarts.settings import changed_settings
 from penult.store import ConflictError, open_run
 
 
@@ -110,14 +111,78 @@ def test_a_checkpoint_of_a_sibling_with_the_same_seed_is_refused_unless_vouched_
     assert history(path) == ([1, 2, 3, 4], [[4, 5]])
 
 
-def test_changed_settings_need_an_exact_match_but_bookkeeping_does_not(train, path, caplog):
+def test_a_changed_setting_is_another_experiment_unless_it_goes_on_from_the_last_step(train, path, caplog):
     checkpoints = train(range(1, 6), settings={"lr": 0.05, "resume": None, "epochs": 5})
-    with pytest.raises(ConflictError, match="another training"):
-        train([5], checkpoints[4.5], settings={"lr": 0.04})
+    for epoch, start in ((5, 4.5), (4, 3)):
+        with pytest.raises(ConflictError, match=r"another lr.*resume_from="):
+            train([epoch], checkpoints[start], settings={"lr": 0.04})
     train([5], checkpoints[4.5], settings={"lr": 0.05, "resume": "last.pt", "epochs": 9})
-    train([4], checkpoints[3], settings={"lr": 0.04})
-    assert history(path) == ([1, 2, 3, 4], [[5], [4, 5]])
+    last = train([4], checkpoints[3], settings={"lr": 0.04}, resume_from=3)[4]
+    train([5], last, settings={"lr": 0.03})
+    assert history(path) == ([1, 2, 3, 4, 5], [[5], [4, 5]])
     assert "though lr changed" in caplog.text
+
+
+@pytest.mark.parametrize("recorded", [[], [0], [1, 2]])
+@pytest.mark.parametrize("changed", [{"drop_path_rate": 0.2}, {"warmup_epochs": 5}, {"bidirectional": True}])
+def test_the_same_seed_with_another_setting_is_refused(train, path, recorded, changed):
+    settings = {"drop_path_rate": 0.1, "warmup_epochs": 1, "bidirectional": False}
+    train(recorded, settings=settings)
+    digest = open_run(path).digest
+    with pytest.raises(ConflictError, match=f"another {min(changed)}"):
+        train([1], settings=settings | changed)
+    assert open_run(path).digest == digest
+
+
+EXPERIMENTS = {
+    "drop_path": (0.1, 0.2),
+    "output_dim": (8, 16),
+    "output_activation": ("relu", "tanh"),
+    "warmup.epochs": (1, 2),
+    "steps_per_epoch": (1, 2),
+    "num_steps": (10, 20),
+    "start_lr": (0.1, 0.2),
+    "swa_start_epoch": (1, 2),
+    "dirichlet_alpha": (1, 2),
+    "lora_rank": (4, 8),
+    "per_device_train_batch_size": (4, 8),
+    "mixup": (None, 0.2),
+    "学习率": (0.1, 0.2),
+}
+BOOKKEEPING = {
+    "output_dir": ("a", "b"),
+    "data.root": ("a", "b"),
+    "savePath": ("a", "b"),
+    "ckpt_path": (None, "last.ckpt"),
+    "resume": (False, True),
+    "device": ("cpu", "cuda"),
+    "data.num_workers": (0, 4),
+    "epochs": (1, 2),
+    "trainer.max_epochs": (1, 2),
+    "num_train_epochs": (1, 2),
+    "max_steps": (1, 2),
+    "num_training_steps": (1, 2),
+    "start_epoch": (0, 2),
+}
+
+
+def test_only_locations_and_the_length_may_change():
+    before, now = ({k: v[n] for k, v in (EXPERIMENTS | BOOKKEEPING).items() if v[n] is not None} for n in (0, 1))
+    assert changed_settings(before, now) == changed_settings(now, before) == sorted(EXPERIMENTS)
+    assert changed_settings(before, {}) == changed_settings(now, now) == []
+
+
+@pytest.mark.parametrize("order", [(3, 2, 1), (3, 1, 2)])
+def test_only_the_models_own_optimiser_counts_as_training(path, mlp, data, train, order):
+    checkpoints, model, probe = train(range(1, 4), record=False), mlp(), torch.nn.Linear(3, 3)
+    optimizer = torch.optim.SGD(probe.parameters(), 0.1)
+    with Recorder(model, path, data) as recorder:
+        for epoch in order:
+            model.load_state_dict(checkpoints[epoch])
+            F.cross_entropy(probe(model(data[0])), data[1]).backward()  # which leaves gradients in the model too
+            optimizer.step()
+            recorder.capture(epoch, lr=1)
+    assert history(path) == ([1, 2, 3], [])
 
 
 def test_overwrite_starts_afresh(train, path):
