@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, get_args
 
@@ -14,12 +15,13 @@ from ...common.wording import counted, listed
 from ...store import Address, Container, find_runs, is_remote
 from ..viewer.naming import as_text
 from .extras import Extras
-from .flow import Flow, complete, each
+from .flow import RunFlow
 from .folder import Folder
-from .job import Job, Target, chosen_metrics, digest_at, pickled
+from .job import BatchJob, Target, chosen_metrics, digest_at, pickled
 from .outcome import Summary
 from .replays import Checkpoints, Replay, Training, replay_here, replay_on_worker, trainings
 from .result import BatchResult, write_out
+from .scheduling import Call, work_through
 from .tasks import Failure
 from .workers import workers_at
 
@@ -74,7 +76,9 @@ def run_batch(
     chosen = chosen_metrics(metrics)
     versions = {metric.name: metric.version for metric in chosen}
     rows = max_rows and int(max_rows)
-    job = Job(versions, metrics is None, pickled(chosen), probe, layer, rows, against, using, objective, task_bytes)
+    job = BatchJob(
+        versions, metrics is None, pickled(chosen), probe, layer, rows, against, using, objective, task_bytes
+    )
     folder = Folder(output)
     batch = _Batch(folder, Extras(folder, _methods(embeddings), reports), scheduler, workers, progress)
 
@@ -133,17 +137,10 @@ class _Batch:
 
         if pending:
             _notes.info(f"Replaying {counted(len(pending), 'checkpoint folder')}.")
-        if self._scheduler is None:
-            # One model already takes all the cores or the GPU, and several might not fit in memory.
-            for training in pending:
-                record(training, replay_here(training, replay))
-        elif pending:
+            # On one machine, one model takes all the cores or the GPU, and several might not fit in memory.
+            task = replay_here if self._scheduler is None else replay_on_worker
             with workers_at(self._scheduler, 0) as workers:
-
-                async def on_cluster(training: Training) -> None:
-                    record(training, await workers.run(replay_on_worker, training, replay))
-
-                complete(each(on_cluster, pending, workers.in_flight))
+                work_through(workers, (Call(task, (one, replay), partial(record, one)) for one in pending))
         return failures
 
     def analyse(self, targets: list[Target]) -> list[str]:
@@ -156,15 +153,25 @@ class _Batch:
             else:
                 pending.append((target, is_current))
         self._progress(len(self.summaries), len(targets))
-        if pending:
-            with workers_at(self._scheduler, self._worker_count) as workers:
-                flow = Flow(workers, self._folder, self._extras)
+        under_way: dict[str, RunFlow] = {}
 
-                async def analyse(item: tuple[Target, bool]) -> None:
-                    self.summaries[item[0].name] = await flow.analyse(*item)
-                    self._progress(len(self.summaries), len(targets))
+        def finish(name: str, summary: Summary) -> None:
+            self.summaries[name] = summary
+            del under_way[name]
+            self._progress(len(self.summaries), len(targets))
 
-                complete(each(analyse, pending, workers.in_flight))
+        def first_calls() -> Iterator[Call]:
+            for target, is_current in pending:
+                under_way[target.name] = RunFlow(target, self._extras, partial(finish, target.name))
+                yield from under_way[target.name].start(is_current)
+
+        try:
+            if pending:
+                with workers_at(self._scheduler, self._worker_count) as workers:
+                    work_through(workers, first_calls())
+        finally:
+            for flow in under_way.values():
+                flow.save()
         return [target.name for target, _ in pending]
 
     def _earlier(self, target: Target) -> tuple[bool, Summary | None]:

@@ -12,13 +12,13 @@ from ...analyze.measure.api import metrics
 from ...analyze.ranking.comparison import standing
 from ...common.errors import InputError
 from ...store import Run
-from .job import Job
+from .job import BatchJob
 from .outcome import Outcome, Row, Summary, cell
 
 _SKETCH_POINTS = 40
 
 
-def conclusion(job: Job, run: Run) -> Outcome:
+def conclusion(job: BatchJob, run: Run) -> Outcome:
     table = metrics(run, None if job.all_metrics else list(job.metrics), skip_damaged=True, **job.probe_layer)
     summary = Summary(job.key(run.digest), run.digest, len(run.steps), run.step_unit)
     _take_notes(summary, table.attrs["notes"], table.attrs["damaged"])
@@ -42,13 +42,10 @@ def _reporting(summary: Summary) -> Iterator[None]:
 
 
 def _take_notes(summary: Summary, notes: Iterable[str], damaged: Collection[int]) -> None:
-    """Those about damage make the run fail, and the others only inform."""
-    known = {*summary.notes, *summary.problems}
-    for note in notes:
-        if note not in known:
-            (summary.problems if damaged and " is damaged at " in note else summary.notes).append(note)
-    if damaged and not summary.problems:
-        summary.problems.append(f"Step {min(damaged)} is damaged: `penult verify` says where.")
+    summary.notes = list(dict.fromkeys([*summary.notes, *notes]))
+    if damaged and not summary.damaged:
+        summary.damaged = True
+        summary.problems.append(f"It is damaged at step {min(damaged)}: `penult verify` names every such step.")
 
 
 def _by_step(kind: str, table: pd.DataFrame) -> Iterator[Row]:
@@ -57,7 +54,7 @@ def _by_step(kind: str, table: pd.DataFrame) -> Iterator[Row]:
         yield from ((kind, name, None, step, x, None) for step, x in zip(steps, values, strict=True) if x == x)
 
 
-def _correlations(job: Job, run: Run, measured: list[str], summary: Summary) -> list[Row]:
+def _correlations(job: BatchJob, run: Run, measured: list[str], summary: Summary) -> list[Row]:
     try:
         against = job.against or default_target(run)
     except InputError:
@@ -75,7 +72,7 @@ def _correlations(job: Job, run: Run, measured: list[str], summary: Summary) -> 
     ]
 
 
-def _verdict(job: Job, run: Run, measured: list[str], summary: Summary) -> list[Row]:
+def _verdict(job: BatchJob, run: Run, measured: list[str], summary: Summary) -> list[Row]:
     ranked_on: str = job.using
     if job.using == "auto":
         ranked_on = "validation" if series_named(run, "validation", job.objective) else "train"

@@ -48,6 +48,11 @@ class Extras:
     def missing(self, target: Target, saved: Saved) -> list[Extra]:
         return [extra for extra in self._wanted(target, saved) if not self._is_done(extra, saved)]
 
+    def write(self, extra: Extra, contents: list[bytes], saved: Saved) -> None:
+        for path, content in zip(extra.paths, contents, strict=True):
+            self.folder.write(path, content)
+            saved.files[path] = extra.key
+
     def summary(self, target: Target, saved: Saved) -> Summary:
         """The run's summary, with the files that are wanted and up to date."""
         files = {each.title: each.paths[0] for each in self._wanted(target, saved) if self._is_done(each, saved)}

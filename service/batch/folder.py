@@ -9,7 +9,8 @@ import filelock
 import msgspec
 
 from ...common.errors import InputError
-from ...store import LocalFiles, RunBusyError, checksum, require_local, slug
+from ...common.files import replace_file
+from ...store import RunBusyError, checksum, require_local, slug
 from .job import Entries
 from .outcome import Outcome
 
@@ -38,8 +39,7 @@ class Saved(msgspec.Struct):
 class Folder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         require_local(path, "The folder for the results")
-        self.path = Path(path).expanduser().absolute()
-        self._files = LocalFiles(self.path)
+        self.path = Path(os.path.expanduser(path)).absolute()
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{path} is a file: name a folder for the results.")
         if not (self.path / STATE).is_dir() and (taken := [x for x in _OWN_NAMES if os.path.lexists(self.path / x)]):
@@ -70,7 +70,8 @@ class Folder:
         self.write(_state_of(name), checksum(body).encode() + b"\n" + body)
 
     def write(self, path: str, content: bytes) -> None:
-        self._files.write(path, content, atomic=True)
+        (self.path / path).parent.mkdir(parents=True, exist_ok=True)
+        replace_file(self.path / path, content)
 
     def _stamp(self, contents: str) -> bytes:
         states = [(self.path / name).stat() for name in (INDEX, *TABLES)]
@@ -84,16 +85,6 @@ class Folder:
 
     def mark(self, contents: str) -> None:
         self.write(f"{STATE}/shown", self._stamp(contents))
-
-    @contextmanager
-    def replacing(self, name: str) -> Iterator[Path]:
-        """A path to fill. The older file stays until the new one is whole."""
-        draft = self.path / STATE / f"{name}.draft"
-        try:
-            yield draft
-            draft.replace(self.path / name)
-        finally:
-            draft.unlink(missing_ok=True)
 
 
 def _state_of(name: str) -> str:

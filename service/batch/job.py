@@ -15,11 +15,10 @@ from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 
-from ...analyze.blas import one_blas_thread
 from ...analyze.cache import cache_key
 from ...analyze.measure.registry import Metric, find_metrics, own_metrics
 from ...common.errors import InputError, PenultError
-from ...common.threads import limited_threads
+from ...common.threads import limited_threads, one_blas_thread
 from ...store import Run, open_run
 from ..viewer.naming import open_as
 
@@ -37,7 +36,7 @@ def code_version() -> str:
 
 
 @dataclass(frozen=True)
-class Job:
+class BatchJob:
     metrics: Mapping[str, str | None]  # the version of each; None for a built-in one
     all_metrics: bool  # nobody named them, so those that do not apply are not missed
     own_metrics: bytes  # pickled apart, so that a scheduler passes them on unopened
@@ -73,7 +72,7 @@ class Job:
 class Target:
     """One run of one job."""
 
-    job: Job
+    job: BatchJob
     name: str
     address: str = field(repr=False)
 

@@ -30,6 +30,7 @@ class Summary(msgspec.Struct):
     curve: list[tuple[int, float]] = []  # a sketch of the verdict's evidence
     ranked_on: str | None = None  # the data by which it can be compared with other runs
     standing: bytes = b""
+    damaged: bool = False
     notes: list[str] = []
     problems: list[str] = []
     files: dict[str, str] = {}  # paths in the output folder, by title

@@ -12,7 +12,7 @@ from ...analyze.cache import cache_key
 from ...common.errors import InputError
 from ...store import slug
 from ..viewer.naming import as_text
-from .job import Job, Target, digest_at
+from .job import BatchJob, Target, digest_at
 from .tasks import Failure, reason_for
 
 # Takes a folder of checkpoints and the address of its run. It raises if it could not record them all.
@@ -36,10 +36,10 @@ class Training:
         return cache_key(self.stamp, digest) if digest else None
 
 
-def trainings(job: Job, root: str, checkpoints: Checkpoints, runs_at: str, taken: Iterable[str]) -> list[Training]:
+def trainings(job: BatchJob, root: str, checkpoints: Checkpoints, runs_at: str, taken: Iterable[str]) -> list[Training]:
     """Each is named by its path below `root`."""
     stamps = checkpoints if isinstance(checkpoints, Mapping) else dict.fromkeys(map(Path, checkpoints))
-    folders = {Path(os.path.abspath(Path(given).expanduser())): stamp for given, stamp in stamps.items()}
+    folders = {Path(os.path.abspath(os.path.expanduser(given))): stamp for given, stamp in stamps.items()}
     found, names = [], set(taken)
     for folder, stamp in sorted(folders.items(), reverse=True):
         inside = folder.is_relative_to(root) and folder != Path(root)

@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ...common.files import replacing
 from ...common.text import to_csv
 from .folder import Folder
 from .outcome import Row, Summary, cell
@@ -20,8 +21,8 @@ _ROWS_AT_A_TIME = 2**15
 
 def write_results(folder: Folder, summaries: Mapping[str, Summary], ranking: pd.DataFrame) -> None:
     with (
-        folder.replacing("results.parquet") as parquet_path,
-        folder.replacing("results.csv") as csv_path,
+        replacing(folder.path / "results.parquet") as parquet_path,
+        replacing(folder.path / "results.csv") as csv_path,
         pq.ParquetWriter(parquet_path, _SCHEMA, compression="zstd") as parquet,
         open(csv_path, "w", encoding="utf-8", newline="") as csv,
     ):

@@ -1,6 +1,5 @@
-"""What workers run. Each task reads the store itself, and returns only cache entries, sums or finished files."""
+"""What workers run. Each task reads the store itself, and returns only cache entries or finished files."""
 
-import copy
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,20 +8,20 @@ from pathlib import Path
 from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from ...analyze.cache import carrying
-from ...analyze.measure.api import MetricPlan
+from ...analyze.measure.api import MetricPlan, metrics
 from ...analyze.measure.registry import find_metrics
-from ...analyze.measure.scan import Totals, merge_all
-from ...common.errors import InputError, PenultError
-from ...store import DamagedRunError, RunNotFoundError
+from ...common.errors import PenultError
+from ...store import RunNotFoundError, overview
 from ..viewer.naming import explain
-from .job import Entries, Job, Target
+from .job import Entries, Target
 from .outcome import Outcome
-from .splitting import Piece, content_of, is_one_task, split
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 EMBEDDING_FORMATS = ("png", "npz")
+# However small, a step costs some milliseconds. But each task also looks through all of its run's steps.
+_STEPS_A_TASK, _TASKS_FOR_SMALL_STEPS = 64, 256
 
 
 @dataclass
@@ -30,6 +29,11 @@ class Failure:
     """Returned, not raised: Dask would log an error's traceback, and the client might fail to unpickle it."""
 
     reason: str
+
+
+class Piece(NamedTuple):
+    steps: list[int]
+    metrics: set[str]
 
 
 class Progress(NamedTuple):
@@ -64,88 +68,55 @@ def task(
     return guarded
 
 
-def _plan(target: Target, piece: Piece | None = None, cache: bool = True) -> MetricPlan:
-    names = [name for name in target.job.metrics if not piece or name in piece.metrics]
-    steps = piece.steps if piece else None
-    return MetricPlan(target.open(), find_metrics(names), steps=steps, cache=cache, **target.job.probe_layer)
-
-
-def _read_ahead(job: Job, plan: MetricPlan, piece: Piece) -> None:
-    from ...analyze.verdict.api import read_ahead
-
-    read_ahead(plan.run, piece.steps, using=job.using, objective=job.objective)
+def split(plan: MetricPlan, task_bytes: int) -> list[Piece]:
+    """What a run lacks, cut into tasks of whole steps."""
+    most_steps = max(_STEPS_A_TASK, len(plan.missing) // _TASKS_FOR_SMALL_STEPS)
+    pieces: list[Piece] = []
+    room = 0
+    for step, lacking in plan.missing.items():
+        size = plan.run.activations(step, plan.probe, plan.layer).nbytes
+        if size > room or len(pieces[-1].steps) == most_steps:
+            pieces.append(Piece([], set()))
+            room = task_bytes
+        pieces[-1].steps.append(step)
+        pieces[-1].metrics.update(metric.name for metric in lacking)
+        room -= size
+    return pieces
 
 
 @task
-def begin(target: Target, known: Entries) -> Progress:
+def begin(target: Target, known: Entries) -> Progress | Failure:
     """Find what the run lacks. If that is one task's worth, do it at once."""
-    if is_one_task(target.open(), target.job.task_bytes):
-        return _conclude(target, known)
-    with carrying(known) as found:
-        pieces = split(_plan(target), target.job.task_bytes)
-    if len(pieces) > 1 or (pieces and pieces[0].blocks):
-        return Progress(found, pieces)
-    return _conclude(target, known | found)
+    job, run = target.job, target.open()
+    if len(run.steps) > _STEPS_A_TASK or overview(run)["bytes"] > job.task_bytes:
+        with carrying(known) as found:
+            pieces = split(MetricPlan(run, find_metrics(job.metrics), **job.probe_layer), job.task_bytes)
+        if len(pieces) > 1:
+            return Progress(found, pieces)
+    return conclude(target, known)
 
 
 @task
 def measure(target: Target, piece: Piece) -> Entries:
-    with carrying({}) as found:
-        plan = _plan(target, piece)
-        with plan.run.container.keeping_chunks():
-            for step, values in plan.compute():
-                plan.record(step, values)  # damage is not cached, so the conclusion meets it again and reports it
-            _read_ahead(target.job, plan, piece)
+    from ...analyze.verdict.api import read_ahead
+
+    job, run = target.job, target.open()
+    with carrying({}) as found, run.container.keeping_chunks():
+        names = [name for name in job.metrics if name in piece.metrics]
+        # Damage is not cached, so the conclusion meets it again and reports it.
+        metrics(run, names, steps=piece.steps, skip_damaged=True, **job.probe_layer)
+        read_ahead(run, piece.steps, using=job.using, objective=job.objective)
     return found
-
-
-def _plan_of_blocks(target: Target, piece: Piece) -> MetricPlan:
-    """Without this worker's own cache, which could make it gather other sums than the rest."""
-    plan = _plan(target, piece, cache=False)
-    if piece.steps[0] not in plan.missing or content_of(plan.scan(piece.steps[0])) != piece.content:
-        raise InputError(f"Step {piece.steps[0]} was replaced while it was read: repeat the command.")
-    return plan
-
-
-@task
-def read_block(target: Target, piece: Piece, block: slice) -> Totals | None:
-    """None for a damaged block."""
-    scan = _plan_of_blocks(target, piece).scan(piece.steps[0])
-    try:
-        return merge_all(map(scan.read, scan.parts[block]))
-    except DamagedRunError:
-        return None
-
-
-@task
-def merge_blocks(target: Target, piece: Piece, *blocks: Totals | Failure | None) -> Entries | Failure:
-    whole = [block for block in blocks if isinstance(block, Totals)]
-    if len(whole) < len(blocks):
-        return next((block for block in blocks if isinstance(block, Failure)), {})
-    plan, step = _plan_of_blocks(target, piece), piece.steps[0]
-    with carrying({}) as found:
-        try:
-            # Merging works in place, and Dask may need a block again if this task is repeated.
-            values = plan.evaluate(plan.scan(step), merge_all(map(copy.deepcopy, whole)))
-        except DamagedRunError:  # of the head
-            return {}
-        _plan(target, piece).record(step, values)
-        _read_ahead(target.job, plan, piece)
-    return found
-
-
-def _conclude(target: Target, known: Entries) -> Progress:
-    from .conclusion import conclusion
-
-    run = target.open()
-    with carrying(known) as used, run.container.keeping_chunks():
-        return Progress(used, [], conclusion(target.job, run))
 
 
 @task
 def conclude(target: Target, known: Entries) -> Progress:
     """Whatever `known` lacks is computed here, so a run that grew meanwhile comes out right too."""
-    return _conclude(target, known)
+    from .conclusion import conclusion
+
+    run = target.open()
+    with carrying(known) as used, run.container.keeping_chunks():
+        return Progress(used, [], conclusion(target.job, run))
 
 
 @task

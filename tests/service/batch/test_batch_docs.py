@@ -10,7 +10,7 @@ from tests.docs_examples import commands, examples
 
 def test_the_examples_run(archive, penult, monkeypatch):
     monkeypatch.chdir(archive.parent)
-    monkeypatch.setattr(workers, "Processes", lambda count: workers.ThisProcess())  # which only saves time
+    monkeypatch.setattr(workers, "Processes", lambda count: workers.Workers())  # which only saves time
     assert penult(*commands(examples("docs/batch.md", "sh")[0])[0]).code == 0
     first, own_metric, replaying = examples("docs/batch.md")
     names = {"__name__": "example", "build": Net, "load": load}

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from penult.analyze import best_step, compare, correlate, embed, metrics
 from penult.common.threads import thread_count
-from penult.service.batch import results_table, splitting, tasks
+from penult.service.batch import results_table, tasks
 from penult.service.batch.folder import Folder
 from penult.store import InputError, RunBusyError, create_run
 from tests.service.batch.archives import activations, damage, record, wide
@@ -76,36 +76,26 @@ def test_runs_without_validation_data_are_ranked_apart(archive, here):
 
 
 @pytest.mark.parametrize("max_rows", [None, 333])
-def test_steps_and_row_blocks_merge_to_the_whole(root, here, small_chunks, forget, monkeypatch, max_rows):
+def test_a_run_in_several_tasks_gives_the_whole(root, here, small_chunks, forget, monkeypatch, max_rows):
     record(root / "tall.zarr", steps=[1, 2, 3], rows=900, held_out=())
     record(root / "long.zarr", steps=range(1, 5), rows=20)
-    merged, merge = [], tasks.merge_blocks
-    monkeypatch.setattr(tasks, "merge_blocks", lambda *given: merged.append(len(given) - 2) or merge(*given))
+    pieces, measure = [], tasks.measure
+    monkeypatch.setattr(tasks, "measure", lambda target, piece: pieces.append(piece.steps) or measure(target, piece))
     table = here(metrics=None, task_bytes=1000, max_rows=max_rows).table()
-    assert len(merged) == 3
-    assert min(merged) > 1
+    assert pieces == [[1, 2], [3, 4], [1], [2], [3]]
     forget()
     for name in ("tall.zarr", "long.zarr"):
         expected = metrics(root / name, max_rows=max_rows)
         np.testing.assert_allclose(wide(table, name)[expected.columns], expected, rtol=1e-9)
 
 
-@given(st.lists(st.integers(1, 5000), max_size=200), st.integers(1, 2000), st.integers(1, 100))
-def test_every_part_of_every_step_is_in_one_task(sizes, task_bytes, sent):
-    def scan(step):
-        size, subject = SimpleNamespace(nbytes=sizes[step]), SimpleNamespace(content=str)
-        parts = list(range(sizes[step] // 50 + 1))
-        return SimpleNamespace(step=step, activations=size, parts=parts, totals_bytes=sent, subject=subject)
-
-    pieces = splitting.split(SimpleNamespace(missing=dict.fromkeys(range(len(sizes)), ()), scan=scan), task_bytes)
+@given(st.lists(st.integers(1, 5000), max_size=200), st.integers(1, 2000))
+def test_every_step_is_in_one_task(sizes, task_bytes):
+    run = SimpleNamespace(activations=lambda step, *_: SimpleNamespace(nbytes=sizes[step]))
+    plan = SimpleNamespace(missing=dict.fromkeys(range(len(sizes)), ()), run=run, probe=None, layer=None)
+    pieces = tasks.split(plan, task_bytes)
     assert [step for piece in pieces for step in piece.steps] == list(range(len(sizes)))
-    for piece in pieces:
-        total, parts = sum(sizes[step] for step in piece.steps), scan(piece.steps[0]).parts
-        assert len(piece.steps) == 1 or (total <= task_bytes and not piece.blocks)
-        if piece.blocks:
-            assert all(parts[block] for block in piece.blocks)
-            assert [part for block in piece.blocks for part in parts[block]] == parts
-            assert 16 * sent * len(piece.blocks) <= total
+    assert all(len(piece.steps) == 1 or sum(sizes[step] for step in piece.steps) <= task_bytes for piece in pieces)
 
 
 def test_bad_runs_are_reported_and_the_rest_finish(archive, out, penult):
@@ -129,7 +119,7 @@ def test_bad_runs_are_reported_and_the_rest_finish(archive, out, penult):
     assert any("manifest of torn.zarr is damaged" in text for text in Page(out).texts)
 
 
-def test_a_damaged_block_costs_only_its_step(root, here, small_chunks):
+def test_a_damaged_chunk_costs_only_its_step(root, here, small_chunks):
     damage(record(root / "tall.zarr", steps=[1, 2], rows=900), 1)
     done = here(task_bytes=1000)
     assert "damaged at step 1" in done.problems["tall.zarr"][0]

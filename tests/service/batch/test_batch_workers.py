@@ -166,7 +166,9 @@ def test_local_workers_outlive_a_run_that_kills_them(archive, here, own, tmp_pat
     done = here(workers=2, output=tmp_path / "in processes", **options)
     assert list(done.problems) == ["fatal.zarr"]
     assert "died" in done.problems["fatal.zarr"][0]
-    assert not [child for child in set(psutil.Process().children()) - before if "popen_loky" in str(child.cmdline())]
+    assert not [
+        child for child in set(psutil.Process().children()) - before if "service.processes" in str(child.cmdline())
+    ]
     found, expected = (
         table.query("run != 'fatal.zarr' and kind != 'ranking'") for table in (done.table(), here(**options).table())
     )
