@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import pandas as pd
 
 from ...common.errors import InputError
-from ...store import Address, Run, open_run
-from ..curves.head_scores import sampled_losses, steps_with_head
+from ...common.threads import on_threads
+from ...store import Address, DamagedRunError, Run, open_run, sample_rows
+from ...store.tasks import LOSS, task_of
+from ..curves.row_scores import row_scores, steps_with_scores
 from ..curves.series import require_steps
 from ..curves.signals import signal_curves
 from .api import as_table, default_target, gathered_attrs, signal_row, target_curve
@@ -35,7 +38,7 @@ def sample_size_table(
     notes, rows = [], {}
     probe = run.probe_name(probe)
     validation = next((name for name, each in run.probes.items() if each.role == "validation"), None)
-    if not validation or not steps_with_head(run, validation):
+    if not validation or not run.probes[validation].labels or not steps_with_scores(run, validation):
         validation = None
         notes.append("The validation loss is left out: sampling it needs a labelled validation probe and the head.")
     for name in filter(None, (probe, validation)):
@@ -45,7 +48,7 @@ def sample_size_table(
     parts: list[pd.Series | pd.DataFrame] = [target]
     losses = pd.DataFrame()
     if validation:
-        losses = sampled_losses(run, validation, [size for size in sizes if size <= run.probes[validation].rows])
+        losses = _sampled_losses(run, validation, [size for size in sizes if size <= run.probes[validation].rows])
         parts.append(losses)
     for done, size in enumerate(sizes, 1):
         curves = {}
@@ -65,3 +68,27 @@ def sample_size_table(
     result = as_table(rows, ["samples", "signal"])
     result.attrs = gathered_attrs(against, parts, notes)
     return result
+
+
+def _sampled_losses(run: Run, probe: str, sizes: Sequence[int]) -> pd.DataFrame:
+    """The task's loss on a seeded choice of so many rows, with a column for each size."""
+    labels, damaged = run.labels(probe), {}
+    assert labels is not None
+    rows = sample_rows(len(labels), max(sizes, default=0))  # which holds each smaller choice
+    known = task_of(run.probes[probe]).known(labels[rows])
+    weights = np.array([known * np.isin(rows, sample_rows(len(labels), size)) for size in sizes])
+
+    @np.errstate(all="ignore")  # a choice with no label has no loss
+    def at(step: int) -> np.ndarray:
+        try:
+            scores = row_scores(run, step, probe, rows)
+        except DamagedRunError as damage:
+            damaged[step] = str(damage)
+            return np.full(len(sizes), np.nan)
+        assert scores is not None
+        return weights @ np.where(known, scores[:, LOSS], 0) / weights.sum(axis=1)
+
+    steps = steps_with_scores(run, probe) if sizes else []
+    table = pd.DataFrame(on_threads(at, steps), steps, sizes)
+    table.attrs = {"notes": [damaged[step] for step in sorted(damaged)], "damaged": sorted(damaged)}
+    return table

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ...common.wording import counted
 
@@ -117,9 +118,7 @@ def _pearson(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
-    """Ranks from 1, with ties sharing their mean. scipy.stats has this too, but takes a second to import."""
-    _, group, sizes = np.unique(values, return_inverse=True, return_counts=True)
-    return (sizes.cumsum() - (sizes - 1) / 2)[group]
+    return pd.Series(values).rank().to_numpy()
 
 
 def _scaled(values: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from ...common.threads import on_threads
 from ...store import DamagedRunError, Run, sample_rows
-from ...store.tasks import CLASS_TASKS, Score
+from ...store.tasks import CLASS_TASKS
 from ..cache import cached
 
 _VALUES_AT_A_TIME = 2**21
@@ -50,23 +50,6 @@ def underconfidence(
         return [entropy / loss if loss else math.nan]
 
     return _by_step(run, probe, steps, ["underconfidence"], at, progress)
-
-
-def sampled_losses(run: Run, probe: str, sizes: Sequence[int]) -> pd.DataFrame:
-    """The task's loss on a seeded choice of so many rows, with a column for each size."""
-    record, labels = run.probes[probe], run.labels(probe)
-    chosen = [sample_rows(record.rows, size) for size in sizes]
-
-    def at(step: int) -> list[float]:
-        assert labels is not None and record.task
-        scores = [Score(record.task) for _ in sizes]
-        for rows, outputs in _outputs(run, step, probe, max(chosen, key=len)):  # which holds each smaller choice
-            for score, wanted in zip(scores, chosen, strict=True):
-                inside = np.isin(rows, wanted)
-                score.add(outputs[inside], labels[rows[inside]])
-        return [score.result().get("loss", math.nan) for score in scores]
-
-    return _by_step(run, probe, steps_with_head(run, probe) if sizes else [], sizes, at)
 
 
 def _outputs(run: Run, step: int, probe: str, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

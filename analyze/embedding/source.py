@@ -11,7 +11,7 @@ from ...common.arrays import as_numpy
 from ...common.display import Displayed
 from ...common.errors import InputError
 from ...store import Run, open_run, sample_rows
-from ...store.tasks import CLASS_TASKS, prepare_labels
+from ...store.tasks import prepare_labels, task_named, task_of
 from .checks import whole_number
 from .rows import Rows, UnusableRowsError
 
@@ -80,19 +80,17 @@ class Source:
         )
 
     def _labels(self, given: Any, probe: str | None, height: int) -> tuple[np.ndarray | None, list[str] | None]:
-        values, task, names = None, None, None
         if given is not None:
             prepared = prepare_labels(given)
-            values, task, names = prepared.values, prepared.task, list(prepared.class_names or ()) or None
+            values, task, names = prepared.values, task_named(prepared.task), list(prepared.class_names or ()) or None
             if len(values) != height:
                 raise InputError(f"There are {len(values):,} labels for {height:,} rows: give one for each row.")
-        elif self.run:
-            task = self.run.probes[self.run.probe_name(probe)].task
-            values, names = self.run.labels(probe), self.run.class_names(probe)
-        if values is None or values.ndim == 1:
-            return values, names
-        if task in CLASS_TASKS:  # one-hot or soft labels, or the chance of the second of two classes
-            return values.argmax(axis=1) if values.shape[1] > 1 else (values[:, 0] > 0.5).astype(np.int64), names
+        elif self.run and probe and (stored := self.run.labels(probe)) is not None:
+            values, task, names = stored, task_of(self.run.probes[probe]), self.run.class_names(probe)
+        else:
+            return None, None
+        if (classes := task.classes(values)) is not None:
+            return classes, names
         return values[:, 0] if values.shape[1] == 1 else None, None
 
     def single_step(self, step: int | None) -> int | None:

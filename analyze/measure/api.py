@@ -144,7 +144,22 @@ class MetricPlan:
 
     def compute(self) -> Iterator[tuple[int, Values | DamagedRunError]]:
         """Each missing step's outcome, in order, worked out on this machine. Nothing is recorded."""
-        return _compute(self)
+        if not self.missing:
+            return iter(())
+        # Threads share out small steps, and the parts and metrics of a large one.
+        largest = max(map(self.scan, self.missing), key=lambda scan: scan.working_bytes)
+        is_small = largest.working_bytes < _LARGE_STEP_BYTES and len(largest.parts) < 2 * largest.threads
+        together = min(largest.threads, len(self.missing)) if is_small else 1
+        threads = largest.threads // together
+
+        def outcome(step: int) -> tuple[int, Values | DamagedRunError]:
+            scan = self.scan(step)
+            try:
+                return step, self.evaluate(scan, merge_all(map_in_order(scan.read, scan.parts, threads)), threads)
+            except DamagedRunError as damage:
+                return step, damage
+
+        return map_in_order(outcome, self.missing, together)
 
     def scan(self, step: int) -> StepScan:
         needs = {need for metric in self.missing[step] for need in metric.needs}
@@ -233,51 +248,6 @@ def _value(metric: Metric, summary: StepSummary) -> float | str:
         problem = f"{type(error).__name__}: {error}"
         raise InputError(f"Your metric {metric.name!r} failed at step {summary.step} with {problem}") from error
     return value if math.isfinite(value) else "the result is not a finite number"
-
-
-def _compute(plan: MetricPlan) -> Iterator[tuple[int, Values | DamagedRunError]]:
-    """Each missing step's values, in order. Threads share out the steps, or else the parts and metrics of each."""
-    if not plan.missing:
-        return
-    largest = max(map(plan.scan, plan.missing), key=lambda scan: scan.working_bytes)
-    if largest.working_bytes < _LARGE_STEP_BYTES and len(plan.missing) > 1:
-        yield from _compute_together(plan, largest.threads)
-        return
-    for scan in map(plan.scan, plan.missing):
-        outcome: Values | DamagedRunError
-        try:
-            outcome = plan.evaluate(scan, merge_all(map_in_order(scan.read, scan.parts, scan.threads)), scan.threads)
-        except DamagedRunError as damage:
-            outcome = damage
-        yield scan.step, outcome
-
-
-def _compute_together(plan: MetricPlan, threads: int) -> Iterator[tuple[int, Values | DamagedRunError]]:
-    def work(task: tuple[StepScan, list[int]]) -> tuple[StepScan, Totals | Values | DamagedRunError]:
-        scan, part = task
-        try:
-            totals = scan.read(part)
-            return scan, plan.evaluate(scan, totals) if len(scan.parts) == 1 else totals
-        except DamagedRunError as damage:
-            return scan, damage
-
-    def checked(result: Totals | Values | DamagedRunError) -> Totals:
-        if isinstance(result, DamagedRunError):
-            raise result
-        assert isinstance(result, Totals)
-        return result
-
-    tasks = ((scan, part) for scan in map(plan.scan, plan.missing) for part in scan.parts)
-    for scan, results in groupby(map_in_order(work, tasks, threads), key=lambda result: result[0]):
-        try:
-            if len(scan.parts) == 1:
-                outcome = next(results)[1]
-                assert not isinstance(outcome, Totals)
-            else:
-                outcome = plan.evaluate(scan, merge_all(checked(result) for _, result in results), threads)
-        except DamagedRunError as damage:
-            outcome = damage
-        yield scan.step, outcome
 
 
 def _absence_notes(rows: dict[int, Values], names: list[str]) -> list[str]:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...store import Run
-from ...store.tasks import CLASS_TASKS
+from ...store import IGNORED_LABEL, Run
+from ...store.tasks import Task, task_named, task_of
 
 
 class Classes(NamedTuple):
@@ -17,23 +17,30 @@ class Classes(NamedTuple):
     some_unlabelled: bool
 
 
+def output_task(run: Run, probe: str) -> Task:
+    """What the model's outputs on a probe mean. An unlabelled probe goes by the run's others, else by the head."""
+    declared = next((each for each in (run.probes[probe], *run.probes.values()) if each.task), None)
+    if declared:
+        return task_of(declared)
+    outputs = next(filter(None, map(run.head_outputs, run.steps)), 0) if run.layers else 0
+    return task_named("single-label" if outputs > 1 else "none")
+
+
 def why_not_classification(run: Run, probe: str) -> str | None:
     task = run.probes[probe].task
-    return None if task is None or task in CLASS_TASKS else f"the task is {task}, so a row has no one class"
+    return None if task is None or task_named(task).has_classes else f"the task is {task}, so a row has no one class"
 
 
 def read_classes(run: Run, probe: str, rows: np.ndarray | None) -> Classes | str:
     """The classes of `rows`, by default all of them, or the reason why they have none."""
-    if reason := why_not_classification(run, probe):
-        return reason
-    labels = run.labels(probe)
-    if labels is None:
+    stored, task = run.labels(probe), task_of(run.probes[probe])
+    if stored is None:
         return f"probe {probe!r} has no labels"
-    if labels.ndim == 2:
-        if not ((labels == 0) | (labels == 1)).all() or (labels.sum(axis=1) > 1).any():
-            return "the labels are soft, so a row has no one class"
-        labels = np.where(labels.any(axis=1), labels.argmax(axis=1), -1) if labels.shape[1] > 1 else labels[:, 0]
-    labels = (labels if rows is None else labels[rows]).astype(np.int64)
+    if (labels := task.classes(stored)) is None:
+        return f"the task is {task.name}, so a row has no one class"
+    if stored.ndim == 2 and not np.isin(stored, (0, 1, IGNORED_LABEL)).all():
+        return "the labels are soft, so a row has no one class"
+    labels = labels if rows is None else labels[rows]
     numbers = np.unique(labels[labels >= 0])
     if not len(numbers):
         return "no row has a label"

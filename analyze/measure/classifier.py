@@ -1,13 +1,11 @@
 """A stored head read as a classifier. Outputs are formed a block of rows at a time, however many classes there are."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from ...store import Head
+from ...store.tasks import logit_blocks
 from .absent import Absent
 
-_VALUES_AT_A_TIME = 2**22
 _MULTIPLICATIONS_A_STEP = 2**36
 
 
@@ -30,16 +28,8 @@ class Classifier:
             weight, bias = np.concatenate([-weight, weight]) / 2, np.concatenate([-bias, bias]) / 2
         self.weight, self.bias = weight, bias
 
-    def outputs(self, rows: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-        size = max(1, _VALUES_AT_A_TIME // max(self.weight.shape))
-        for start in range(0, len(rows), size):
-            span = slice(start, start + size)
-            outputs = rows[span] @ self.weight.T
-            outputs += self.bias
-            yield span, outputs
-
     def predict(self, rows: np.ndarray) -> np.ndarray:
-        return np.concatenate([outputs.argmax(axis=1) for _, outputs in self.outputs(rows)])
+        return np.concatenate([outputs.argmax(axis=1) for _, outputs in logit_blocks(rows, self.weight, self.bias)])
 
     def margins(self, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Each row's distance to the nearest boundary of its class: negative on the wrong side."""
@@ -47,7 +37,7 @@ class Classifier:
         weight = self.weight - self.weight.mean(axis=0)  # a part that all classes share would only cancel
         norms = np.vecdot(weight, weight)
         margins = np.empty(len(rows))
-        for span, outputs in self.outputs(rows[order]):
+        for span, outputs in logit_blocks(rows, self.weight, self.bias, order):
             own = np.arange(len(outputs)), labels[order[span]]
             classes, places = np.unique(own[1], return_inverse=True)
             apart = np.sqrt(np.maximum(norms[classes, None] + norms - 2 * (weight[classes] @ weight.T), 0))

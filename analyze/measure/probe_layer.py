@@ -10,7 +10,7 @@ import numpy as np
 from ...common.errors import InputError
 from ...store import LazyArray, Run, sample_rows
 from ..lazy_property import lazy_property, without_computed
-from .classes import Classes, read_classes, why_not_classification
+from .classes import Classes, output_task, read_classes
 
 MOST_COVARIANCE_UNITS = 8_192
 MOST_CLASSES = 20_000
@@ -44,7 +44,7 @@ class ProbeLayer:
         self.units, self._stored_rows = run.layers[self.layer].units, run.probes[self.probe].rows
         self.count = min(self._stored_rows, int(max_rows or self._stored_rows))
         self.held_count = min(self.count, _MOST_HELD_ROWS, max(4, MOST_HELD_VALUES // self.units))
-        self.reference = reference
+        self.reference, self._task = reference, output_task(run, self.probe)
         if reference is not None and (reason := self.why_absent(reference, {"head"})):
             raise InputError(f"Step {reference} cannot be the reference: {reason}.")
 
@@ -134,8 +134,10 @@ class ProbeLayer:
         if not self.run.layers[self.layer].last:
             return f"the linear layer that reads {self.layer!r} does not give the model's output"
         outputs = self.head_shape(step)[0]
-        if outputs == 1 and not self.run.probes[self.probe].task:
+        if not self._task.has_classes:
+            if self._task.has_loss or outputs > 1:
+                return f"the task is {self._task.name}, so the head's outputs are not classes"
             return "the head has one output, and no labels say that it is a class"
         if with_labels and self.classes.numbers[-1] >= max(outputs, 2):
             return f"the label {self.classes.numbers[-1]} is not among the head's {outputs} outputs"
-        return why_not_classification(self.run, self.probe)
+        return None

@@ -65,11 +65,8 @@ def fuzzy_graph(neighbours: Neighbours) -> csr_array:
 
 def similarity_curve(min_dist: float) -> tuple[float, float]:
     """The a and b for which 1 / (1 + a d^2b) best fits a curve that is 1 up to `min_dist` and then decays."""
-    distances = np.linspace(0, 3, 300)[1:]
+    from scipy.optimize import curve_fit
+
+    distances = np.linspace(0, 3, 300)
     wanted = np.exp(-(distances - min_dist).clip(min=0))
-    logs = np.column_stack([np.ones_like(distances), 2 * np.log(distances)])
-    log_a_and_b = np.array([0.0, 1.0])
-    for _ in range(30):  # Gauss-Newton; importing scipy.optimize would take longer than a small embedding
-        fitted = 1 / (1 + np.exp(logs @ log_a_and_b))
-        log_a_and_b += np.linalg.lstsq(logs * (fitted * (1 - fitted))[:, None], fitted - wanted)[0]
-    return math.exp(log_a_and_b[0]), float(log_a_and_b[1])
+    return tuple(curve_fit(lambda d, a, b: 1 / (1 + a * d ** (2 * b)), distances, wanted)[0].tolist())
