@@ -7,10 +7,13 @@ import io
 import logging
 import pkgutil
 import sys
+from collections import Counter
+from typing import Any
 
 import typer
+from typer.core import TyperCommand
 
-from ..common.errors import PenultError
+from ..common.errors import InputError, PenultError
 from . import commands
 from .output import note
 
@@ -22,6 +25,15 @@ class _NoteHandler(logging.Handler):
         note(record.getMessage())
 
 
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Refuses a repeated option that takes one value, of which Click would keep only the last."""
+        for option, count in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
+            if count > 1 and not option.multiple and not getattr(option, "is_flag", False):
+                raise InputError(f"{option.opts[0]} takes one value, not {count}: run the command once for each.")
+        return super().parse_args(ctx, args)
+
+
 def build_app(only: str | None = None) -> typer.Typer:
     """The application, with every command or, to start faster, `only` the one that is asked for."""
     app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -31,7 +43,8 @@ def build_app(only: str | None = None) -> typer.Typer:
     modules = {each.name.rpartition(".")[2].rstrip("_"): each.name for each in found if not each.ispkg}
     for name in [only] if only in modules else sorted(modules):
         command = importlib.import_module(modules[name]).command
-        app.command(name, short_help=command.__doc__.partition("\n")[0])(command)  # or else it is cut to one line
+        first_line = command.__doc__.partition("\n")[0]  # or else the help cuts it short
+        app.command(name, cls=_Command, short_help=first_line)(command)
     return app
 
 

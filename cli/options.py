@@ -30,4 +30,7 @@ def parse_roles(texts: list[str] | None) -> dict[str, str]:
     pairs = [text.rpartition("=") for text in texts or ()]
     if not all(name for name, _, _ in pairs):
         raise InputError("--role takes NAME=ROLE, such as --role holdout=validation.")
-    return {name: role for name, _, role in pairs}
+    roles = {name: role for name, _, role in pairs}
+    if twice := [name for name, _, role in pairs if roles[name] != role]:
+        raise InputError(f"--role gives {twice[0]!r} two roles: keep one.")
+    return roles
