@@ -1,0 +1,5 @@
+"""From curves to examples: which samples are mislabelled, memorised, duplicated or hard."""
+
+from .scores import ScoredProbe
+
+__all__ = ["ScoredProbe"]

@@ -1,0 +1,158 @@
+"""A probe's scores, row by row and step by step: those that the run stores, or else computed through its head."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from ...common.errors import InputError
+from ...common.threads import map_in_order
+from ...store import Address, DamagedRunError, Run, open_run
+from ...store.tasks import is_text, logit_blocks, task_of
+from ..cache import cached
+from ..verdict.api import best_step
+
+Progress = Callable[[int, int], None] | None
+
+
+def kept_step(run: Run, steps: Sequence[int]) -> int:
+    """The step that the verdict keeps, or the nearest of `steps`."""
+    kept = best_step(run).step
+    return min(steps, key=lambda step: abs(step - kept))
+
+
+def held_out_probe(run: Run) -> str:
+    """The probe that best shows how the network does on new data."""
+    order = ("validation", "test", "train", "perturbed")
+    return min(run.probes, key=lambda name: order.index(run.probes[name].role), default=None) or run.probe_name()
+
+
+def why_unscored(run: Run, probe: str) -> str | None:
+    record = run.probes[probe]
+    if not record.scored.labels:
+        return "it has no labels"
+    if not task_of(record).has_loss:
+        return "its model is an encoder, whose outputs are not scored against labels"
+    return None if _scored_steps(run, probe) else "no step holds its scores, or the model's last layer to compute them"
+
+
+def _scored_steps(run: Run, probe: str) -> list[int]:
+    finite = {step: run.is_finite(step, probe) for step in run.steps_with(probe)} if run.layers else {}
+    computable = run.layers and run.layers[run.layer_name()].last and not run.probes[probe].data_set
+    return [
+        step
+        for step in run.steps
+        if finite.get(step, True)
+        and (run.row_scores(step, probe) is not None or (computable and step in finite and run.head_arrays(step)))
+    ]
+
+
+class ScoredProbe:
+    """The scored rows of one probe. They are the whole data set where that was recorded, and else the probe's own."""
+
+    def __init__(self, run: Run | Address, probe: str | None = None, cache: bool = True) -> None:
+        self.run = run = open_run(run)
+        self.probe, self.cache = run.probe_name(probe), cache
+        if reason := why_unscored(run, self.probe):
+            raise InputError(f"Probe {self.probe!r} of {run.name} cannot be scored sample by sample: {reason}.")
+        self.record = run.probes[self.probe]
+        self.task, self.steps = task_of(self.record), _scored_steps(run, self.probe)
+        self.sample_ids, labels, self.positions, _ = run.scored_rows(self.probe)
+        assert labels is not None
+        self.labels = labels
+        self.classes = self.task.classes(labels)
+        self.has_sequences = is_text(self.record)
+        self.damaged: dict[int, str] = {}
+
+    @cached_property
+    def kept_step(self) -> int:
+        return kept_step(self.run, self.steps)
+
+    def checked_step(self, step: int | None) -> int:
+        """`step` if it has scores. By default the step to keep."""
+        if step is None:
+            return self.kept_step
+        if step not in self.steps:
+            self.run.step_info(step)
+            raise InputError(f"Step {step} has no scores for probe {self.probe!r}: it diverged, or has no head.")
+        return step
+
+    def scores(self, step: int) -> np.ndarray:
+        """Rows by loss, margin, confidence, prediction and rival."""
+        if (stored := self.run.row_scores(step, self.probe)) is not None:
+            return stored[:]
+        activations = self.run.activations(step, self.probe)
+
+        def compute() -> np.ndarray:
+            head = self.run.head(step)
+            assert head
+            blocks = logit_blocks(activations, *head)
+            return np.concatenate([self.task.row_scores(logits, self.labels[span]) for span, logits in blocks])
+
+        content = activations.digest, self.run.head_digest(step), self.run.labels_digest(self.probe)
+        return cached(("row scores", self.task.name, content), compute, self.cache)
+
+    def by_step(self, progress: Progress = None) -> Iterator[tuple[int, np.ndarray]]:
+        """Each step's scores, in order. A damaged step is left out, and named in `notes`."""
+
+        def read(step: int) -> np.ndarray | None:
+            try:
+                return self.scores(step)
+            except DamagedRunError as damage:
+                self.damaged[step] = str(damage)
+                return None
+
+        for done, (step, scores) in enumerate(zip(self.steps, map_in_order(read, self.steps), strict=True), 1):
+            if scores is not None:
+                yield step, scores
+            if progress:
+                progress(done, len(self.steps))
+        if len(self.damaged) == len(self.steps):
+            raise DamagedRunError(self.damaged[self.steps[0]])
+
+    @cached_property
+    def _samples(self) -> tuple[np.ndarray, np.ndarray]:
+        return group_rows(self.sample_ids) if self.has_sequences else (np.arange(len(self.labels)),) * 2
+
+    @property
+    def first_rows(self) -> np.ndarray:
+        """Each sample's first row. Only a sequence has more than one."""
+        return self._samples[0]
+
+    @property
+    def sample_of_row(self) -> np.ndarray:
+        return self._samples[1]
+
+    def by_sample(self, values: np.ndarray) -> np.ndarray:
+        """A value for each row, as the mean over each sample's labelled rows."""
+        if not self.has_sequences:
+            return values
+        known = ~np.isnan(values)
+        totals, counts = (np.bincount(self.sample_of_row, each) for each in (np.where(known, values, 0), known))
+        return np.divide(totals, counts, out=np.full(len(totals), np.nan), where=counts > 0)
+
+    @cached_property
+    def least_margin(self) -> float:
+        """A row is right above this margin. A number is right within half the error of guessing the mean."""
+        return 0.0 if self.task.has_accuracy else -(self.task.chance_loss(self.labels) ** 0.5) / 2
+
+    @property
+    def notes(self) -> list[str]:
+        covered = [] if self.record.data_set else coverage_notes(self.run, self.probe, len(self.first_rows))
+        return [*covered, *(f"{damage} Step {step} is left out." for step, damage in sorted(self.damaged.items()))]
+
+
+def group_rows(sample_ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each sample's first row, and each row's sample. Samples are numbered in order of appearance."""
+    _, first, number = np.unique(sample_ids, return_index=True, return_inverse=True)
+    return np.sort(first), np.argsort(np.argsort(first))[number]
+
+
+def coverage_notes(run: Run, probe: str, samples: int) -> list[str]:
+    """Says so where an answer about `samples` samples leaves out part of the probe's data."""
+    total = run.probes[probe].drawn_from
+    if total is None or total <= samples:
+        return []
+    return [f"This covers {samples:,} of the {total:,} samples that probe {probe!r} was drawn from."]
