@@ -1,3 +1,11 @@
+from .audit.changes import changes as changes
+from .audit.classes import class_summary as class_summary
+from .audit.classes import classes as classes
+from .audit.classes import confusion as confusion
+from .audit.duplicates import duplicates as duplicates
+from .audit.neighbours import neighbours as neighbours
+from .audit.samples import samples as samples
+from .audit.slices import slices as slices
 from .cache import cache_folder as cache_folder
 from .correlation.api import correlate as correlate
 from .correlation.sample_sizes import sample_size_table as sample_size_table
