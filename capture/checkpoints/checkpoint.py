@@ -1,5 +1,6 @@
 """What reading a checkpoint gives, whatever its layout."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,9 +10,13 @@ from torch import nn
 
 from ..data.preprocessing import Preprocessing
 from .tensors import Weights
-from .wrappers import RAW
 
+RAW, AVERAGED = "raw", "ema"
 NOT_PLAIN = object()  # in place of an argument that only unpickling could restore
+STEP_FOLDER = re.compile(
+    r"((.*[-_.])?(checkpoint|ckpt|snapshot|epoch|ep|steps?|iter|iteration|update)[-_= ]?\d+([-_.].*)?|\d+|.*\.ckpt)",
+    re.I,
+)
 
 
 @dataclass(frozen=True)
@@ -25,16 +30,23 @@ class Checkpoint:
     epoch: float | None = None  # as it was written, which may count from 0 or from 1
     epochs_completed: float | None = None  # only where the framework is known
     updates: int | None = None
-    unit: str | None = None  # what the framework's steps count. Without one, the whole series decides
+    unit: str | None = None  # what the framework's steps count. Without one, the whole folder decides
     step: int | None = None  # in that unit; None for a checkpoint that lies between steps
     arguments: Mapping[str, Any] = field(default_factory=dict)  # that the model's class was called with
     pickled: str | None = None  # the entry that holds a whole pickled model, where there is no state dict
-    is_adapter: bool = False  # the weights are those of a PEFT adapter alone
     build: Callable[[], nn.Module] | None = None  # where the checkpoint names its own architecture
+    # Where the weights are not a whole model's: makes their model from the user's function, and loads them into it.
+    extend: Callable[[Callable[[], nn.Module]], nn.Module] | None = None
+    fill: Callable[[nn.Module, Weights], None] | None = None
     preprocessing: Callable[[nn.Module], Preprocessing | None] | None = None
-    class_order: Callable[[list[str]], list[str] | None] | None = None  # from the names of the class folders
+    class_order: Callable[[list[str]], list[str] | None] | None = None  # from the names that the data has
 
     @property
     def folder(self) -> Path:
         """The folder that the checkpoint is, or lies in."""
         return self.path if self.path.is_dir() else self.path.parent
+
+    @property
+    def training_folder(self) -> Path:
+        """A final model may be saved straight into it."""
+        return self.path.parent if STEP_FOLDER.fullmatch(self.path.name) else self.folder

@@ -6,16 +6,24 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ...common.errors import InputError
+from ...common.step_names import bare_numbers, natural_order
 from ...common.wording import listed
+from .checkpoint import STEP_FOLDER
 from .errors import CheckpointError
-from .layouts import Source, is_checkpoint_file, own_files, read_checkpoint, refusal
-from .names import bare_numbers, epoch_in, is_step_folder_name, natural_order, updates_in
+from .layouts import is_checkpoint_file, own_files, read_checkpoint
+from .layouts.base import CheckpointFiles
+from .layouts.plain import counts_named
+from .layouts.refused import refusal
 
 _NEVER_SEARCHED = re.compile(r"^\.|\.zarr$|^(site-packages|node_modules|__pycache__)$")
 
 
 def find_checkpoint_folders(root: str | os.PathLike[str]) -> list[Path]:
-    """Every folder at or under `root` that holds the checkpoints of one training, each ready for `replay`."""
+    """Every folder at or under `root` that holds the checkpoints of one training, each ready for `replay`.
+
+        for folder in find_checkpoint_folders("sweep"):
+            replay(folder, f"runs/{folder.name}.zarr", model=build, data=load)
+    """
     if not Path(root).is_dir():
         raise InputError(f"{root} is not a folder.")
     return list(_search(Path(root), set()))
@@ -50,19 +58,19 @@ def _subfolders(folder: Path) -> list[Path]:
     return [folder / name for name in sorted(names, key=natural_order)]
 
 
-def _loose_files(source: Source) -> list[Path]:
+def _loose_files(source: CheckpointFiles) -> list[Path]:
     own = set(own_files(source))
     return [source.path / name for name in source.names if name not in own and is_checkpoint_file(source.path / name)]
 
 
 def _is_one_step(folder: Path) -> bool:
     """Whether a folder is one numbered checkpoint, finished or not."""
-    if not is_step_folder_name(folder.name):
+    if not STEP_FOLDER.fullmatch(folder.name):
         return False
-    source = Source(folder)
+    source = CheckpointFiles(folder)
     files = _loose_files(source)
-    steps = {(epoch_in(path.name), updates_in(path.name)) for path in files} - {(None, None)}
-    if len(steps) > 1 or len(set(bare_numbers(files).values())) > 1:
+    steps = {counts_named(path.name) for path in files} - {(None, None)}
+    if len(steps) > 1 or len(set(bare_numbers(path.name for path in files).values())) > 1:
         return bool(refusal(source))  # the ranks of a refused layout are numbered too
     if any(child.name.startswith("checkpoint-") for child in _subfolders(folder)):
         return False
@@ -74,7 +82,7 @@ def _entries(folder: Path) -> list[Path]:
     """The checkpoints directly in a folder, and the folder itself if it is one."""
     if _is_one_step(folder):
         return [folder]
-    source, subfolders = Source(folder), _subfolders(folder)
+    source, subfolders = CheckpointFiles(folder), _subfolders(folder)
     steps = [child for child in subfolders if _is_one_step(child)]
     if steps:  # `best/` beside numbered folders is one of them; elsewhere it is a training of its own
         numbered = set(steps)
@@ -99,6 +107,6 @@ def checkpoints_in(path: Path) -> list[Path]:
         raise InputError(f"{path} holds the checkpoints of {len(folders)} trainings ({shown}): replay one at a time.")
     if entries:
         return entries
-    if refused := refusal(Source(path)):
+    if refused := refusal(CheckpointFiles(path)):
         raise InputError(f"{path} holds no checkpoint that Penult reads. It has {refused}.")
     raise InputError(f"{path} holds no checkpoint: expected .pt, .pth, .ckpt or .safetensors files, or step folders.")

@@ -10,9 +10,9 @@ from torch import nn
 
 from ...common.errors import InputError
 from ...common.wording import listed
-from .checkpoint import Checkpoint
+from .checkpoint import AVERAGED, RAW, Checkpoint
 from .tensors import Weights, read_values, same_bits
-from .wrappers import AVERAGED, RAW, names_an_average
+from .wrappers import names_an_average
 
 _WRAPPERS = {"module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module", "_forward_module"}
 # `model` may also be a name that matters, so it goes only if the keys do not match with it.

@@ -1,123 +1,102 @@
-"""Gives each checkpoint of a series its step, and counts copies once."""
+"""Gives each checkpoint of a training its step, and counts copies once."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
 
 from ...common.errors import InputError
+from ...common.step_names import bare_numbers, natural_order
+from .checkpoint import AVERAGED, RAW, Checkpoint
 from .errors import CheckpointError, reading
 from .layouts import read_checkpoint
-from .names import bare_numbers, epoch_in, is_step_folder_name, natural_order, updates_in
+from .layouts.plain import counts_named
 from .tensors import StoredTensor, same_bits
-from .wrappers import AVERAGED, RAW
 
-
-class Entry(NamedTuple):
-    """The little that is kept of each checkpoint until its turn comes."""
-
-    path: Path
-    framework: str
-    unit: str | None
-    step: int | None
-    epoch: float | None
-    epochs_completed: float | None
-    updates: int | None
-
-    @property
-    def home(self) -> Path:
-        """The training's folder. A final model may be saved straight into it."""
-        is_home = self.path.is_dir() and not is_step_folder_name(self.path.name)
-        return self.path if is_home else self.path.parent
+UNITS = ("epoch", "update")  # in the order of `counts_named`
 
 
 @dataclass
-class Series:
+class NumberedCheckpoints:
     unit: str
-    steps: dict[int, Entry] = field(default_factory=dict)  # in order
+    steps: dict[int, Checkpoint] = field(default_factory=dict)  # in order, and without their weights
     failed: dict[Path, str] = field(default_factory=dict)
     unplaced: list[Path] = field(default_factory=list)  # sound, but with no step and not a copy
 
 
-def number_checkpoints(paths: Sequence[Path], unit: str | None = None) -> Series:
+def number_checkpoints(paths: Sequence[Path], unit: str | None = None) -> NumberedCheckpoints:
     """`unit` chooses between the epochs and updates that plain checkpoints state, or says what a bare number is."""
-    entries, failed = [], {}
+    sound, failed = [], {}
     for path in sorted(paths, key=lambda path: natural_order(str(path))):
         try:
-            found = read_checkpoint(path)
+            if (found := read_checkpoint(path)).weights:  # otherwise an optimiser's state, or the like
+                sound.append(replace(found, weights={}, build=None, extend=None))
         except CheckpointError as error:
             failed[path] = str(error)
-            continue
-        if found.weights:  # otherwise an optimiser's state, or the like
-            entries.append(Entry(path, *(getattr(found, name) for name in Entry._fields[1:])))
-    unit, numbers = _choose_steps(entries, unit)
-    series = Series(unit, failed=failed)
-    if len(entries) == 1 and not numbers and not failed:
-        numbers = {entries[0].path: 0}
+    unit, numbers = _choose_steps(sound, unit)
+    numbered = NumberedCheckpoints(unit, failed=failed)
+    if len(sound) == 1 and not numbers and not failed:
+        numbers = {sound[0].path: 0}
     by_step = defaultdict(list)
-    for entry in entries:
-        if entry.path in numbers:
-            by_step[numbers[entry.path]].append(entry)
-    for step in sorted(by_step):
-        if kept := _one_of(by_step[step], series, step):
-            series.steps[step] = kept
-    for entry in entries:
-        if entry.path not in numbers:
-            try:
-                if not any(_same_weights(entry.path, other.path) for other in reversed(series.steps.values())):
-                    series.unplaced.append(entry.path)
-            except CheckpointError:
-                series.unplaced.append(entry.path)
-    return series
+    for checkpoint in sound:
+        by_step[numbers.get(checkpoint.path)].append(checkpoint)
+    for step in sorted(set(numbers.values())):
+        if kept := _one_of(by_step[step], numbered, step):
+            numbered.steps[step] = kept
+    for stepless in by_step[None]:
+        with suppress(CheckpointError):
+            if any(_same_weights(stepless.path, other.path) for other in reversed(numbered.steps.values())):
+                continue
+        numbered.unplaced.append(stepless.path)
+    return numbered
 
 
-def _choose_steps(entries: list[Entry], asked: str | None) -> tuple[str, dict[Path, int]]:
-    if len(frameworks := {entry.framework for entry in entries if entry.unit}) > 1:
+def _choose_steps(checkpoints: list[Checkpoint], asked: str | None) -> tuple[str, dict[Path, int]]:
+    if len(frameworks := {each.framework for each in checkpoints if each.unit}) > 1:
         raise InputError(f"These are checkpoints of {' and '.join(sorted(frameworks))}: replay one training at a time.")
-    own = next((entry.unit for entry in entries if entry.unit), None)
+    own = next((each.unit for each in checkpoints if each.unit), None)
     if own and asked in (None, own):
-        return own, {entry.path: entry.step for entry in entries if entry.step is not None}
+        return own, {each.path: each.step for each in checkpoints if each.step is not None}
 
-    epochs = {e.path: int(e.epoch) for e in entries if e.epoch is not None and e.epoch == int(e.epoch)}
-    updates = {entry.path: entry.updates for entry in entries if entry.updates is not None}
     # Files that share a name, such as epoch_3/model.pt, are told apart by their folders.
-    apart = len({entry.path.name for entry in entries}) < len(entries)
-    if apart and not (epochs or updates):
-        epochs = {e.path: n for e in entries if (n := epoch_in(e.path.parent.name)) is not None}
-        updates = {e.path: n for e in entries if (n := updates_in(e.path.parent.name)) is not None}
-    named = {entry.path: entry.path.parent if apart else entry.path for entry in entries}
-    found = bare_numbers(named.values())
-    bare = {path: found[name] for path, name in named.items() if name in found}
-    counts = {"epoch": epochs, "update": updates}
-    if asked:
-        if other_unit_in := {"epoch": updates_in, "update": epoch_in}.get(asked):
-            bare = {path: number for path, number in bare.items() if other_unit_in(named[path].name) != number}
-        numbers = max(counts.get(asked, {}), {} if own else bare, key=len)
-        if not numbers and (other := own or next((unit for unit in counts if counts[unit]), None)):
-            raise InputError(f"These checkpoints count their steps by {other}, not by {asked} as the run is to.")
-        return asked, numbers
-    # The count that tells the most checkpoints apart. Of equals, the first: epochs are what people remember.
-    return max((counts | {"step": bare}).items(), key=lambda item: len(set(item[1].values())))
+    apart = len({each.path.name for each in checkpoints}) < len(checkpoints)
+    names = {each.path: (each.path.parent if apart else each.path).name for each in checkpoints}
+    stated = {each.path: (each.epoch, each.updates) for each in checkpoints}
+    if set(stated.values()) == {(None, None)}:
+        stated = {path: counts_named(name) for path, name in names.items()}
+    counts = {
+        unit: {path: int(n) for path, pair in stated.items() if (n := pair[index]) is not None and n == int(n)}
+        for index, unit in enumerate(UNITS)
+    }
+    found = bare_numbers(names.values())
+    bare = {path: found[name] for path, name in names.items() if name in found}
+    if not asked:
+        # The count that tells the most checkpoints apart. Of equals, the first: epochs are what people remember.
+        return max((counts | {"step": bare}).items(), key=lambda item: len(set(item[1].values())))
+    if asked in UNITS:
+        bare = {path: n for path, n in bare.items() if counts_named(names[path])[1 - UNITS.index(asked)] != n}
+    numbers = max(counts.get(asked, {}), {} if own else bare, key=len)
+    if not numbers and (other := own or next((unit for unit in counts if counts[unit]), None)):
+        raise InputError(f"These checkpoints count their steps by {other}, not by {asked} as the run is to.")
+    return asked, numbers
 
 
-def _one_of(entries: list[Entry], series: Series, step: int) -> Entry | None:
+def _one_of(checkpoints: list[Checkpoint], numbered: NumberedCheckpoints, step: int) -> Checkpoint | None:
     """Of checkpoints with one step, the one whose name will last: `last` and `best` get overwritten."""
-    entries = sorted(entries, key=lambda entry: (not _is_numbered(entry.path), len(entry.path.name)))
-    while entries:
+    left = sorted(checkpoints, key=lambda each: (not _is_numbered(each.path), len(each.path.name)))
+    while left:
         try:
-            for other in entries[1:]:
-                if not _same_weights(entries[0].path, other.path):
-                    raise InputError(
-                        f"{entries[0].path} and {other.path} are both {series.unit} {step} but hold different "
-                        "weights, so they are of two trainings or two models: leave one set out with --exclude, "
-                        "or name the files to replay."
-                    )
-            return entries[0]
+            if other := next((each for each in left[1:] if not _same_weights(left[0].path, each.path)), None):
+                raise InputError(
+                    f"{left[0].path} and {other.path} are both {numbered.unit} {step} but hold different weights, so "
+                    "they are of two trainings or two models: leave one set out with --exclude, or name the files to "
+                    "replay."
+                )
+            return left[0]
         except CheckpointError as error:
-            damaged = next(entry for entry in entries if entry.path == error.path)
-            series.failed[damaged.path] = str(error)
-            entries.remove(damaged)
+            numbered.failed[error.path] = str(error)
+            left.remove(next(each for each in left if each.path == error.path))
     return None
 
 

@@ -5,10 +5,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from .checkpoint import AVERAGED, RAW
 from .pickles import MAX_DEPTH, Inert, fields, numpy_value, plain_settings
 from .tensors import StoredTensor, Weights
-
-RAW, AVERAGED = "raw", "ema"
 
 # Each in order of preference.
 EPOCH_KEYS = ("epoch", "current_epoch", "cur_epoch", "epoch_num", "epoch_idx")

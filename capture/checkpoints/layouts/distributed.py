@@ -8,15 +8,31 @@ from typing import Any
 
 import torch
 
-from ...common.errors import InputError
-from .pickles import InertUnpickler, fields
-from .tensors import DeferredTensor
-from .wrappers import COUNT_KEYS
+from ....common.errors import InputError
+from ..checkpoint import RAW, Checkpoint
+from ..pickles import InertUnpickler, fields
+from ..tensors import DeferredTensor
+from ..torch_files import read_torch_file
+from ..wrappers import COUNT_KEYS
+from . import hugging_face, lightning
+from .base import CheckpointFiles, Layout
+from .plain import unwrapped
 
 _Place = tuple[Path, int, int]  # file, offset and length
 
 
-def read_distributed(folder: Path) -> dict[str, Any]:
+def _read(files: CheckpointFiles) -> Checkpoint:
+    if ".metadata" not in files.names:  # Accelerate keeps the model's shards in a folder of their own
+        weights = unwrapped(files.path, _state_dict(files.path / "pytorch_model_fsdp_0")).weights
+        return hugging_face.model_folder(files, weights[RAW])
+    contents = _state_dict(files.path)
+    if "meta.pt" in files.names:  # Lightning keeps everything but the tensors there
+        contents = dict(fields(read_torch_file(files.path / "meta.pt"))) | contents
+    files.contents = contents
+    return lightning.read(files) or unwrapped(files.path, contents)
+
+
+def _state_dict(folder: Path) -> dict[str, Any]:
     """The saved state dict, nested as it was. Of what is not a tensor, only the epoch and step are kept."""
     with open(folder / ".metadata", "rb") as file:
         index = fields(InertUnpickler(file).load())
@@ -70,3 +86,6 @@ def _assemble(shape: tuple[int, ...], pieces: dict[tuple[int, ...], _Place]) -> 
     if whole is None or filled != math.prod(shape):
         raise ValueError("its shards do not cover a tensor")
     return whole
+
+
+LAYOUT = Layout(_read, folders_with=(".metadata", "pytorch_model_fsdp_0"))

@@ -1,15 +1,20 @@
-"""The model, image preparation and class order that a timm training archive describes."""
+"""timm's training archives, which describe their model, their images and their class order."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from torch import nn
 
-from ...common.errors import InputError
-from ..data.preprocessing import Preprocessing
-from ..replaying.user_code import require
-from .names import natural_order
-from .tensors import Weights
+from ....common.errors import InputError
+from ....common.step_names import natural_order
+from ...data.preprocessing import Preprocessing
+from ..checkpoint import AVERAGED, RAW, Checkpoint
+from ..pickles import fields, plain_settings
+from ..tensors import Weights
+from .base import TORCH_FILES, CheckpointFiles, Layout, require
+from .plain import unwrapped
 
 # By the name of the training script's option.
 _MODEL_OPTIONS = {"num_classes": "num_classes", "in_chans": "in_chans", "gp": "global_pool", "bn_eps": "bn_eps"}
@@ -17,7 +22,26 @@ _MODEL_OPTIONS = {"num_classes": "num_classes", "in_chans": "in_chans", "gp": "g
 _LOADING_OPTIONS = ("pretrained", "checkpoint_path", "cache_dir", "model_name")
 
 
-def build(architecture: str, arguments: Mapping[str, Any], weights: Weights) -> nn.Module:
+def _read(files: CheckpointFiles) -> Checkpoint | None:
+    contents = fields(files.contents)
+    # PyTorch's own ImageNet example writes the same keys but for `version`, and its models are torchvision's.
+    if not {"arch", "epoch", "state_dict", "version"} <= contents.keys():
+        return None
+    checkpoint, arguments = unwrapped(files.path, contents), plain_settings(contents.get("args"))
+    return replace(
+        checkpoint,
+        framework="timm",
+        evaluated=AVERAGED if AVERAGED in checkpoint.weights else RAW,
+        unit="epoch",
+        epochs_completed=int(contents["epoch"]) + 1,
+        step=None if files.path.name.startswith("recovery-") else int(contents["epoch"]),
+        build=partial(_build, str(contents["arch"]), arguments, checkpoint.weights[RAW]),
+        preprocessing=partial(_preprocessing, arguments),
+        class_order=partial(_class_order, arguments),
+    )
+
+
+def _build(architecture: str, arguments: Mapping[str, Any], weights: Weights) -> nn.Module:
     timm = require("timm", "it is a timm archive")
     architecture = architecture.removeprefix("hf-hub:timm/").removeprefix("hf_hub:timm/")
     if ":" in architecture or not timm.is_model(architecture):
@@ -34,7 +58,7 @@ def build(architecture: str, arguments: Mapping[str, Any], weights: Weights) -> 
     return timm.create_model(architecture, pretrained=False, **options)
 
 
-def preprocessing(arguments: Mapping[str, Any], model: nn.Module) -> Preprocessing | None:
+def _preprocessing(arguments: Mapping[str, Any], model: nn.Module) -> Preprocessing | None:
     """What timm's training script validates with. Without its arguments, that is unknown."""
     if not arguments:
         return None
@@ -47,8 +71,11 @@ def preprocessing(arguments: Mapping[str, Any], model: nn.Module) -> Preprocessi
     return Preprocessing({"from": "timm", "mode": mode, **config}, lambda image: transform(image.convert(mode)))
 
 
-def class_order(arguments: Mapping[str, Any], folders: list[str]) -> list[str] | None:
+def _class_order(arguments: Mapping[str, Any], folders: list[str]) -> list[str] | None:
     """timm numbers class folders in natural order, unless it was given a class map or a named data set."""
     if not arguments or arguments.get("class_map") or arguments.get("dataset") not in (None, "", "folder"):
         return None
     return sorted(folders, key=natural_order)
+
+
+LAYOUT = Layout(_read, TORCH_FILES)

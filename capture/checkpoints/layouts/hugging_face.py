@@ -1,0 +1,158 @@
+"""Transformers' model folders, whole or sharded, and what its Trainer saves beside them."""
+
+import copy
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from torch import nn
+
+from ....common.errors import InputError
+from ...data.preprocessing import Preprocessing
+from ..checkpoint import RAW, Checkpoint
+from ..matching import Mismatch, describe_mismatch
+from ..tensors import Weights, read_values
+from ..wrappers import find_count
+from .base import CheckpointFiles, Layout, require
+from .plain import counted, tensors_of
+
+_INDEXES = ("*.safetensors.index.json", "*.bin.index.json")
+_SHARDS = ("*-of-[0-9]*.safetensors", "*-of-[0-9]*.bin")
+_WHOLE = ("model.safetensors", "pytorch_model.bin")
+# Settings through which a configuration can name code to fetch or import.
+_NAMES_CODE = re.compile(r"^(auto_map|custom_pipelines|megatron_\w+)$|_implementation|kernel_config|use_kernels")
+
+
+def read(files: CheckpointFiles) -> Checkpoint:
+    if not (indexes := files.matching(*_INDEXES)):
+        if files.matching(*_SHARDS):
+            raise ValueError("it has shards but not their index")
+        return model_folder(files, tensors_of(files.path / files.matching(*_WHOLE)[0]))
+    weight_map = files.json(indexes[0])["weight_map"]
+    weights: dict[str, Any] = {}
+    for name in sorted(set(weight_map.values())):
+        if name not in files.names:
+            raise ValueError(f"its shard {name} is missing")
+        weights |= tensors_of(files.path / name)
+    if absent := weight_map.keys() - weights.keys():
+        raise ValueError(f"no shard holds {min(absent)}")
+    return model_folder(files, weights)
+
+
+def model_folder(files: CheckpointFiles, weights: Weights) -> Checkpoint:
+    checkpoint, config = Checkpoint(files.path, {RAW: weights}), files.json("config.json")
+    if "model_type" in config:
+        build, class_order = partial(_build, config, weights), partial(_class_order, config)
+        checkpoint = replace(checkpoint, framework="transformers", build=build, class_order=class_order)
+    return with_trainer_files(files, checkpoint)
+
+
+def with_trainer_files(files: CheckpointFiles, checkpoint: Checkpoint) -> Checkpoint:
+    """Adds what the Trainer saves beside any model's weights."""
+    if "preprocessor_config.json" in files.names:
+        checkpoint = replace(checkpoint, preprocessing=partial(_preprocessing, files))
+    state, named = files.json("trainer_state.json"), re.fullmatch(r"checkpoint-(\d+)", files.path.name)
+    # A final model's state gives the last step even when `load_best_model_at_end` put earlier weights beside it.
+    if "global_step" in state and (named or not state.get("best_model_checkpoint")):
+        step = int(state["global_step"])
+    elif named and checkpoint.framework == "transformers":
+        step = int(named[1])
+    else:
+        return counted(checkpoint, {})
+    epoch = find_count(state, ("epoch",))
+    checkpoint = replace(checkpoint, epoch=epoch, epochs_completed=epoch)
+    return replace(checkpoint, framework="transformers", unit="update", step=step, updates=step)
+
+
+@contextmanager
+def quietly() -> Iterator[Any]:
+    """The library, without a progress bar and a loading report. What the report would list is refused here."""
+    transformers = require("transformers", "it is a Transformers checkpoint")
+    logging = transformers.utils.logging
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield transformers
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def without_code(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: without_code(value) if isinstance(value, dict) else value
+        for name, value in settings.items()
+        if not _NAMES_CODE.search(name)
+    }
+
+
+def config_of(settings: Mapping[str, Any]) -> Any:
+    with quietly() as transformers:
+        if settings.get("model_type") not in transformers.CONFIG_MAPPING or "auto_map" in settings:
+            raise InputError(f"its {settings.get('model_type')!r} model comes with code of its own: give --model")
+        if "quantization_config" in settings:
+            raise InputError("it is quantised: save the model at full precision, or give --model")
+        return transformers.CONFIG_MAPPING[settings["model_type"]].from_dict(without_code(settings))
+
+
+def model_class(name: Any) -> Any:
+    with quietly() as transformers:
+        found = getattr(transformers, str(name), None)
+        if not isinstance(found, type) or not issubclass(found, transformers.PreTrainedModel):
+            raise InputError(f"its configuration names no model class of Transformers ({name}): give --model")
+        return found
+
+
+def pretrained(kind: Any, name: str | None, **options: Any) -> tuple[nn.Module, list[str], list[str]]:
+    """The model, its weights that were left random, and the saved ones that it has no place for."""
+    with quietly():
+        model, report = kind.from_pretrained(
+            name, trust_remote_code=False, output_loading_info=True, ignore_mismatched_sizes=True, **options
+        )
+    random = {*report["missing_keys"], *(mismatch[0] for mismatch in report["mismatched_keys"])}
+    return model, sorted(random), sorted(report["unexpected_keys"])
+
+
+def _build(settings: Mapping[str, Any], weights: Weights) -> nn.Module:
+    return _from_weights(model_class((settings.get("architectures") or [None])[0]), config_of(settings), weights)
+
+
+def _from_weights(kind: Any, config: Any, weights: Weights, **options: Any) -> nn.Module:
+    model, missing, unexpected = pretrained(kind, None, config=config, state_dict=read_values(weights), **options)
+    if missing or unexpected:
+        raise Mismatch(describe_mismatch(missing, unexpected))
+    return model
+
+
+def is_transformers_model(model: nn.Module) -> bool:
+    return any(base.__name__ == "PreTrainedModel" for base in type(model).__mro__)
+
+
+def renamed_weights(model: Any, weights: Weights) -> Weights:
+    """Weights under the names that the model has in memory, which Transformers changes on saving and loading."""
+    return _from_weights(type(model), copy.deepcopy(model.config), weights, dtype=model.dtype).state_dict()
+
+
+def _preprocessing(files: CheckpointFiles, model: nn.Module) -> Preprocessing:
+    with quietly() as transformers:
+        processor = transformers.AutoImageProcessor.from_pretrained(files.path, trust_remote_code=False)
+    mode = "L" if getattr(getattr(model, "config", None), "num_channels", 3) == 1 else "RGB"
+    return Preprocessing(
+        {"from": "transformers", "mode": mode, **without_code(files.json("preprocessor_config.json"))},
+        lambda image: processor(image.convert(mode), return_tensors="pt")["pixel_values"][0],
+    )
+
+
+def _class_order(settings: Mapping[str, Any], folders: list[str]) -> list[str] | None:
+    """The names in `id2label`, unless they are the placeholders that Transformers makes up."""
+    labels = settings.get("id2label") or {}
+    names = [str(labels[number]) for number in sorted(labels, key=int)]
+    return None if all(re.fullmatch(r"LABEL_\d+", name) for name in names) else names
+
+
+LAYOUT = Layout(read, folders_with=(*_INDEXES, *_SHARDS, *_WHOLE))
