@@ -35,8 +35,8 @@ class Checkpoint:
     arguments: Mapping[str, Any] = field(default_factory=dict)  # that the model's class was called with
     pickled: str | None = None  # the entry that holds a whole pickled model, where there is no state dict
     build: Callable[[], nn.Module] | None = None  # where the checkpoint names its own architecture
-    # Where the weights are not a whole model's: makes their model from the user's function, and loads them into it.
-    extend: Callable[[Callable[[], nn.Module]], nn.Module] | None = None
+    # Where the weights are not a whole model's: adds to the user's model, given a way to build it again; loads them.
+    extend: Callable[[nn.Module, Callable[[], nn.Module]], nn.Module] | None = None
     fill: Callable[[nn.Module, Weights], None] | None = None
     preprocessing: Callable[[nn.Module], Preprocessing | None] | None = None
     class_order: Callable[[list[str]], list[str] | None] | None = None  # from the names that the data has

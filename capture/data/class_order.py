@@ -12,6 +12,7 @@ from ...common.text_files import read_text
 from ...common.wording import listed
 
 SORTED = "sorted"
+CLASSES_HELP = "--classes (`sorted` as in torchvision's ImageFolder, names in order, or a file of them)"
 
 Classes = str | os.PathLike[str] | Sequence[str]
 

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
+from torch import nn
 from torch.utils.data import Dataset
 
 from ...common.errors import InputError
 from ...common.threads import map_in_order
 from ...store.series import role_from_name
+from .base import ProbeFile, class_numbers
 from .preprocessing import Preprocessing
 
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".ppm", ".pgm", ".tif", ".tiff", ".webp", ".avif")
@@ -66,11 +68,10 @@ class Images(Dataset):
         open_image: Callable[[int], Image.Image],
         sample_ids: Sequence[str] | np.ndarray,
         labels: np.ndarray | None,
-        classes: list[str] | None,
         preprocessing: Preprocessing,
         source: Path,
     ) -> None:
-        self.sample_ids, self.classes = sample_ids, classes
+        self.sample_ids = sample_ids
         self._open_image, self._labels, self._apply, self._source = open_image, labels, preprocessing.apply, source
         self._first: tuple[int, torch.Size] | None = None
         self._pixels = 0
@@ -99,14 +100,16 @@ class Images(Dataset):
         return [first, *map_in_order(self.__getitem__, indices[1:], threads)]
 
 
-def image_folder(
-    root: Path, found: dict[str | None, list[str]], classes: list[str] | None, preprocessing: Preprocessing
-) -> Images:
-    paths = [path for images in found.values() for path in images]
-    labels = None
-    if classes is not None and None not in found:
-        numbers = {name: number for number, name in enumerate(classes)}
-        labels = np.repeat([numbers[str(name)] for name in found], [len(images) for images in found.values()])
-    return Images(
-        lambda index: Image.open(os.path.join(root, paths[index])), paths, labels, classes, preprocessing, root
-    )
+class ImageFolder(ProbeFile):
+    holds_images = True
+
+    def __init__(self, root: Path) -> None:
+        self._root, self._found = root, images_by_class(root)
+        self.named_labels = [name for name in self._found if name is not None]
+
+    def data_set(self, model: nn.Module, classes: list[str] | None, images: Preprocessing | None) -> Images:
+        assert images
+        paths = [path for group in self._found.values() for path in group]
+        labels = [name for name in self.named_labels for _ in self._found[name]]
+        numbers = np.array(class_numbers(labels, classes)) if labels else None
+        return Images(lambda row: Image.open(os.path.join(self._root, paths[row])), paths, numbers, images, self._root)

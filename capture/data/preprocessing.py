@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,8 +18,15 @@ _INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos", "box", "hamming"
 Size = int | str | Sequence[int]
 
 
-@dataclass(frozen=True)
-class Preprocessing:
+class ImageOptions(NamedTuple):
+    resize: Size | None = None
+    crop: Size | None = None
+    mean: Sequence[float] | None = None
+    std: Sequence[float] | None = None
+    interpolation: str | None = None
+
+
+class Preprocessing(NamedTuple):
     settings: Mapping[str, Any]  # recorded in the run
     apply: Callable[[Image.Image], torch.Tensor]
 

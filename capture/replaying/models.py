@@ -2,10 +2,9 @@
 
 import copy
 import inspect
-import json
 import logging
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +13,11 @@ from torch import nn
 
 from ...common.errors import InputError
 from ...common.wording import listed
-from ..checkpoints import hugging_face
-from ..checkpoints.checkpoint import NOT_PLAIN, Checkpoint
+from ..checkpoints.checkpoint import AVERAGED, NOT_PLAIN, RAW, Checkpoint
 from ..checkpoints.errors import reading
+from ..checkpoints.layouts import hugging_face
 from ..checkpoints.matching import Mismatch, available_weights, choose_weights, load_strictly
-from ..checkpoints.tensors import Weights, read_values, same_bits
-from ..checkpoints.wrappers import AVERAGED, RAW
+from ..checkpoints.tensors import Weights, read_values
 from ..model.weights import unwrap
 from .user_code import call_with_folder, importing_from, resolve, running
 
@@ -41,8 +39,7 @@ class CheckpointModel:
         device: str | torch.device | None,
     ) -> None:
         self.choice, self._allow_pickle, self._device = choice, allow_pickle, _checked_device(device)
-        self._source = resolve(source, "--model") if isinstance(source, str) else source
-        self._convert = resolve(convert, "--convert") if isinstance(convert, str) else convert
+        self._source, self._convert = resolve(source, "--model"), resolve(convert, "--convert")
         self._model: nn.Module | None = None
 
     def load(self, checkpoint: Checkpoint) -> nn.Module:
@@ -64,7 +61,7 @@ class CheckpointModel:
             with running("The --convert function"):
                 weights = dict(self._convert(values))
         with reading(checkpoint.path):
-            _fill(self._model, weights, checkpoint.is_adapter)
+            (checkpoint.fill or _fill)(self._model, weights)
         return self._model
 
     def _placed(self, model: nn.Module) -> nn.Module:
@@ -84,26 +81,26 @@ class CheckpointModel:
         return choose_weights(choices, self.choice)
 
     def _build(self, checkpoint: Checkpoint) -> nn.Module:
-        if self._source is None:
-            if checkpoint.pickled is not None:
-                return _unpickle(checkpoint.path, checkpoint.pickled)
-            if checkpoint.build is None:
-                raise InputError(
-                    f"{checkpoint.path} does not say what model it is for: give --model file.py:build, where "
-                    "build() returns the model."
-                )
-            with reading(checkpoint.path), _building():
-                return checkpoint.build()
-        model = self._call_source(checkpoint)
-        if not checkpoint.is_adapter:
-            return model
+        if self._source is not None:
+            model = self._call_source(checkpoint)
+            with reading(checkpoint.path):
+                return checkpoint.extend(model, partial(self._call_source, checkpoint)) if checkpoint.extend else model
+        if checkpoint.pickled is not None:
+            return _unpickle(checkpoint.path, checkpoint.pickled)
+        if checkpoint.build is None:
+            raise InputError(
+                f"{checkpoint.path} does not say what model it is for: give --model file.py:build, where "
+                "build() returns the model."
+            )
         with reading(checkpoint.path):
-            if not hasattr(model, "peft_config"):
-                # An adapter leaves most weights to the base, and two builds show which of those are random.
-                ours, again = model.state_dict(), self._call_source(checkpoint).state_dict()
-                random = {name for name, value in ours.items() if not same_bits(value, again[name])}
-                hugging_face.require_saved(random, checkpoint.weights[RAW])
-            return hugging_face.with_adapter(model, json.loads((checkpoint.path / "adapter_config.json").read_bytes()))
+            try:
+                return checkpoint.build()
+            except InputError:
+                raise
+            except (TypeError, ValueError, KeyError, AssertionError, ImportError) as error:
+                raise InputError(
+                    f"the model that it describes cannot be made ({error!s:.200}): give --model"
+                ) from error
 
     def _call_source(self, checkpoint: Checkpoint) -> nn.Module:
         source = model = self._source
@@ -121,16 +118,6 @@ class CheckpointModel:
             with running("configure_model"):
                 model.configure_model()  # type: ignore[operator]
         return model
-
-
-@contextmanager
-def _building() -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except (TypeError, ValueError, KeyError, AssertionError, ImportError) as error:
-        raise InputError(f"the model that it describes cannot be made ({error!s:.200}): give --model") from error
 
 
 def _checked_device(device: str | torch.device | None) -> torch.device | None:
@@ -163,10 +150,7 @@ def _unpickle(path: Path, entry: str) -> nn.Module:
         return found
 
 
-def _fill(model: nn.Module, weights: Weights, is_adapter: bool) -> None:
-    if is_adapter:
-        hugging_face.load_adapter(model, weights)
-        return
+def _fill(model: nn.Module, weights: Weights) -> None:
     try:
         load_strictly(model, weights)
     except Mismatch as mismatch:

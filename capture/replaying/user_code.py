@@ -20,14 +20,6 @@ _REFERENCE = re.compile(r"(?P<source>.+\.py|[^\W\d][\w.]*):(?P<name>[^\W\d][\w.]
 _FOLDER_PARAMETER = re.compile(r"folder|^(checkpoint|ckpt)s?(_dir|_path)?$")
 
 
-def require(module: str, because: str) -> Any:
-    """An optional library."""
-    library = module.partition(".")[0]
-    if importlib.util.find_spec(library) is None:
-        raise InputError(f"{because}, and {library} is not installed: run `pip install {library}`")
-    return importlib.import_module(module)
-
-
 def is_reference(text: str) -> bool:
     return bool(_REFERENCE.fullmatch(text))
 
@@ -41,7 +33,7 @@ def running(what: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
-        package = str(Path(__file__).parent)
+        package = str(Path(__file__).parents[1])
         own = [f for f in frames if not f.filename.startswith((package, sys.prefix, sys.base_prefix, "<"))]
         where = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
         if isinstance(error, SystemExit):
@@ -60,7 +52,10 @@ def importing_from(folder: Path) -> Iterator[None]:
         sys.path.remove(str(folder))
 
 
-def resolve(reference: str, option: str) -> Any:
+def resolve(reference: Any, option: str) -> Any:
+    """What `file.py:name` or `module:name` names. Anything but text stands for itself."""
+    if not isinstance(reference, str):
+        return reference
     if not (parts := _REFERENCE.fullmatch(reference)):
         raise InputError(f"{option} takes file.py:name or module:name, not {reference!r}.")
     source = parts["source"]

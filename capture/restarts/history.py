@@ -26,7 +26,7 @@ class History:
         self, model: nn.Module, writer: RunWriter, engine: Engine, settings: Mapping[str, Any], resume_from: int | None
     ) -> None:
         self._model, self._writer, self._engine, self._resume_from = model, writer, engine, resume_from
-        self._changed = changed_settings(writer.contents.header.provenance.settings, settings)
+        self._changed = changed_settings(writer.run.provenance.settings, settings)
         self._position: int | None = None  # the last step that the live weights are known to come from
         self._start = parameters_fingerprint(model)
         self._trained = False  # since the last capture
@@ -44,11 +44,10 @@ class History:
             self._start = parameters_fingerprint(self._model)
 
     def _is_newcomer(self) -> bool:
-        return self._position is None and bool(self._writer.contents.steps or self._changed)
+        return self._position is None and bool(self._writer.steps or self._changed)
 
     def make_way_for(self, step: int, fingerprint: str) -> None:
         """Supersede whatever the weights to be recorded as `step` do not come from."""
-        steps = self._writer.contents.steps
         logged, self._logged = self._logged, {}
         if self._position is not None:  # those beyond this step came before the loop went back
             logged = {name: {n: value for n, value in values.items() if n <= step} for name, values in logged.items()}
@@ -57,7 +56,7 @@ class History:
         if self._trained or not self._is_stored(step, fingerprint):
             if self._is_newcomer():
                 self._join(step, fingerprint)
-            elif self._position is not None and (self._trained or step in steps):
+            elif self._position is not None and (self._trained or step in self._writer.steps):
                 self._continue(step, fingerprint, self._position)
         self._writer.log_series(logged)  # held back, or just superseded; the rest is stored already
 
@@ -83,8 +82,12 @@ class History:
                 logger.warning("Logged values were left out of %s, since no step was captured.", self._writer.address)
 
     def _is_stored(self, step: int, fingerprint: str) -> bool:
-        stored = self._writer.contents.steps.get(step)
-        return stored is not None and stored.info.fingerprint == fingerprint
+        return self._weights_at(step) == fingerprint
+
+    def _weights_at(self, step: int) -> str:
+        """Their fingerprint, which starts with that of the parameters. Empty if the run lacks the step."""
+        run = self._writer.run
+        return (step in run.steps and run.step_info(step).fingerprint) or ""
 
     def _continue(self, step: int, fingerprint: str, position: int) -> None:
         if step > position:
@@ -96,11 +99,10 @@ class History:
 
     def _require_going_on(self, step: int, fingerprint: str) -> None:
         """With other settings, the one sure sign of the same training is a start from the last step's weights."""
-        contents = self._writer.contents
-        last = max(contents.steps, default=step)
-        weights = (contents.steps[last].info.fingerprint or "") if contents.steps else ""
+        last = max(self._writer.steps, default=step)
+        weights = self._weights_at(last)
         goes_on = weights.startswith(self._start) if step > last else (step, fingerprint) == (last, weights)
-        initial = contents.header.provenance.initial_fingerprint
+        initial = self._writer.run.provenance.initial_fingerprint
         is_untrained = initial and weights.startswith(initial)
         changed = ", ".join(self._changed)
         if self._resume_from is None and (is_untrained or not goes_on):
@@ -109,10 +111,10 @@ class History:
 
     def _join(self, step: int, fingerprint: str) -> None:
         """The first capture into a run that another Recorder began."""
-        steps, address = self._writer.contents.steps, self._writer.address
-        starts = [n for n in sorted(steps) if (steps[n].info.fingerprint or "").startswith(self._start)]
-        from_scratch = self._start == self._writer.contents.header.provenance.initial_fingerprint
-        if from_scratch and not self._trained and step > min(steps.keys() - starts, default=step):
+        run = self._writer.run
+        starts = [n for n in run.steps if (run.step_info(n).fingerprint or "").startswith(self._start)]
+        from_scratch = self._start == run.provenance.initial_fingerprint
+        if from_scratch and not self._trained and step > min(set(run.steps) - set(starts), default=step):
             # No optimiser showed the start, and so late a step says that a checkpoint was loaded since.
             starts, from_scratch = [], False
         start = max((n for n in starts if n < step), default=None)
@@ -122,7 +124,7 @@ class History:
             self._rewind(start)
         elif starts and self._trained and not self._is_stored(step, fingerprint):
             raise ConflictError(
-                f"This training starts from the weights of step {starts[0]} of {address}, but calls its "
+                f"This training starts from the weights of step {starts[0]} of {run.address}, but calls its "
                 f"next step {step}: go on counting from {starts[0]}, or record to a new run."
             )
         else:
@@ -132,12 +134,12 @@ class History:
         """For a checkpoint that was saved between captures, whose weights the run never saw."""
         if self._is_stored(step, fingerprint):
             self._rewind(step)
-        elif not resembles_run(self._engine, self._model, self._writer, step):
+        elif not resembles_run(self._engine, self._model, self._writer.run, step):
             raise ConflictError(
                 f"{self._writer.address} holds another training: step {step} of this one does not follow from its "
                 f"steps. {_REMEDY}"
             )
-        elif self._trained or step in self._writer.contents.steps:
+        elif self._trained or step in self._writer.steps:
             self._rewind(step - 1)
 
     def _rewind(self, to: int | None) -> None:

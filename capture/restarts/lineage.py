@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from torch import nn
 
-from ...store import Array, LazyArray, RunWriter
+from ...store import LazyArray, Run
 from ..engine import Engine
 
 _COMPARED_ROWS = 256
@@ -15,18 +15,19 @@ _PACE_MARGIN = 2.0
 _LEAST_CORRELATION = 0.3
 
 
-def resembles_run(engine: Engine, model: nn.Module, writer: RunWriter, step: int) -> bool:
+def resembles_run(engine: Engine, model: nn.Module, run: Run, step: int) -> bool:
     """Whether the model's activations and head, as `step`, follow from the steps around it. The run must have one."""
     activations, heads = engine.preview(model, _COMPARED_ROWS)
-    steps = writer.contents.steps
-    tracks: list[tuple[np.ndarray, dict[int, Array]]] = []
-    for key, values in activations.items():
-        tracks.append((values, {n: s.activations[key].array for n, s in steps.items() if key in s.activations}))
-    for layer, values in heads.items():
-        stored = {n: s.heads[layer].weight for n, s in steps.items() if layer in s.heads}
-        tracks.append((values[:_COMPARED_ROWS], {n: array for n, array in stored.items() if array}))
-    nearest = max((n for n in steps if n < step), default=min(steps))
-    found = [_compare(values, step, nearest, arrays, writer) for values, arrays in tracks if nearest in arrays]
+    tracks: list[tuple[np.ndarray, dict[int, LazyArray]]] = [
+        (values, {n: run.activations(n, probe, layer) for n in run.steps_with(probe, layer)})
+        for (probe, layer), values in activations.items()
+        if probe in run.probes and layer in run.layers
+    ]
+    for layer in heads.keys() & run.layers.keys():
+        stored = {n: head[0] for n in run.steps if (head := run.head_arrays(n, layer))}
+        tracks.append((heads[layer][:_COMPARED_ROWS], stored))
+    nearest = max((n for n in run.steps if n < step), default=run.steps[0])
+    found = [_compare(values, step, nearest, arrays) for values, arrays in tracks if nearest in arrays]
     if not found or not all(is_near for is_near, _ in found):
         return False
     # From an untrained step, activations change far more than the head does. A constant array says nothing.
@@ -35,14 +36,11 @@ def resembles_run(engine: Engine, model: nn.Module, writer: RunWriter, step: int
 
 
 @np.errstate(all="ignore")
-def _compare(
-    new: np.ndarray, step: int, nearest: int, stored: Mapping[int, Array], writer: RunWriter
-) -> tuple[bool, float | None]:
+def _compare(new: np.ndarray, step: int, nearest: int, stored: Mapping[int, LazyArray]) -> tuple[bool, float | None]:
     """Whether `new` is about as near to step `nearest` as the run's own steps are, and how the two correlate."""
 
     def read(number: int) -> np.ndarray:
-        array = LazyArray(writer.container, stored[number], writer.contents.places[stored[number].path])
-        return array[:_COMPARED_ROWS].astype(np.float64)
+        return stored[number][:_COMPARED_ROWS].astype(np.float64)
 
     base = read(nearest)
     if base.shape != new.shape:

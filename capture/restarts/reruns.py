@@ -1,19 +1,21 @@
 """Keeps a rerun of replay from mixing anything else into a run: other settings, weights, code or trainings."""
 
-import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from ...store import ConflictError, LazyArray, Provenance, RunWriter, checksum
+from ...store import ConflictError, Provenance, Run, checksum
 from ..engine import Engine
 from ..model.weights import weights_fingerprint
 from .lineage import resembles_run
+from .settings import structure_of
 
-# The settings that shape every step. The probes' own are covered by their fingerprints.
-_FIXED_SETTINGS = ("layers", "pooling", "perturb")
+# The options that shape every step. The probes' own are covered by their fingerprints.
+_FIXED_OPTIONS = ("layers", "pooling", "perturb")
 _COMPARED_ROWS = 64
 # Relative to the norm of the rows: above what another device or batch size changes, at each precision.
 _TOLERANCE, _HALF_TOLERANCE = 3e-3, 5e-2
@@ -28,50 +30,50 @@ def file_stamp(path: Path) -> str:
     )
 
 
-def structure_of(model: nn.Module) -> str:
-    """Names the modules and their settings, though not the code that joins them."""
-    return checksum(re.sub(r"0x[0-9a-f]+|penult_user_\w+", "", repr(model)).encode(errors="replace"))
+def _conflict(run: Run, problem: str) -> ConflictError:
+    return ConflictError(f"{run.address} {problem}: replay to a new run, or start it afresh with --overwrite.")
 
 
-def _conflict(writer: RunWriter, problem: str) -> ConflictError:
-    return ConflictError(f"{writer.address} {problem}: replay to a new run, or start it afresh with --overwrite.")
+def _options_of(run: Run) -> Mapping[str, Any]:
+    return run.provenance.capture or run.provenance.settings  # where format 1 keeps them
 
 
-def require_same_recipe(writer: RunWriter, asked: Provenance, probes: list[str]) -> None:
-    stored = writer.contents.header.provenance
+def require_same_recipe(run: Run, asked: Provenance, probes: list[str]) -> None:
+    stored = run.provenance
     if stored.source != asked.source:
-        raise _conflict(writer, "was not made by replay")
+        raise _conflict(run, "was not made by replay")
     if stored.weights != asked.weights:
-        raise _conflict(writer, f"holds the {stored.weights} weights, not the {asked.weights} ones")
-    for name in _FIXED_SETTINGS:
-        if stored.settings.get(name) != asked.settings.get(name):
-            raise _conflict(writer, f"was made with {name} {stored.settings.get(name)}, not {asked.settings.get(name)}")
-    if left_out := writer.contents.probes.keys() - probes:
-        raise _conflict(writer, f"has a probe {min(left_out)!r}, which this data lacks")
+        raise _conflict(run, f"holds the {stored.weights} weights, not the {asked.weights} ones")
+    for name in _FIXED_OPTIONS:
+        if _options_of(run).get(name) != asked.capture.get(name):
+            raise _conflict(run, f"was made with {name} {_options_of(run).get(name)}, not {asked.capture.get(name)}")
+    if left_out := run.probes.keys() - probes:
+        raise _conflict(run, f"has a probe {min(left_out)!r}, which this data lacks")
 
 
-def require_same_weights(writer: RunWriter, step: int, model: nn.Module, path: Path) -> None:
-    if writer.contents.steps[step].info.fingerprint != weights_fingerprint(model):
-        raise _conflict(writer, f"holds step {step} from other weights than {path} now gives")
+def require_same_weights(run: Run, step: int, model: nn.Module, path: Path) -> None:
+    if run.step_info(step).fingerprint != weights_fingerprint(model):
+        raise _conflict(run, f"holds step {step} from other weights than {path} now gives")
 
 
-def require_same_activations(writer: RunWriter, step: int, model: nn.Module, engine: Engine) -> None:
+def require_same_activations(run: Run, step: int, model: nn.Module, engine: Engine) -> None:
     """With a recorded step's weights in the model, any difference is one of the model's code."""
     halved = any(parameter.dtype in (torch.float16, torch.bfloat16) for parameter in model.parameters())
-    for key, new in engine.preview(model, _COMPARED_ROWS)[0].items():
-        if entry := writer.contents.steps[step].activations.get(key):
-            old = LazyArray(writer.container, entry.array, f"step {step}")[: len(new)].astype(np.float64)
-            allowed = (_HALF_TOLERANCE if halved else _TOLERANCE) * np.linalg.norm(old)
-            if old.shape != new.shape or (entry.finite and not np.linalg.norm(new - old) <= allowed):
-                raise _conflict(writer, f"was made with another model: this one gives other activations at step {step}")
+    for (probe, layer), new in engine.preview(model, _COMPARED_ROWS)[0].items():
+        if probe in run.probes and layer in run.layers and step in run.steps_with(probe, layer):
+            old = run.activations(step, probe, layer)[: len(new)]
+            allowed = (_HALF_TOLERANCE if halved else _TOLERANCE) * np.linalg.norm(old.astype(np.float64))
+            is_near = old.shape == new.shape and np.linalg.norm(new - old) <= allowed
+            if not is_near and (old.shape != new.shape or run.is_finite(step, probe, layer)):
+                raise _conflict(run, f"was made with another model: this one gives other activations at step {step}")
 
 
-def require_same_training(writer: RunWriter, step: int, model: nn.Module, engine: Engine, path: Path) -> None:
+def require_same_training(run: Run, step: int, model: nn.Module, engine: Engine, path: Path) -> None:
     """For when none of the recorded checkpoints is left to compare with, as after `save_total_limit`."""
-    if writer.contents.header.provenance.settings.get("structure") != structure_of(model):
-        raise _conflict(writer, "was made with another model, whose modules differ from this one's")
-    if not resembles_run(engine, model, writer, step):
+    if _options_of(run).get("structure") != structure_of(model):
+        raise _conflict(run, "was made with another model, whose modules differ from this one's")
+    if not resembles_run(engine, model, run, step):
         raise ConflictError(
-            f"{writer.address} seems to hold another training, since {path} does not resemble its steps: replay to "
+            f"{run.address} seems to hold another training, since {path} does not resemble its steps: replay to "
             "a new run or, if it is the same training, also give one of the checkpoints that it holds."
         )

@@ -1,9 +1,13 @@
 """Tells whether two sets of hyperparameters describe one experiment."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
+from torch import nn
+
 from ...common.step_names import words_of
+from ...store import checksum
 
 # The last word of a setting that says where the files are. Its value is text, which that of `drop_path` is not.
 _FILES = {"dir", "directory", "folder", "root", "path", "file", "filename", "logdir", "outdir", "savedir", "datadir"}
@@ -17,6 +21,11 @@ _EPOCHS = {"epoch", "epochs"}
 _UPDATES = {"step", "steps", "iter", "iters", "iteration", "iterations", "update", "updates"}
 _COUNT = {"n", "nb", "num", "number", "of"}
 _LIMIT = {"max", "total", "start"}
+
+
+def structure_of(model: nn.Module) -> str:
+    """Names the modules and their settings, though not the code that joins them."""
+    return checksum(re.sub(r"0x[0-9a-f]+|penult_user_\w+", "", repr(model)).encode(errors="replace"))
 
 
 def changed_settings(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:

@@ -57,8 +57,9 @@ def _on_named_base(settings: Mapping[str, Any], weights: Weights) -> nn.Module:
     return _adapted(model, random, settings, weights)
 
 
-def _on_given_base(settings: Mapping[str, Any], weights: Weights, build: Callable[[], nn.Module]) -> nn.Module:
-    model = build()
+def _on_given_base(
+    settings: Mapping[str, Any], weights: Weights, model: nn.Module, build: Callable[[], nn.Module]
+) -> nn.Module:
     if hasattr(model, "peft_config"):
         return model
     again = build().state_dict()  # two builds show which weights are random

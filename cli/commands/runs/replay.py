@@ -1,5 +1,6 @@
 """`penult replay`: archived checkpoints to a run."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,6 +16,7 @@ def _option(help: str, metavar: str | None = None, *names: str, **details: Any) 
 
 
 def command(
+    context: typer.Context,
     checkpoints: Annotated[
         list[Path], typer.Argument(metavar="CHECKPOINTS...", help="A training's folder, or the checkpoints themselves.")
     ],
@@ -53,49 +55,12 @@ def command(
     overwrite: Annotated[bool, _option("Start the run afresh.", None, "--overwrite")] = False,
 ) -> None:
     """Run each archived checkpoint over the data, and record it. A rerun records only what is new."""
-    if max_samples != "all" and not (max_samples.isdecimal() and int(max_samples)):
-        raise InputError(f"--max-samples takes a positive whole number or all, not {max_samples!r}.")
-    images = {"mean": _numbers(mean, "--mean"), "std": _numbers(std, "--std")}
+    options = replay_options(context.params)
 
-    from ....capture.replaying.api import replay
-    from ....capture.replaying.user_code import resolve
+    from ....capture import replay
 
-    options: dict[str, Any] = {
-        "layers": _layers(layer),
-        "max_samples": None if max_samples == "all" else int(max_samples),
-        "seed": seed,
-        "batch_size": batch_size,
-        "task": task,
-        "loss_fn": loss and resolve(loss, "--loss"),
-        "forward": forward and resolve(forward, "--forward"),
-        "perturb": perturb,
-    }
-    options |= {"pooling": pooling} if pooling else {}
-    options |= {"max_tokens": None} if max_samples == "all" else {}
     with progress("Replaying") as advance:
-        done = replay(
-            checkpoints,
-            output,
-            data=data,
-            model=model,
-            every=every,
-            exclude=exclude or (),
-            weights=weights,
-            step_unit=step_unit,
-            device=device,
-            resize=resize,
-            crop=crop,
-            interpolation=interpolation,
-            classes=classes,
-            convert=convert,
-            log=log,
-            allow_pickle=allow_pickle,
-            overwrite=overwrite,
-            skip_failed=True,
-            progress=advance,
-            **images,
-            **options,
-        )
+        done = replay(checkpoints, output, skip_failed=True, progress=advance, **options)
     say(done.summary)
     for message in done.failed.values():
         note(message)
@@ -103,8 +68,16 @@ def command(
         raise InputError(f"{len(done.failed)} of the checkpoints could not be recorded. A rerun tries them again.")
 
 
-def _layers(names: list[str] | None) -> str | list[str] | None:
-    return "hidden" if names == ["hidden"] else split_names(names)
+def replay_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords of `replay` for the command's options, as they were parsed."""
+    options = {name: value for name, value in given.items() if name not in ("checkpoints", "output")}
+    samples, layers = options.pop("max_samples"), split_names(options.pop("layer"))
+    if samples != "all" and not (samples.isdecimal() and int(samples)):
+        raise InputError(f"--max-samples takes a positive whole number or all, not {samples!r}.")
+    options["layers"], options["loss_fn"] = "hidden" if layers == ["hidden"] else layers, options.pop("loss")
+    options |= {name: _numbers(options[name], f"--{name}") for name in ("mean", "std")}
+    options = {name: value for name, value in options.items() if value not in (None, (), [])}
+    return options | {"max_samples": None if samples == "all" else int(samples)}
 
 
 def _numbers(text: str | None, option: str) -> Any:
