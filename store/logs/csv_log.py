@@ -1,164 +1,138 @@
 """Reads CSV and TSV logs."""
 
-from __future__ import annotations
-
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from ...common.errors import InputError
-from ...common.text_files import DELIMITERS, split_cells
+from ...common.text_files import BLANKS, TableHeader, find_header, is_number
+from ...common.wording import counted
 from .cells import Columns
-from .table import BLANKS, Column, Table, check_series_count, is_position
+from .table import Column, Table, check_series_count, is_position
 
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-_LINES_BEFORE_HEADER = 100
-_BLOCK_BYTES = 2**22  # no line may be longer
-
-
-class _Section(NamedTuple):
-    """The lines under one header. A resumed training may write its header again, or another one."""
-
-    names: list[str]
-    body: str
+_CELLS_AT_A_TIME = 2**14  # that are held as text
+_LONG = 2**21  # characters, from which on importing Arrow pays
 
 
 def read_csv(path: Path, text: str, step_column: str | None) -> Table:
-    delimiter, position_name, start = _find_header(path, text, step_column)
-    sections = list(_sections(path, text, start, delimiter, position_name))
-    notes: list[str] = []
-    if _is_cut_short(sections[-1], delimiter):
-        sections[-1] = sections[-1]._replace(body=sections[-1].body.rpartition("\n")[0] + "\n")
-        notes.append("Its last line is unfinished, and was left out.")
+    is_key = step_column.__eq__ if step_column else is_position
+    if not (header := find_header(text, is_key)):
+        raise InputError(
+            f"{path} has no header with a column {step_column!r} and a column of values."
+            if step_column
+            else f"{path} has no header with a column such as 'epoch' or 'step' beside the values, with commas, tabs "
+            "or semicolons between them: add one, or name the column with --step-column."
+        )
+    columns = Columns(path, step_column, "row {} below the header")
+    if above := len(re.findall(r"(?m)^.*\w", text[: header.start])):
+        columns.notes.append(f"Left out, as standing above the header: {counted(above, 'line')}.")
     # Beside decimal commas, 1.000 is a thousand: then no cell may be taken for a number unseen.
-    careful = delimiter != "," and any(re.search(r",\d", section.body) for section in sections if "," in section.body)
-    columns = Columns(path)
-    rows = 0
-    for section in (section for section in sections if section.body and not section.body.isspace()):
-        block = _parse(path, section, delimiter, careful)
-        for name, values in zip(section.names, block.columns, strict=True):
-            if name and not re.fullmatch(r"Unnamed: \d+", name):  # such a column is pandas' row number
-                columns.add(name, _column(values, rows))
-        rows += len(block)
-    return columns.table(rows, step_column, "row {} below the header", notes)
+    careful = header.delimiter != "," and bool(re.search(r",\d", text))
+    lines = (line[0] for line in re.compile(r".*\n|.+").finditer(text, header.start))
+    reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True, strict=True)
+    try:
+        blocks = _blocks(columns, reader, is_key, text.endswith("\n"), header.delimiter)
+        names, _ = next(blocks)
+        if len(text) > _LONG and not careful and (whole := _only_numbers(text, header, len(names))):
+            _add(columns, names, *whole)
+        else:
+            for names, rows in blocks:
+                _add(columns, names, len(rows), (_column(cells, careful) for cells in zip(*rows, strict=True)))
+    except csv.Error as error:
+        raise InputError(f"{path} cannot be read as a table ({error}): check that each quote is closed.") from None
+    return columns.table()
 
 
-def _find_header(path: Path, text: str, step_column: str | None) -> tuple[str, str, int]:
-    """The delimiter, the name of a column of positions, and where the header starts."""
-    found = []
-    for line in islice(re.finditer(r"(?m)^.+", text), _LINES_BEFORE_HEADER):
-        for delimiter in DELIMITERS:
-            names = _names(line[0][:_BLOCK_BYTES], delimiter)
-            positions = [name for name in names if (name == step_column if step_column else is_position(name))]
-            filled = [name for name in names if name]
-            # A line of settings above the header, such as "epochs,100", has nothing but numbers beside the name.
-            if positions and sum(not re.fullmatch(r"[-+\d.,e]+", name) for name in filled) > 1:
-                found.append((len(filled), delimiter, positions[0], line.start()))
-        if found:
-            return max(found)[1:]
-    if step_column:
-        raise InputError(f"{path} has no header with a column {step_column!r} and a column of values.")
-    raise InputError(
-        f"{path} has no header with a column such as 'epoch' or 'step' beside the values, with commas, tabs or "
-        "semicolons between them: add one, or name the column with --step-column."
-    )
+def _add(columns: Columns, names: list[str], count: int, pieces: Iterable[Column]) -> None:
+    for index, (name, piece) in enumerate(zip(names, pieces, strict=False)):
+        if name and not re.fullmatch(r"Unnamed: \d+", name):
+            columns.add(name, Column(piece.rows + columns.rows, piece.values))
+        elif index and not name and len(piece.rows):  # the first such column is pandas' row number
+            columns.notes.append(f"Column {index + 1} has no name, and was left out.")
+    columns.rows += count
 
 
-def _names(line: str, delimiter: str) -> list[str]:
-    """NumPy writes a header as a remark, and a header that was appended may bring its byte-order mark."""
-    return split_cells(line.rstrip("\n").lstrip("#\ufeff"), delimiter)
-
-
-def _sections(path: Path, text: str, start: int, delimiter: str, position_name: str) -> Iterator[_Section]:
-    headers = []
-    while (at := text.find(position_name, start)) >= 0:
-        begin, start = text.rfind("\n", 0, at) + 1, text.find("\n", at) + 1 or len(text)
-        names = _names(text[begin:start], delimiter)
-        if position_name in names:
-            headers.append((names, begin, start))
-    for (names, _, start), stop in zip(headers, [*(begin for _, begin, _ in headers[1:]), len(text)], strict=True):
-        check_series_count(path, len(names))
-        if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
-            raise InputError(f"{path} has two columns named {repeated[0]!r}: rename one.")
-        yield _Section(names, text[start:stop])
-
-
-def _is_cut_short(section: _Section, delimiter: str) -> bool:
-    """Whether the training stopped, or is still going, in the middle of a line."""
-    last = section.body[section.body.rfind("\n") + 1 :]
-    return bool(last.strip()) and len(split_cells(last, delimiter)) < len(section.names)
-
-
-def _parse(path: Path, section: _Section, delimiter: str, as_text: bool) -> pa.Table:
+def _only_numbers(text: str, header: TableHeader, width: int) -> tuple[int, list[Column]] | None:
+    """The row count and columns of a table with no remark or text, by Arrow, which reads three times as fast."""
     import pyarrow as pa
     from pyarrow import csv as arrow_csv
 
-    names = [str(index) for index in range(len(section.names))]
-
-    def read(body: str) -> pa.Table:
-        return arrow_csv.read_csv(
-            pa.BufferReader(body.encode()),
-            arrow_csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES),
-            arrow_csv.ParseOptions(delimiter=delimiter, newlines_in_values='"' in body),
-            arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()) if as_text else None,
-                null_values=BLANKS,
-                true_values=[],
-                false_values=[],
-                strings_can_be_null=True,
-            ),
-        )
-
+    types = {str(index): pa.float64() for index in range(width)}
     try:
-        try:
-            return read(section.body)
-        except pa.ArrowInvalid:
-            return read(_without_remarks(path, section, delimiter))
-    except (pa.ArrowInvalid, csv.Error) as error:
-        raise InputError(f"{path} cannot be read as a table ({str(error)!s:.150}).") from None
+        table = arrow_csv.read_csv(
+            pa.BufferReader(text[header.start :].encode()),
+            arrow_csv.ReadOptions(column_names=list(types), skip_rows=1),
+            arrow_csv.ParseOptions(delimiter=header.delimiter),
+            arrow_csv.ConvertOptions(column_types=types, null_values=BLANKS),
+        )
+    except pa.ArrowInvalid:
+        return None
+    # Through DLPack, since Arrow's own conversion imports pandas, which takes longer than most logs.
+    filled = [(np.from_dlpack(c.is_valid().cast("uint8").combine_chunks()), c.drop_null()) for c in table.columns]
+    return len(table), [Column(np.flatnonzero(at), np.from_dlpack(cells.combine_chunks())) for at, cells in filled]
 
 
-def _without_remarks(path: Path, section: _Section, delimiter: str) -> str:
-    """The body with a cell for each column in every line. A remark becomes a blank row."""
-    width = len(section.names)
-    needed = max(index for index, name in enumerate(section.names) if name) + 1
-    lines = []
-    for cells in csv.reader(section.body.split("\n"), delimiter=delimiter, skipinitialspace=True):
-        filled = [cell for cell in cells if cell.strip()]
-        if not filled or filled[0].startswith("#") or (len(filled) == 1 and not re.match(r"[-+.\d]", filled[0])):
-            cells = []
-        # With a cell too many or too few, nothing says which column each value belongs to.
-        elif len(cells) < needed or any(cell.strip() for cell in cells[width:]):
-            raise InputError(
-                f"{path}: the line {delimiter.join(cells)!r:.80} has {len(cells)} cells under a header of {width}. "
-                "Give every line a cell for each column, blank where it has no value."
-            )
-        quoted = ['"' + cell.replace('"', '""') + '"' for cell in cells[:width]]
-        lines.append(delimiter.join(quoted + [""] * (width - len(quoted))) + "\n")
-    return "".join(lines)
+def _blocks(
+    columns: Columns, reader: Iterator[list[str]], is_key: Callable[[str], bool], is_whole: bool, delimiter: str
+) -> Iterator[tuple[list[str], list[list[str]]]]:
+    """Rows with the names of their columns, and each header first with no rows: a resumed training repeats it."""
+    names: list[str] = []
+    rows: list[list[str]] = []
+    key = remarks = 0
+    for cells in reader:
+        if len(cells) != len(names) or not cells[key][:1].isdigit():
+            cells = [cell.strip() for cell in cells]
+            filled = list(filter(None, cells))
+            # NumPy writes a header as a remark, and one that was appended may bring its byte-order mark.
+            as_names = [cell.lstrip("#\ufeff ") for cell in cells[:1]] + cells[1:]
+            if not names or _is_header(as_names, names, key):
+                yield from [(names, rows)] if rows else []
+                names, rows, key = as_names, [], next(at for at, name in enumerate(as_names) if is_key(name))
+                check_series_count(columns.path, len(names))
+                if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+                    raise InputError(f"{columns.path} has two columns named {repeated[0]!r}: rename one.")
+                yield names, []
+                continue
+            if not filled or cells[0].startswith("#") or (len(filled) == 1 and not re.match(r"[-+.\d]", filled[0])):
+                remarks += bool(filled)
+                continue
+            # With a cell too many or too few, nothing says which column each value belongs to.
+            if any(names[len(cells) :]) or any(cells[len(names) :]):
+                if len(cells) < len(names) and not is_whole and next(reader, None) is None:
+                    columns.notes.append("Its last line is unfinished, and was left out.")
+                    break
+                raise InputError(
+                    f"{columns.path}: the line {delimiter.join(cells)!r:.80} has {len(cells)} cells under a header of "
+                    f"{len(names)}. Give every line a cell for each column, blank where it has no value."
+                )
+            cells = (cells + [""] * len(names))[: len(names)]
+        rows.append(cells)
+        if len(rows) * len(names) > _CELLS_AT_A_TIME:
+            yield names, rows
+            rows = []
+    yield names, rows
+    if remarks:
+        columns.notes.append(f"Left out as remarks: {counted(remarks, 'line')}.")
 
 
-def _column(values: pa.ChunkedArray, first_row: int) -> Column:
-    import pyarrow as pa
+def _is_header(cells: list[str], names: list[str], key: int) -> bool:
+    """A row that only has the word "epoch" in a column of text is none."""
+    if names[key] not in cells or sum(map(bool, cells)) < 2:
+        return False
+    return cells == names or (
+        not any(map(is_number, cells)) and (cells.index(names[key]) == key or len({*cells} & {*names} - {""}) > 1)
+    )
 
-    if pa.types.is_null(values.type):
-        return Column(np.empty(0, int), np.empty(0))
-    if not pa.types.is_floating(values.type) and not pa.types.is_integer(values.type):
-        cells = np.array([cell if cell is None else str(cell) for cell in values.to_pylist()], object)
-        rows = np.flatnonzero(cells != None)  # noqa: E711 (element by element)
-        return Column(rows + first_row, cells[rows])
-    # Straight from the buffers, since Arrow's own conversion imports pandas, which takes longer than most logs.
-    validity, data = values.combine_chunks().buffers()
-    numbers = np.frombuffer(data, np.float64 if pa.types.is_floating(values.type) else np.int64, len(values))
-    if not values.null_count:
-        return Column(np.arange(len(values)) + first_row, numbers.astype(float))
-    rows = np.flatnonzero(np.unpackbits(np.frombuffer(validity, np.uint8), count=len(values), bitorder="little"))
-    return Column(rows + first_row, numbers[rows].astype(float))
+
+def _column(cells: tuple[str, ...], as_text: bool) -> Column:
+    filled = list(filter(None, cells))
+    rows = np.arange(len(cells)) if len(filled) == len(cells) else np.flatnonzero(np.array(cells, object) != "")
+    if not as_text:
+        with suppress(ValueError):
+            return Column(rows, np.array(filled, float))
+    return Column(rows, np.array(filled, object))

@@ -13,6 +13,7 @@ import numpy as np
 
 from ...common.errors import InputError
 from ...common.text_files import parse_json
+from ...common.wording import listed
 from .cells import Columns
 from .table import Column, Table
 
@@ -23,15 +24,13 @@ _EITHER = "give JSON Lines, a list of records, or a trainer_state.json"
 
 
 def read_json(path: Path, text: str, step_column: str | None) -> Table:
-    notes: list[str] = []
-    columns = Columns(path)
-    rows = 0
-    for records in _batches(path, text, notes):
+    columns = Columns(path, step_column, "record {}")
+    for records in _batches(path, text, columns.notes):
         if not isinstance(records, list) or set(map(type, records)) - {dict}:
             raise InputError(f"{path} holds a record that is not an object of names and values: {_EITHER}.")
-        _add(columns, records, np.arange(rows, rows + len(records)), "", 1)
-        rows += len(records)
-    return columns.table(rows, step_column, "record {}", notes)
+        _add(columns, records, columns.rows + np.arange(len(records)), "", 1)
+        columns.rows += len(records)
+    return columns.table()
 
 
 def _add(columns: Columns, records: Sequence[dict[str, Any]], rows: np.ndarray, prefix: str, depth: int) -> None:
@@ -48,6 +47,8 @@ def _add(columns: Columns, records: Sequence[dict[str, Any]], rows: np.ndarray, 
             kinds = set(map(type, values))
             if dict in kinds:
                 _add(columns, *_of_kinds(values, shape_rows, {dict}), f"{prefix}{name}/", depth + 1)
+            if list in kinds:
+                columns.notes.append(f"The lists under {prefix + name!r} were left out: log each number by a name.")
             values, at = (values, shape_rows) if kinds <= _CELLS else _of_kinds(values, shape_rows, _CELLS)
             try:
                 cells = np.array(list(map(str, values)), object) if str in kinds else np.array(values, float)
@@ -71,14 +72,22 @@ def _batches(path: Path, text: str, notes: list[str]) -> Iterable[Any]:
     if not isinstance(whole, dict):
         return [whole]
     lists = {name: value for name, value in whole.items() if isinstance(value, list) and value}
-    nested = [value for value in lists.values() if isinstance(value[0], dict)]
-    if "log_history" in whole or len(nested) == 1:
-        return [lists.get("log_history", []) if "log_history" in whole else nested[0]]
+    if "log_history" in whole:
+        return [lists.get("log_history", [])]
+    if nested := [name for name, value in lists.items() if isinstance(value[0], dict)]:
+        if others := lists.keys() - nested:
+            notes.append(f"Left out, as standing beside its records: {listed(sorted(others))}.")
+        # Several lists, such as "train" and "val", are told apart as the rows of a column "split" are.
+        return [lists[name] if len(nested) == 1 else _marked(lists[name], name) for name in nested]
     if not lists:
         return [[whole]]
     if len(set(map(len, lists.values()))) > 1:
         raise InputError(f"{path} holds lists of different lengths, so its values cannot be paired: {_EITHER}.")
     return [[dict(zip(lists, values, strict=True)) for values in zip(*lists.values(), strict=True)]]
+
+
+def _marked(records: list[Any], split: str) -> list[Any]:
+    return [record | {"split": split} if isinstance(record, dict) else record for record in records]
 
 
 def _lines(path: Path, text: str, notes: list[str]) -> Iterator[list[Any]]:

@@ -80,7 +80,14 @@ def read_log(path: Path, framework: str | None = None, step_column: str | None =
         table.notes.append(f"{unplaced:,} values are in rows with no {axes[0].column!r}, and were left out.")
     if not series:
         raise InputError(f"{table.path} holds no series of numbers, only {listed(table.names)}.")
-    return Log(table.path, counted_by, axes, series, table.notes, table.from_events and framework == "plain")
+    return Log(
+        table.path,
+        counted_by,
+        axes,
+        series,
+        list(dict.fromkeys(table.notes)),
+        table.from_events and framework == "plain",
+    )
 
 
 def _read_table(path: Path, step_column: str | None) -> Table:

@@ -11,7 +11,6 @@ import numpy as np
 from ...common.errors import InputError
 
 MAX_SERIES = 10_000
-BLANKS = ("", "-", "--", "NA", "N/A", "n/a", "na", "#N/A", "None", "none", "null", "NULL", "<NA>")
 
 _EPOCH_NAMES = ("epoch", "epochs", "ep", "epochnum", "epochnumber", "epochno", "epochidx", "epochindex", "currentepoch")
 # "step" comes last but for its plural: it is also the usual name for a number that restarts in each epoch.

@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from penult.store import InputError
+from penult.store.logs import csv_log
 from penult.store.logs.events import read_events
 from penult.store.logs.reading import read_log
 
@@ -43,6 +44,10 @@ SAME = {
     "percentages": CLEAN.replace("0.25", "25%"),
     "epoch out of": "epoch,loss,val/loss\n1/3,0.9,1.25\n2/3,0.5,\n3/3,0.25,0.75\n",
     "text column": "time,epoch,loss,val/loss\n12:00,1,0.9,1.25\n12:05,2,0.5,\n12:10,3,0.25,0.75\n",
+    "settings above": "epochs,3,optimizer,adam\n" + CLEAN,
+    "a delimiter after each row": CLEAN.replace("\n", ",\n").replace("loss,\n", "loss\n"),
+    "the word epoch in a row": "epoch,saved_by,loss,val/loss\n1,best,0.9,1.25\n2,epoch,0.5,\n3,best,0.25,0.75\n",
+    "a header inside quotes": 'epoch,loss,val/loss,remark\n1,0.9,1.25,"a\nepoch,b"\n2,0.5,,\n3,0.25,0.75,\n',
     "resumed": "epoch,loss,val/loss\n1,0.9,1.25\n2,7,\n3,7,7\nepoch,loss,val/loss\n2,0.5,\n3,0.25,0.75\n",
     "resumed with other columns": "epoch,loss\n1,0.9\n2,0.5\nval/loss,epoch,loss\n1.25,1,\n0.75,3,0.25\n",
     "newest first": "epoch,loss,val/loss\n3,0.25,0.75\n2,0.5,\n1,0.9,1.25\n",
@@ -62,10 +67,22 @@ def test_same_as_the_clean_file(attach, variant):
     assert attach(SAME[variant], name="log.txt") == EXPECTED
 
 
+def test_a_long_table_is_read_as_a_short_one(tmp_path, monkeypatch):
+    def read(text):
+        (tmp_path / "log.txt").write_bytes(text.encode())
+        return {name: list(zip(*column, strict=True)) for name, column in read_log(tmp_path / "log.txt").series.items()}
+
+    logs = [*SAME.values(), "epoch,loss,empty\n1,inf,\n2,1e-3,\n"]
+    short = list(map(read, logs))
+    monkeypatch.setattr(csv_log, "_LONG", 0)
+    assert list(map(read, logs)) == short
+
+
 REFUSED = {
     "no header with a column such as 'epoch'": "loss,accuracy\n0.5,0.1\n",
     "has 4 cells under a header of 3": CLEAN.replace("0.9", "0,9"),
     "has 2 cells under a header of 3": CLEAN.replace("0.5,", "0.5"),
+    "check that each quote is closed": 'epoch,loss,remark\n1,0.9,"fine\n2,0.5,\n',
     "two columns named 'loss'": CLEAN.replace("val/", ""),
     "row 2 below the header: '0.5x' under 'loss' is not a number": CLEAN.replace("0.5", "0.5x"),
     "'1,250' under 'loss' may hold a decimal mark or a thousands": "epoch;loss\n1;1,250\n",
@@ -86,6 +103,26 @@ REFUSED = {
 def test_refused_with_the_cause(attach, message):
     with pytest.raises(InputError, match=message):
         attach(REFUSED[message], name="log.txt")
+
+
+@pytest.mark.parametrize(
+    ("log", "note"),
+    [
+        ("0,1.5,2\n" + CLEAN, "above the header: 1 line"),
+        (CLEAN + "# 4,0.1,0.2\n", "as remarks: 1 line"),
+        (CLEAN.replace("\n", ",7\n").replace("loss,7", "loss,"), "Column 4 has no name"),
+        (LINES.replace("0.9", '0.9, "by_class": [1, 2]'), "lists under 'by_class'"),
+        (json.dumps({"history": RECORDS, "lr": [0.1, 0.2]}), "beside its records: 'lr'"),
+    ],
+)
+def test_nothing_is_left_out_silently(attach, log, note):
+    assert attach(log, name="log.txt") == EXPECTED
+    assert note in " ".join(attach.report.notes)
+
+
+def test_several_lists_of_records_stay_apart(attach):
+    log = {"train": [{"epoch": 1, "loss": 2}, {"epoch": 2, "loss": 1}], "val": [{"epoch": 2, "loss": 3}]}
+    assert attach(json.dumps(log)) == {"train/loss": {1: 2, 2: 1}, "val/loss": {2: 3}}
 
 
 def test_other_encodings_are_named(attach, tmp_path):
