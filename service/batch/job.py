@@ -19,8 +19,7 @@ from ...analyze.cache import cache_key
 from ...analyze.measure.registry import Metric, find_metrics, own_metrics
 from ...common.errors import InputError, PenultError
 from ...common.threads import limited_threads, one_blas_thread
-from ...store import Run, open_run
-from ..viewer.naming import open_as
+from ...store import Run, named_view, open_run
 
 if TYPE_CHECKING:
     from ...analyze.curves.series import Kind
@@ -78,7 +77,7 @@ class Target:
 
     def open(self) -> Run:
         """A copy for this task alone, whose notes and errors use the run's name."""
-        return open_as(_open(self.address, self.job.id), self.name)
+        return named_view(_open(self.address, self.job.id), self.name)
 
 
 @lru_cache(maxsize=4)

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from functools import partial
 
+from msgspec.structs import replace
+
 from ...common.errors import InputError
 from ...common.threads import map_in_order
 from ..array_writer import ArrayWriter
@@ -39,6 +41,8 @@ def convert(
     share: bool = False,
     keep_ids: bool = False,
     keep_settings: bool = False,
+    keep_previews: bool = False,
+    keep_metadata: bool = False,
     heads: bool | None = None,
     labels: bool | None = None,
     skip_damaged: bool = False,
@@ -57,6 +61,8 @@ def convert(
         share: Make a copy to hand over, which holds what `shared_view` shows.
         keep_ids: With `share`, keep the real sample ids.
         keep_settings: With `share`, keep free text in the provenance, and the names of checkpoints and logs.
+        keep_previews: With `share`, keep the samples' texts and thumbnails.
+        keep_metadata: With `share`, keep the samples' metadata columns.
         heads: False leaves out the heads. True keeps them in a shared copy even where rows are tokens.
         labels: False leaves out the labels. True keeps those of tokens in a shared copy, and with them the text.
         skip_damaged: Leave out the steps that cannot be read.
@@ -64,7 +70,7 @@ def convert(
         progress: Called with the number of records that are copied, and their total.
 
     Example:
-        >>> convert("run.zarr", "for-review.h5", share=True, max_rows=1000)  # doctest: +SKIP
+        >>> convert("run.zarr", "for-review.h5", share=True, max_rows=1000)
     """
     run = open_run(source)
     target = Container(destination)
@@ -78,7 +84,8 @@ def convert(
     view: Run = PartOfRun(run, None, Selection(steps, probes, max_rows))
     notes: list[str] = []
     if share:
-        view = SharedRun(view, None, Disclosure(keep_ids, keep_settings, text=bool(labels), heads=bool(heads)))
+        asked = Disclosure(keep_ids, keep_settings, bool(labels), keep_previews, keep_metadata, bool(heads))
+        view = SharedRun(view, None, asked)
         notes += view.left_out()
     # Last, since the privacy rule tells from a probe's task that its rows are tokens.
     view = PartOfRun(view, None, Selection(labels=labels is not False, heads=heads is not False))
@@ -119,7 +126,7 @@ def _write_copy(
         destination,
         step_unit=run.step_unit,
         compress=compress,
-        provenance=run.provenance,
+        provenance=run.contents.header.provenance,
         job=f"convert {run.digest} {compress}",
     )
     try:
@@ -184,8 +191,8 @@ class _Copy:
             if not self._skip_damaged or not isinstance(record, Step):
                 raise
             log.warning("%s Step %s is left out.", damage, record.step)
-            for entry in record.activations:
-                self._remove(entry.array)
+            for array in arrays_in(replace(record, heads=())):  # other steps may share a head
+                self._remove(array)
             return Scalars("computed", {})
 
     def _copy(self, array: Array) -> Array:

@@ -7,48 +7,42 @@ import hashlib
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import takewhile
 from typing import Any, TypeVar
 
 import numpy as np
 from msgspec import Struct
 
 from ...common.wording import listed
+from ..annotations import read_ids
 from ..backends.container import Address
-from ..format.schema import (
-    Activations,
-    AnyRecord,
-    Closed,
-    Header,
-    Layer,
-    Probe,
-    Provenance,
-    Rewind,
-    Scalars,
-    Setting,
-    Step,
-    StepInfo,
-    StoredHead,
-)
+from ..format import schema
+from ..format.chunks import content_digest, slug
+from ..format.schema import Annotations, AnyRecord, Array, Probe, Provenance, Scalars, Setting, Step
 from ..run import Run, open_run
 from ..tasks import is_text
-from .scrubbing import opaque_ids, without_shared_folder
-from .views import RunView, with_arrays
+from .parts import without_weights
+from .scrubbing import without_shared_folder
+from .views import RunView
 
 Part = TypeVar("Part", bound=Struct)
 
 # The fields that pass as they are. `SharedRun` adds those that pass in part, or on request.
 _PASSING: dict[type[Struct], tuple[str, ...]] = {
-    Header: ("step_unit", "compressed"),
-    Provenance: ("parameters",),
-    Probe: ("name", "role", "rows", "role_assumed", "loss"),
-    Layer: ("name", "units", "last", "module", "side", "reader", "pooling"),
-    Step: ("step",),
-    StepInfo: ("epoch", "updates"),
-    Activations: ("probe", "layer", "array", "finite"),
-    StoredHead: ("layer", "weight", "bias"),
-    Scalars: ("origin", "values", "roles"),
-    Rewind: ("to",),
-    Closed: (),
+    schema.Header: ("step_unit", "compressed"),
+    schema.Provenance: ("parameters",),
+    schema.Probe: ("name", "role", "rows", "role_assumed", "loss", "chance_loss", "drawn_from"),
+    schema.DataSet: ("rows", "labels", "positions"),
+    schema.Annotations: ("probe",),
+    schema.Layer: ("name", "units", "last", "module", "side", "reader", "pooling"),
+    schema.Step: ("step",),
+    schema.StepInfo: ("epoch", "updates"),
+    schema.Activations: ("probe", "layer", "array", "finite", "totals"),
+    schema.RowScores: ("probe", "array"),
+    schema.StoredHead: ("layer", "weight", "bias", "outputs"),
+    schema.Scalars: ("origin", "values", "roles"),
+    schema.Declaration: ("role", "kind", "direction", "rows", "monitored", "probe"),
 }
 # No rule can tell a name or a password from a word, so text passes only if it is one of Penult's own words.
 _OWN_WORDS = re.compile(
@@ -69,7 +63,9 @@ class Disclosure:
 
     ids: bool = False  # the real sample ids
     settings: bool = False  # free text: in the provenance, and in the names of checkpoints and logs
-    text: bool = False  # for rows that are tokens: their labels, order and samples, and the heads
+    text: bool = False  # for rows that are tokens: their labels, order, samples, scores and names, and the heads
+    previews: bool = False
+    metadata: bool = False
     heads: bool = False  # the heads, even where rows are tokens
 
 
@@ -80,6 +76,8 @@ def shared_view(
     keep_ids: bool = False,
     keep_settings: bool = False,
     keep_text: bool = False,
+    keep_previews: bool = False,
+    keep_metadata: bool = False,
 ) -> "SharedRun":
     """The run as others may see it. Nothing is copied, and every analysis takes it as it takes a run.
 
@@ -89,12 +87,16 @@ def shared_view(
         keep_ids: Keep the real sample ids, in place of numbers from 0.
         keep_settings: Keep free text in the provenance, and the names of checkpoints and logs.
         keep_text: Keep what spells the text where rows are tokens: labels, row order, positions and heads.
+        keep_previews: Keep the samples' texts and thumbnails. Where rows are tokens, this needs `keep_text`.
+        keep_metadata: Keep the samples' metadata columns, likewise.
 
     Example:
-        >>> embed(shared_view("run.zarr"), "pca").save("for-review.csv")  # doctest: +SKIP
+        >>> embed(shared_view("run.zarr"), "pca").table().to_csv("for-review.csv")
     """
     run = open_run(run)
-    return SharedRun(run, name or run.name, Disclosure(keep_ids, keep_settings, keep_text))
+    return SharedRun(
+        run, name or run.name, Disclosure(keep_ids, keep_settings, keep_text, keep_previews, keep_metadata)
+    )
 
 
 class SharedRun(RunView):
@@ -104,10 +106,8 @@ class SharedRun(RunView):
 
     @property
     def for_totals(self) -> "SharedRun":
-        """The same with its tokens in place, for results that say nothing of single rows: a verdict, metrics."""
-        if not self.hidden_texts:
-            return self
-        view = SharedRun(self._source, self._name, replace(self._choices, text=True))
+        """The same with ids and tokens in place, for results that say nothing of single rows, such as metrics."""
+        view = SharedRun(self._source, self._name, replace(self._choices, ids=True, text=True))
         view.container = self.container  # which may be keeping a remote run's chunks
         return view
 
@@ -122,52 +122,95 @@ class SharedRun(RunView):
         }
         paths = [each.info.checkpoint for each in source.contents.records if isinstance(each, Step)]
         self._checkpoints = _checkpoint_names(list(filter(None, paths)), asked.settings)
+        self._numbered = cache(partial(_numbered, source))
         self._show_records(self._records())
 
     def _records(self) -> Iterator[AnyRecord]:
         source, asked = self._source, self._choices
+        provenance = source.provenance if asked.settings else _provenance(source.provenance)
+        yield _passing(source.contents.header, id="", provenance=provenance)  # the id may seed a shuffle
+        yield from map(self._seen_probe, source.probes.values())
+        series = iter(source.contents.series_records)  # without the logs that were removed
         for record in source.contents.records:
             match record:
-                case Header():
-                    provenance = record.provenance if asked.settings else _provenance(record.provenance)
-                    yield _passing(record, id="", provenance=provenance)  # the id may seed a shuffle
-                case Probe():
-                    yield self._probe(source.probes[record.name])
-                case Step():
-                    yield self._step(record)
-                case Scalars():
-                    yield _passing(record, source=record.source if asked.settings else None)
-                case _ if type(record) in _PASSING:
+                case schema.Layer():
                     yield _passing(record)
+                case schema.Step():
+                    yield self._seen_step(record)
+                case schema.Annotations() if record.probe not in self.hidden_texts:
+                    yield from self._seen_annotations(record)
+                case schema.Vocabulary(names) if asked.text:
+                    yield schema.Vocabulary(names)
+                case schema.Rewind(to):
+                    yield from map(self._seen_scalars, takewhile(lambda each: isinstance(each, Scalars), series))
+                    yield schema.Rewind(to)
+        yield from map(self._seen_scalars, series)
+        if source.contents.closed:
+            yield schema.Closed()
 
-    def _probe(self, probe: Probe) -> Probe:
-        ids = probe.sample_ids
-        if probe.name in self._orders:
+    def _seen_probe(self, probe: Probe) -> Probe:
+        ids, data_set, replaced = probe.sample_ids, probe.data_set, probe.ids_replaced or not self._choices.ids
+        if probe.name in self.hidden_texts:
             # Copies whose rows were shuffled alike still know each other, and the secret cannot be had from it.
             fingerprint = hashlib.sha256(self._secrets[probe.name]).hexdigest()[:32]
             ids = self._with_rows(ids, self._orders[probe.name]) if ids and self._choices.ids else None
-            return _passing(probe, fingerprint=fingerprint, sample_ids=ids)
-        if ids and not self._choices.ids:
-            ids = self._with_values(ids, opaque_ids(self._source.sample_ids(probe.name)))
-        kept = ("task", "labels", "class_names", "positions")
-        return _passing(probe, *kept, sample_ids=ids, **_checksums(probe, "fingerprint"))
+            return _passing(probe, fingerprint=fingerprint, sample_ids=ids, ids_replaced=replaced)
+        all_ids = data_set and data_set.sample_ids
+        if not ids and not all_ids:
+            replaced = probe.ids_replaced  # they are row numbers already
+        elif not self._choices.ids:
+            ids, all_ids = self._substitute_ids(probe)
+        return _passing(
+            probe,
+            *("task", "labels", "class_names", "positions"),
+            **_checksums(probe, "fingerprint"),
+            sample_ids=ids,
+            ids_replaced=replaced,
+            data_set=data_set and _passing(data_set, sample_ids=all_ids),
+        )
 
-    def _step(self, step: Step) -> Step:
+    def _substitute_ids(self, probe: Probe) -> tuple[Array, Array | None]:
+        """For the probe's rows and for its data set's. Nothing is read until they are."""
+        stored = "".join(content_digest(ids) for ids in (probe.sample_ids, probe.scored.sample_ids) if ids)
+
+        def entry(folder: str, start: int, rows: int) -> Array:
+            def read(wanted: np.ndarray) -> np.ndarray:
+                return self._numbered(probe.name)[1][start + wanted]
+
+            path = f"{folder}/{slug(probe.name)}/sample_ids"
+            return self._derived(path, "int64", (rows,), ("row",), read, f"{folder} {stored}".encode())
+
+        return entry("probes", 0, probe.rows), probe.data_set and entry("data_sets", probe.rows, probe.data_set.rows)
+
+    def _seen_annotations(self, record: Annotations) -> Iterator[Annotations]:
+        asked = self._choices
+        wanted = ("texts", "images") * asked.previews + ("metadata", "text_metadata") * asked.metadata
+        if any(getattr(record, name) for name in wanted):
+            ids = record.sample_ids
+            if not asked.ids:
+                numbers = dict(zip(*(each.tolist() for each in self._numbered(record.probe)), strict=True))
+                real = read_ids(self._source.array, ids).tolist()
+                ids = self._with_values(ids, np.array([numbers[each] for each in real], np.int64))
+            yield _passing(record, *wanted, sample_ids=ids)
+
+    def _seen_step(self, step: Step) -> Step:
         checkpoint = self._checkpoints.get(step.info.checkpoint or "")
         info = _passing(step.info, checkpoint=checkpoint, **_checksums(step.info, "fingerprint", "checkpoint_digest"))
-        activations = tuple(self._in_order(_passing(entry), entry.probe) for entry in step.activations)
-        # A head turns a token's activations back into the token.
-        heads = tuple(
-            StoredHead(head.layer, absent_because="the heads were left out, as they would give the text away")
-            if self.hidden_texts and not self._choices.heads
-            else _passing(head)
-            for head in step.heads
+        activations = tuple(
+            _passing(each, array=self._with_rows(each.array, self._orders[each.probe]))
+            if each.probe in self.hidden_texts
+            else _passing(each)
+            for each in step.activations
         )
-        return _passing(step, info=info, activations=activations, heads=heads)
+        scores = tuple(_passing(each) for each in step.scores if each.probe not in self.hidden_texts)
+        heads = tuple(map(_passing, step.heads))
+        if self.hidden_texts and not self._choices.heads:  # a head turns a token's activations back into the token
+            heads = without_weights(heads, "the heads were left out, as they would give the text away")
+        return _passing(step, info=info, activations=activations, scores=scores, heads=heads)
 
-    def _in_order(self, part: Part, probe: str) -> Part:
-        order = self._orders.get(probe)
-        return part if order is None else with_arrays(part, lambda array: self._with_rows(array, order))
+    def _seen_scalars(self, record: Any) -> Scalars:
+        declared = {name: _passing(facts) for name, facts in record.declared.items()}
+        return _passing(record, *("source", "source_digest") * self._choices.settings, declared=declared)
 
     def left_out(self) -> Iterator[str]:
         """Sentences on what the receiver may miss."""
@@ -179,6 +222,8 @@ class SharedRun(RunView):
             )
         if dropped := self._source.provenance.settings.keys() - self.provenance.settings:
             yield f"Settings that hold text are left out ({listed(sorted(dropped))}): --keep-settings keeps them."
+        if self._source.contents.annotations and not (self._choices.previews or self._choices.metadata):
+            yield "Previews and metadata are left out: --keep-previews and --keep-metadata keep them."
 
 
 def _passing(part: Part, *also: str, **given: Any) -> Part:
@@ -188,6 +233,13 @@ def _passing(part: Part, *also: str, **given: Any) -> Part:
 def _checksums(part: Struct, *names: str) -> dict[str, str]:
     """A program may have put any text in these fields."""
     return {name: text for name in names if _CHECKSUM.fullmatch(text := getattr(part, name) or "")}
+
+
+def _numbered(run: Run, probe: str) -> tuple[np.ndarray, np.ndarray]:
+    """The ids of a probe's rows and then of its scored rows, and their samples' numbers in order of appearance."""
+    ids = np.concatenate([run.sample_ids(probe), run.scored_rows(probe).sample_ids])
+    _, first, number = np.unique(ids, return_index=True, return_inverse=True)
+    return ids, np.argsort(np.argsort(first))[number].astype(np.int64)
 
 
 def _secret(run: Run, probe: str) -> bytes:
@@ -205,6 +257,7 @@ def _provenance(provenance: Provenance) -> Provenance:
         # Where Penult saw the model, this is the name of its class.
         model=provenance.model if provenance.source in ("recorder", "replay") else None,
         preprocessing=_without_text(provenance.preprocessing, _OWN_WORDS),
+        capture=_without_text(provenance.capture, _OWN_WORDS),
         settings=_without_text(provenance.settings),
         versions={name: found[0] for name, found in versions.items() if found},
     )

@@ -1,6 +1,7 @@
 """A run seen through other records than its own, without copying it."""
 
 import copy
+import math
 import threading
 from collections.abc import Callable, Iterable
 from typing import Any, Self, TypeVar
@@ -17,6 +18,7 @@ from ..format.schema import AnyRecord, Array
 from ..run import Run, open_run
 
 Part = TypeVar("Part")
+Reader = Callable[[np.ndarray], np.ndarray]  # from row numbers to those rows
 
 # Shuffled rows come from every chunk of their source, so many chunks' worth are gathered in one pass over it.
 _CHUNKS_A_PASS = 32
@@ -31,13 +33,15 @@ def with_arrays(part: Part, change: Callable[[Array], Array]) -> Part:
         found = replace(part, **{name: with_arrays(value, change) for name, value in asdict(part).items()})
     elif isinstance(part, tuple) and part and isinstance(part[0], Struct):
         found = tuple(with_arrays(each, change) for each in part)
+    elif isinstance(part, dict) and isinstance(next(iter(part.values()), None), Struct):
+        found = {name: with_arrays(value, change) for name, value in part.items()}
     return found
 
 
 class DerivedArray(LazyArray):
     """An array that is not stored as it is seen: `read` gives its rows by number."""
 
-    def __init__(self, run: Run, array: Array, read: Callable[[np.ndarray], np.ndarray], span: int) -> None:
+    def __init__(self, run: Run, array: Array, read: Reader, span: int) -> None:
         super().__init__(run.container, array, run.contents.places[array.path])
         self._read, self._span = read, span * self.chunk_rows
         self._lock = threading.Lock()
@@ -62,16 +66,14 @@ class RunView(Run):
         vars(self).update(vars(source), container=copy.copy(source.container))
         self._source, self._name, self._choices = source, name, choices
         self.address = self.container.address = name or source.address
-        self._readers: dict[str, tuple[Callable[[np.ndarray], np.ndarray], int]] = {}
+        self._readers: dict[str, tuple[Reader, int]] = {}
         self._derive()
 
     def _derive(self) -> None:
         """Where a subclass calls `_show_records`."""
 
     def _show_records(self, records: Iterable[AnyRecord]) -> None:
-        self.contents = contents = Contents(records)
-        self.provenance, self.probes, self.layers = contents.header.provenance, contents.probes, contents.layers
-        self.id, self.steps, self.superseded = contents.header.id, sorted(contents.steps), contents.superseded
+        self._show(Contents(records))
         self.digest = chunks.checksum(repr((self._source.digest, self._choices)).encode())
 
     def refresh(self) -> Self:
@@ -95,15 +97,27 @@ class RunView(Run):
         # Stored chunks are read through this view's container, which reports damage under its name.
         return values if isinstance(values, DerivedArray) else super().array(array)
 
+    def _derived(
+        self, path: str, dtype: Any, shape: tuple[int, ...], dims: Any, read: Reader, depends_on: bytes, span: int = 1
+    ) -> Array:
+        """The entry of an array whose rows `read` gives when they are wanted, `span` chunks at a time."""
+        self._readers[path] = read, span
+        chunk_rows = chunks.choose_chunk_rows(np.dtype(dtype).itemsize * math.prod(shape[1:]), shape[0])
+        # Not the checksums of chunks, but as unique: results are cached under them.
+        stamps = (chunks.checksum(depends_on),) * -(-shape[0] // chunk_rows)
+        return Array(path, dtype, shape, dims, chunk_rows, stamps)
+
     def _with_rows(self, array: Array, rows: np.ndarray) -> Array:
         """The entry of these rows of one of the source's arrays, in this order."""
-        span = _CHUNKS_A_PASS if (np.diff(rows) < 0).any() else 1
-        self._readers[array.path] = lambda wanted: self._in_source(array)[rows[wanted]], span
-        chunk_rows = chunks.choose_chunk_rows(array.row_bytes, len(rows))
-        # Not the checksums of chunks, but as unique: results are cached under them.
-        stamp = chunks.checksum(chunks.content_digest(array).encode() + rows.tobytes())
-        stamps = (stamp,) * -(-len(rows) // chunk_rows)
-        return replace(array, shape=(len(rows), *array.shape[1:]), chunk_rows=chunk_rows, checksums=stamps)
+        return self._derived(
+            array.path,
+            array.dtype,
+            (len(rows), *array.shape[1:]),
+            array.dims,
+            lambda wanted: self._in_source(array)[rows[wanted]],
+            chunks.content_digest(array).encode() + rows.tobytes(),
+            span=_CHUNKS_A_PASS if (np.diff(rows) < 0).any() else 1,
+        )
 
     def _with_values(self, array: Array, values: np.ndarray) -> Array:
         """The entry of `values`, which stand in for one of the source's arrays."""
@@ -119,7 +133,7 @@ def named_view(run: Run | Address, name: str) -> Run:
         name: What to call it.
 
     Example:
-        >>> named_view("/srv/runs/a.zarr", "a.zarr").address  # doctest: +SKIP
+        >>> named_view("/srv/runs/a.zarr", "a.zarr").address
         'a.zarr'
     """
     return RunView(open_run(run), name)

@@ -7,16 +7,24 @@ from ...measure_options import EveryOption, StepsOption, choose_steps
 from ...options import split_names
 from ...output import note, progress, say
 
+KeepIdsOption = Annotated[bool, typer.Option("--keep-ids", help="Hand on the real sample ids.")]
+KeepSettingsOption = Annotated[
+    bool,
+    typer.Option("--keep-settings", help="Hand on text in settings and in file names."),
+]
+KeepPreviewsOption = Annotated[bool, typer.Option("--keep-previews", help="Hand on the samples' texts and thumbnails.")]
+KeepMetadataOption = Annotated[bool, typer.Option("--keep-metadata", help="Hand on the samples' metadata columns.")]
+
 
 def command(
     source: Annotated[str, typer.Argument(metavar="SRC", help="The run: a path, s3:// or https://.")],
     destination: Annotated[str, typer.Argument(metavar="DST", help="A .zarr or .h5 path, or an s3:// address.")],
     compress: Annotated[bool | None, typer.Option(help="Smaller, and slower to read. On with --share.")] = None,
     share: Annotated[bool, typer.Option("--share", help="To hand over: compressed, and without private text.")] = False,
-    keep_ids: Annotated[bool, typer.Option("--keep-ids", help="With --share, keep the real sample ids.")] = False,
-    keep_settings: Annotated[
-        bool, typer.Option("--keep-settings", help="With --share, keep the settings that hold text.")
-    ] = False,
+    keep_ids: KeepIdsOption = False,
+    keep_settings: KeepSettingsOption = False,
+    keep_previews: KeepPreviewsOption = False,
+    keep_metadata: KeepMetadataOption = False,
     labels: Annotated[
         bool | None, typer.Option(help="Copy the labels. Default: yes, but with --share none of tokens.")
     ] = None,
@@ -45,6 +53,8 @@ def command(
             share=share,
             keep_ids=keep_ids,
             keep_settings=keep_settings,
+            keep_previews=keep_previews,
+            keep_metadata=keep_metadata,
             heads=heads,
             labels=labels,
             skip_damaged=skip_damaged,
@@ -52,7 +62,7 @@ def command(
             progress=report,
         )
     say(f"Wrote {copy.address}: {counted(len(copy.steps), 'step')}.")
-    if not share and any(record.sample_ids for record in copy.probes.values()):
+    if not share and any(probe.sample_ids and not probe.ids_replaced for probe in copy.probes.values()):
         note("It holds the real sample ids: --share replaces them, for a copy that you hand over.")
-    if any(path.startswith("heads/") for path in copy.contents.arrays):
+    if any(copy.head_arrays(step, layer) for step in copy.steps for layer in copy.layers):
         note("It holds the heads, which are model weights: --no-heads leaves them out.")

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from penult.store import ConflictError, DamagedRunError, InputError, convert, create_run, open_run, verify
+from penult.store.backends.files import LocalFiles
 from penult.store.sharing import conversion
 
 
@@ -75,3 +76,23 @@ def test_whole_steps_can_be_copied_out_of_a_damaged_run(source, run_path):
     assert not run_path.exists()
     copy = convert(source, run_path, skip_damaged=True)
     assert copy.steps_with("test") == [1, 2, 4, 5] and verify(copy).whole
+
+
+@pytest.mark.parametrize("stopped_in", ["staged", "delete"])
+def test_a_copy_that_was_stopped_while_sealing_is_finished_by_repeating_it(tmp_path, source, monkeypatch, stopped_in):
+    def stop(*arguments):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(LocalFiles, stopped_in, stop)
+        convert(source, tmp_path / "copy.h5")
+    if stopped_in == "staged":
+        with pytest.raises(InputError, match="unfinished"):
+            verify(tmp_path / "copy.h5")
+    assert verify(convert(source, tmp_path / "copy.h5")).whole
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["copy.h5", "source.zarr"]
+
+
+def test_a_folder_is_not_given_a_file_s_name(tmp_path, source):
+    with pytest.raises(InputError, match="names neither"):
+        convert(source, tmp_path / "run.zip")

@@ -4,8 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from penult.analyze import metrics
-from penult.store import InputError, convert, create_run, open_run, verify
-from penult.store.backends.files import LocalFiles
+from penult.store import convert, create_run, open_run
 from penult.store.sharing.scrubbing import clean_provenance, relative_ids
 
 VALUES = np.random.default_rng(0).random((6, 4), np.float32)
@@ -87,26 +86,3 @@ def test_next_token_labels_are_the_text_and_stay_home(tmp_path):
     assert metrics(shared)["vovu"][1] == pytest.approx(metrics(source)["vovu"][1], rel=1e-6)  # summed in another order
     assert np.array_equal(convert(source, tmp_path / "text.h5", share=True, labels=True).labels(), tokens)
     assert convert(source, tmp_path / "bare.h5", labels=False).labels() is None
-
-
-@pytest.mark.parametrize("stopped_in", ["staged", "delete"])
-def test_a_copy_that_was_stopped_while_sealing_is_finished_by_repeating_it(tmp_path, record, monkeypatch, stopped_in):
-    record(source := tmp_path / "run.zarr")
-
-    def stop(*arguments):
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(LocalFiles, stopped_in, stop)
-        convert(source, tmp_path / "copy.h5")
-    if stopped_in == "staged":
-        with pytest.raises(InputError, match="unfinished"):
-            verify(tmp_path / "copy.h5")
-    assert verify(convert(source, tmp_path / "copy.h5")).whole
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["copy.h5", "run.zarr"]
-
-
-def test_a_folder_is_not_given_a_file_s_name(tmp_path, record):
-    record(tmp_path / "run.zarr")
-    with pytest.raises(InputError, match="names neither"):
-        convert(tmp_path / "run.zarr", tmp_path / "run.zip")
