@@ -18,7 +18,6 @@ def changes(
     other_step: int | None = None,
     probe: str | None = None,
     other_probe: str | None = None,
-    cache: bool = True,
 ) -> pd.DataFrame:
     """A row for each sample that is right on one side and wrong on the other, largest change of loss first.
 
@@ -32,16 +31,15 @@ def changes(
         other_step: By default the last step of the same run, or the step to keep of another.
         probe: By default a validation probe, else a test one, else the training probe.
         other_probe: By default the probe of the same name.
-        cache: Whether to use and fill the result cache.
 
     >>> changes("run.zarr", step=5, other_step=30).query("change == 'broken'")
     """
     from scipy.special import bdtr
 
     run = open_run(run)
-    first = ScoredProbe(run, probe or held_out_probe(run), cache)
+    first = ScoredProbe(run, probe or held_out_probe(run))
     same = other is None and other_probe in (None, first.probe)
-    second = first if same else ScoredProbe(run if other is None else other, other_probe or first.probe, cache)
+    second = first if same else ScoredProbe(run if other is None else other, other_probe or first.probe)
     step = first.checked_step(step)
     other_step = second.checked_step(second.steps[-1] if other is None and other_step is None else other_step)
     ours, theirs = _shared_samples(first, second)

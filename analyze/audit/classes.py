@@ -14,20 +14,17 @@ MOST_CONFUSION_CLASSES = 5_000
 _WEAK_ERROR_RATIO = 1.5
 
 
-def classes(
-    run: Run | Address, probe: str | None = None, *, cache: bool = True, progress: Progress = None
-) -> pd.DataFrame:
+def classes(run: Run | Address, probe: str | None = None, *, progress: Progress = None) -> pd.DataFrame:
     """A row for each step and class that has samples, with its `rows`, `loss`, `recall` and `precision`.
 
     Args:
         run: A run, or its address.
         probe: By default a validation probe, else a test one, else the training probe.
-        cache: Whether to use and fill the result cache.
         progress: Called with the number of steps done, and their total.
 
     >>> classes("run.zarr").pivot(index="step", columns="label", values="loss").plot()
     """
-    labelled = _Labelled(run, probe, cache)
+    labelled = _Labelled(run, probe)
     return described(labelled.history(progress), labelled.scored.probe, None, labelled.scored.notes)
 
 
@@ -36,7 +33,6 @@ def class_summary(
     probe: str | None = None,
     *,
     step: int | None = None,
-    cache: bool = True,
     progress: Progress = None,
 ) -> pd.DataFrame:
     """A row for each class at one step, lowest recall first. docs/samples.md has the columns.
@@ -45,14 +41,13 @@ def class_summary(
         run: A run, or its address.
         probe: By default a validation probe, else a test one, else the training probe.
         step: By default the step to keep.
-        cache: Whether to use and fill the result cache.
         progress: Called with the number of steps done, and their total.
 
     >>> class_summary("run.zarr").sort_values("best_step")  # the classes that overfit first
     """
     from scipy.special import bdtrc
 
-    labelled = _Labelled(run, probe, cache)
+    labelled = _Labelled(run, probe)
     scored, history = labelled.scored, labelled.history(progress)
     step = scored.checked_step(step)
     pairs = labelled.pairs(step)
@@ -71,20 +66,17 @@ def class_summary(
     return described(table, scored.probe, step, scored.notes)
 
 
-def confusion(
-    run: Run | Address, step: int | None = None, *, probe: str | None = None, cache: bool = True
-) -> pd.DataFrame:
+def confusion(run: Run | Address, step: int | None = None, *, probe: str | None = None) -> pd.DataFrame:
     """How many rows of each label (the index) got each prediction (the columns), over the classes that occur.
 
     Args:
         run: A run, or its address.
         step: By default the step to keep.
         probe: By default a validation probe, else a test one, else the training probe.
-        cache: Whether to use and fill the result cache.
 
     >>> confusion("run.zarr", 12).loc[3, 5]  # threes that were taken for fives
     """
-    labelled = _Labelled(run, probe, cache)
+    labelled = _Labelled(run, probe)
     scored = labelled.scored
     step = scored.checked_step(step)
     pairs = labelled.pairs(step)
@@ -104,9 +96,9 @@ def confusion(
 class _Labelled:
     """The rows of a probe that have a class."""
 
-    def __init__(self, run: Run | Address, probe: str | None, cache: bool) -> None:
+    def __init__(self, run: Run | Address, probe: str | None) -> None:
         run = open_run(run)
-        self.scored = scored = ScoredProbe(run, probe or held_out_probe(run), cache)
+        self.scored = scored = ScoredProbe(run, probe or held_out_probe(run))
         if scored.classes is None or not len(rows := np.flatnonzero(scored.classes >= 0)):
             raise InputError(
                 f"The rows of probe {scored.probe!r} do not each belong to a class, as its task is {scored.task.name}: "

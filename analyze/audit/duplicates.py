@@ -24,9 +24,7 @@ _ROUNDING, _NEAR = 0.01, 0.3
 _APART = 0.25
 
 
-def duplicates(
-    run: Run | Address, *, layer: str | None = None, cache: bool = True, progress: Progress = None
-) -> pd.DataFrame:
+def duplicates(run: Run | Address, *, layer: str | None = None, progress: Progress = None) -> pd.DataFrame:
     """A row for each copy, paired with the first sample of its group. Training samples come first in a group.
 
     `attrs["leaks"]` gives each held-out probe's scores with and without its copies of training samples.
@@ -34,7 +32,6 @@ def duplicates(
     Args:
         run: A run, or its address.
         layer: The layer whose activations are compared. By default the last hidden one.
-        cache: Whether to use and fill the result cache.
         progress: Called with the number of stages done, and their total.
 
     >>> pairs = duplicates("run.zarr")
@@ -48,9 +45,7 @@ def duplicates(
     steps = sorted({shared[0], shared[len(shared) // 5], shared[len(shared) // 2]})
     report(0, 2)
     content = [(run.activations(step, each.probe, layer).digest, each.rows) for step in steps for each in probes]
-    copies, originals, distances = cached(
-        ("duplicates", content), lambda: find_copies(sketch(probes, steps, _WIDTH)), cache
-    )
+    copies, originals, distances = cached(("duplicates", content), lambda: find_copies(sketch(probes, steps, _WIDTH)))
     report(1, 2)
     own, other = _Places(probes, copies), _Places(probes, originals)
     table = pd.DataFrame(
@@ -65,7 +60,7 @@ def duplicates(
     )
     if any(texts := own.texts()):
         table["text"], table["other_text"] = pd.array(texts, "string"), pd.array(other.texts(), "string")
-    leaks = [_scores_without(run, str(name), rows, cache) for name, rows in table[table["leak"]].groupby("probe")]
+    leaks = [_scores_without(run, str(name), rows) for name, rows in table[table["leak"]].groupby("probe")]
     report(2, 2)
     table = table.sort_values(["leak", "labels_differ", "distance"], ascending=[False, False, True], ignore_index=True)
     return described(table, None, None, [note for each in probes for note in each.notes], leaks=leaks, steps=steps)
@@ -134,11 +129,11 @@ def _differ(label: Any, other: Any) -> bool:
     return bool(np.any((abs(label - other) > 0) & (label != IGNORED_LABEL) & (other != IGNORED_LABEL)))
 
 
-def _scores_without(run: Run, probe: str, leaked: pd.DataFrame, cache: bool) -> dict[str, Any]:
+def _scores_without(run: Run, probe: str, leaked: pd.DataFrame) -> dict[str, Any]:
     found: dict[str, Any] = {"probe": probe, "rows": len(leaked)}
     if why_unscored(run, probe):
         return found
-    scored = ScoredProbe(run, probe, cache)
+    scored = ScoredProbe(run, probe)
     found["step"] = step = kept_step(run, scored.steps)
     scores, weights = scored.scores(step), scored.task.known(scored.labels)
     values = {"loss": scores[:, LOSS]} | ({"accuracy": scores[:, MARGIN] > 0} if scored.task.has_classes else {})

@@ -50,7 +50,6 @@ def _wrong_share(scored: ScoredProbe) -> float | None:
         return cached(
             ("wrong share", activations.digest, run.labels_digest(probe)),
             lambda: wrong_share(activations[rows][:, units], classes[rows]),
-            scored.cache,
         )
     except DamagedRunError:
         return None

@@ -19,7 +19,6 @@ def neighbours(
     probe: str | None = None,
     layer: str | None = None,
     count: int = 10,
-    cache: bool = True,
 ) -> pd.DataFrame:
     """The nearest samples of every probe, by Euclidean distance. The sample itself comes first.
 
@@ -30,7 +29,6 @@ def neighbours(
         probe: The probe that holds the sample. By default the first that has this id, training data first.
         layer: By default the last hidden layer.
         count: How many neighbours.
-        cache: Whether to use and fill the result cache.
 
     >>> neighbours("run.zarr", 17, step=5, probe="test")
     """
@@ -52,7 +50,7 @@ def neighbours(
             chosen = np.argsort(distances, kind="stable")[: count + 1]
             return chosen, distances[chosen]
 
-        chosen, distances = cached(key, nearest, cache)
+        chosen, distances = cached(key, nearest)
         if each is own:  # it goes before its exact copies
             chosen, distances = np.append(place, chosen[chosen != place]), np.append(0, distances[chosen != place])
         columns = {"probe": each.probe, "row": each.rows[chosen], "sample_id": each.sample_ids[chosen]}

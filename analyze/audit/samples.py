@@ -19,7 +19,6 @@ def samples(
     probe: str | None = None,
     *,
     step: int | None = None,
-    cache: bool = True,
     progress: Progress = None,
 ) -> pd.DataFrame:
     """A row for each sample, in the probe's order. Tokens are gathered by sequence. docs/samples.md has the columns.
@@ -28,13 +27,12 @@ def samples(
         run: A run, or its address.
         probe: By default the training probe.
         step: The step of `prediction`, `loss` and `margin`. By default the step to keep.
-        cache: Whether to use and fill the result cache.
         progress: Called with the number of steps done, and their total.
 
     >>> table = samples("run.zarr")
     >>> table[table["suspect"]].sort_values("suspicion", ascending=False)
     """
-    scored = ScoredProbe(run, probe, cache)
+    scored = ScoredProbe(run, probe)
     step, end = scored.checked_step(step), scored.steps.index(scored.kept_step)
     # The first steps know too little, and those after the step to keep have memorised the wrong labels.
     early = scored.steps[end // 3 : end + 1]

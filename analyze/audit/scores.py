@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from ...common.errors import InputError
 from ...common.threads import map_in_order
 from ...store import Address, DamagedRunError, Run, open_run
-from ...store.tasks import is_text, logit_blocks, task_of
-from ..cache import cached
+from ...store.tasks import is_text, task_of
+from ..curves.row_scores import row_scores, steps_with_scores
 from ..verdict.api import best_step
 
 Progress = Callable[[int, int], None] | None
@@ -39,22 +39,19 @@ def why_unscored(run: Run, probe: str) -> str | None:
 
 
 def _scored_steps(run: Run, probe: str) -> list[int]:
-    finite = {step: run.is_finite(step, probe) for step in run.steps_with(probe)} if run.layers else {}
-    computable = run.layers and run.layers[run.layer_name()].last and not run.probes[probe].data_set
-    return [
-        step
-        for step in run.steps
-        if finite.get(step, True)
-        and (run.row_scores(step, probe) is not None or (computable and step in finite and run.head_arrays(step)))
-    ]
+    held = set(run.steps_with(probe)) if run.layers else set()
+    steps = steps_with_scores(run, probe)
+    if run.probes[probe].data_set:
+        steps = [step for step in steps if run.row_scores(step, probe) is not None]
+    return [step for step in steps if step not in held or run.is_finite(step, probe)]
 
 
 class ScoredProbe:
     """The scored rows of one probe. They are the whole data set where that was recorded, and else the probe's own."""
 
-    def __init__(self, run: Run | Address, probe: str | None = None, cache: bool = True) -> None:
+    def __init__(self, run: Run | Address, probe: str | None = None) -> None:
         self.run = run = open_run(run)
-        self.probe, self.cache = run.probe_name(probe), cache
+        self.probe = run.probe_name(probe)
         if reason := why_unscored(run, self.probe):
             raise InputError(f"Probe {self.probe!r} of {run.name} cannot be scored sample by sample: {reason}.")
         self.record = run.probes[self.probe]
@@ -81,18 +78,8 @@ class ScoredProbe:
 
     def scores(self, step: int) -> np.ndarray:
         """Rows by loss, margin, confidence, prediction and rival."""
-        if (stored := self.run.row_scores(step, self.probe)) is not None:
-            return stored[:]
-        activations = self.run.activations(step, self.probe)
-
-        def compute() -> np.ndarray:
-            head = self.run.head(step)
-            assert head
-            blocks = logit_blocks(activations, *head)
-            return np.concatenate([self.task.row_scores(logits, self.labels[span]) for span, logits in blocks])
-
-        content = activations.digest, self.run.head_digest(step), self.run.labels_digest(self.probe)
-        return cached(("row scores", self.task.name, content), compute, self.cache)
+        read = self.run.row_scores if self.record.data_set else partial(row_scores, self.run)
+        return np.asarray(read(step, self.probe))
 
     def by_step(self, progress: Progress = None) -> Iterator[tuple[int, np.ndarray]]:
         """Each step's scores, in order. A damaged step is left out, and named in `notes`."""

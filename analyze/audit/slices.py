@@ -33,7 +33,6 @@ def slices(
     probe: str | None = None,
     *,
     step: int | None = None,
-    cache: bool = True,
     progress: Progress = None,
 ) -> pd.DataFrame:
     """A row for each group of samples whose loss is high beyond chance, with its `sample_ids`. There may be none.
@@ -42,13 +41,12 @@ def slices(
         run: A run, or its address.
         probe: By default a validation probe, else a test one, else the training probe.
         step: By default the step to keep.
-        cache: Whether to use and fill the result cache.
         progress: Called with the number of stages done, and their total.
 
     >>> slices("run.zarr")[["name", "rows", "loss", "other_loss"]]
     """
     run = open_run(run)
-    scored = ScoredProbe(run, probe or held_out_probe(run), cache)
+    scored = ScoredProbe(run, probe or held_out_probe(run))
     step = scored.checked_step(step)
     scores, ids = scored.scores(step), scored.sample_ids[scored.first_rows]
     losses, is_wrong = scored.by_sample(scores[:, LOSS]), scored.by_sample(scores[:, MARGIN]) <= scored.least_margin
@@ -137,7 +135,7 @@ def _by_activations(
         return [(regions[place], p_value) for place, p_value in found]
 
     content = [scored.run.activations(each, scored.probe).digest for each in steps], scored.run.head_digest(step)
-    found = cached(("slices", content, own, losses[sample], level), search, scored.cache)
+    found = cached(("slices", content, own, losses[sample], level), search)
     for number, (region, p_value) in enumerate(found, 1):
         yield f"region {number}{_main_class(scored, sample[region])}", np.sort(sample[region]), p_value
 

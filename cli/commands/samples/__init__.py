@@ -1,0 +1,1 @@
+"""Find the samples at fault."""

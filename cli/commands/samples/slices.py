@@ -1,0 +1,30 @@
+"""penult slices"""
+
+import json
+
+from ....common.wording import counted
+from ...options import Format, FormatOption, RunArgument
+from ...output import progress
+from ...sample_tables import HeldOutOption, StepOption, print_samples
+
+_COLUMNS = ("name", "rows", "loss", "other_loss", "error_rate", "p_value", "sample_ids")
+
+
+def command(
+    run: RunArgument,
+    probe: HeldOutOption = None,
+    step: StepOption = None,
+    format: FormatOption = Format.table,
+) -> None:
+    """Find groups of held-out samples on which the network does unusually badly."""
+    from ....analyze import slices
+
+    with progress("Searching") as report:
+        table = slices(run, probe, step=step, progress=report)
+    if format is not Format.json:
+        table["sample_ids"] = [json.dumps(ids, ensure_ascii=False) for ids in table["sample_ids"]]
+    summary = (
+        f"Probe {table.attrs['probe']!r} at step {table.attrs['step']} has "
+        f"{counted(len(table), 'group') if len(table) else 'no group'} whose loss is higher than chance explains."
+    )
+    print_samples(table, _COLUMNS, summary, None, format)
