@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 Value = TypeVar("Value")
-_LOCKS = "_lazy_locks"
 
 
 class lazy_property(Generic[Value]):
@@ -18,14 +17,7 @@ class lazy_property(Generic[Value]):
         if instance is None:
             return self  # type: ignore[return-value]
         name, state = self._compute.__name__, vars(instance)
-        with state.setdefault(_LOCKS, {}).setdefault(name, threading.Lock()):
+        with state.setdefault("_lazy_locks", {}).setdefault(name, threading.Lock()):
             if name not in state:
                 state[name] = self._compute(instance)
             return state[name]
-
-
-def without_computed(instance: Any) -> dict[str, Any]:
-    """A `__getstate__` that leaves out what `lazy_property` can compute again."""
-    state = vars(instance).copy()
-    computed = state.pop(_LOCKS, {})
-    return {name: value for name, value in state.items() if name not in computed}

@@ -13,7 +13,7 @@ from .quality import frame_quality
 from .registry import find_method
 from .results import Embedding, Trajectory
 from .rows import UnusableRowsError
-from .source import Source
+from .source import StepMatrices
 
 Progress = Callable[[int, int], None]
 _TICKS = 100  # of progress, for each frame
@@ -38,7 +38,7 @@ def embed(
 
     `run` is a run, its path, or an array whose first axis is the rows. `parameters` are the method's own.
     """
-    source = Source(run, probe, layer, labels, max_rows, is_sequence=False)
+    source = StepMatrices(run, probe, layer, labels, max_rows, is_sequence=False)
     recipe, step = _recipe(method, source, dims, seed, parameters), source.single_step(step)
     frame = recipe.frame(source.rows(step), None, _reporter(progress, 0, 1))
     embedding = _embedding(source, recipe, frame, step, quality)
@@ -66,7 +66,7 @@ def trajectory(
     `run` is a run, its path, or one array for each step. `steps` lists step numbers, or slices the list of all.
     Steps that are dead or have diverged are left out, with a note.
     """
-    source = Source(run, probe, layer, labels, max_rows, is_sequence=True)
+    source = StepMatrices(run, probe, layer, labels, max_rows, is_sequence=True)
     recipe = _recipe(method, source, dims, seed, parameters)
     wanted = source.several_steps(steps)
     frames: list[Embedding] = []
@@ -94,7 +94,7 @@ def trajectory(
     )
 
 
-def _recipe(name: str, source: Source, dims: int, seed: int, parameters: dict[str, Any]) -> Recipe:
+def _recipe(name: str, source: StepMatrices, dims: int, seed: int, parameters: dict[str, Any]) -> Recipe:
     method = find_method(name)
     return Recipe(
         method,
@@ -118,7 +118,7 @@ def _reporter(progress: Progress | None, done: int, total: int) -> Callable[[flo
     return report
 
 
-def _embedding(source: Source, recipe: Recipe, frame: Frame, step: int | None, quality: bool) -> Embedding:
+def _embedding(source: StepMatrices, recipe: Recipe, frame: Frame, step: int | None, quality: bool) -> Embedding:
     return Embedding(
         **vars(source.samples),
         coords=frame.coords,

@@ -11,7 +11,7 @@ from ...common.threads import one_blas_thread
 from .geometry.principal import pad_columns, principal_axes, project
 from .results import ClassPairs, Panel
 from .rows import Rows
-from .source import Samples, Source
+from .source import Samples, StepMatrices
 
 _DEFAULT_CLASSES, _MOST_CLASSES = 10, 32
 
@@ -28,7 +28,7 @@ def class_pairs(
     max_rows: int | None = None,
 ) -> ClassPairs:
     """A separate PCA of each pair of `classes` (names or numbers; by default the ten largest) and of each alone."""
-    source = Source(run, probe, layer, labels, max_rows, is_sequence=False)
+    source = StepMatrices(run, probe, layer, labels, max_rows, is_sequence=False)
     samples, step = source.samples, source.single_step(step)
     row_classes = samples.required_classes("The class-pair grid")
     numbers, sizes = np.unique(row_classes[row_classes >= 0], return_counts=True)

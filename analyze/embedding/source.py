@@ -44,7 +44,7 @@ class Samples(Displayed):
         return self.class_names[number] if self.class_names and number < len(self.class_names) else str(number)
 
 
-class Source:
+class StepMatrices:
     """`data` is a run or its address; otherwise an array or, if it `is_sequence`, one array for each step."""
 
     def __init__(
@@ -141,3 +141,6 @@ def _checked_array(values: Any, user: str) -> Any:
     if len(values.shape) < 2 or values.shape[0] < 2 or not all(values.shape):
         raise InputError(f"{user} needs two rows or more, each with some values, not shape {tuple(values.shape)}.")
     return values
+
+
+Source = StepMatrices

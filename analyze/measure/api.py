@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
+from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import chain, groupby
 from typing import TYPE_CHECKING
@@ -19,7 +20,7 @@ from .absent import Absent
 from .metric import Metric
 from .probe_layer import ProbeLayer
 from .registry import find_metrics
-from .scan import StepScan, Totals, merge_all
+from .scan import StepScan
 from .summary import OtherStepDamaged, StepSummary
 
 if TYPE_CHECKING:
@@ -35,7 +36,6 @@ _planned_bytes = 0
 _LARGE_STEP_BYTES = 2**28
 
 
-@one_blas_thread()
 def metrics(
     run: Run | Address,
     names: Iterable[str] | str | None = None,
@@ -57,12 +57,7 @@ def metrics(
     """
     wanted = None if names is None else find_metrics(names)
     plan = MetricPlan(open_run(run), wanted, probe, layer, steps, max_rows, cache, reference)
-    for done, (step, outcome) in enumerate(plan.compute(), 1):
-        if isinstance(outcome, DamagedRunError) and not skip_damaged:
-            raise outcome
-        plan.record(step, outcome)
-        if progress:
-            progress(done, len(plan.missing))
+    plan.fill(skip_damaged, progress)
     return plan.table()
 
 
@@ -82,14 +77,10 @@ class _StepState:
     stored: Values  # the step's cache entry, in which each name comes with all else that its value depends on
     stored_names: dict[str, str] = field(default_factory=dict)
     values: Values = field(default_factory=dict)
-    damage: str | None = None
 
 
 class MetricPlan:
-    """What is known and what is left to compute. The work itself can run on threads or on a cluster.
-
-    With `wanted=None` the table has every metric that applies.
-    """
+    """What is known and what is `missing`. With `wanted=None` the table has every metric that applies."""
 
     def __init__(
         self,
@@ -118,7 +109,7 @@ class MetricPlan:
             for step, state in self._steps.items()
             if (lacking := [metric for metric in wanted if metric.name not in state.values])
         }
-        self._compiled = _worth_compiling(sum(probe_layer.activations(step).nbytes for step in self.missing))
+        self._damaged: dict[int, str] = {}
         if reference is not None and any("reference" in metric.needs for metric in chain(*self.missing.values())):
             # Damage to the reference is raised here, where it cannot be taken for damage to every other step.
             run.head(reference, self.layer)
@@ -142,37 +133,39 @@ class MetricPlan:
                     state.values[metric.name] = state.stored[name]
         return state
 
-    def compute(self) -> Iterator[tuple[int, Values | DamagedRunError]]:
-        """Each missing step's outcome, in order, worked out on this machine. Nothing is recorded."""
+    @one_blas_thread()
+    def fill(self, skip_damaged: bool, progress: Callable[[int, int], None] | None) -> None:
+        """Compute and cache what is missing. Threads share out small steps, or the parts and metrics of a large one."""
         if not self.missing:
-            return iter(())
-        # Threads share out small steps, and the parts and metrics of a large one.
-        largest = max(map(self.scan, self.missing), key=lambda scan: scan.working_bytes)
+            return
+        compiled = _worth_compiling(sum(self._probe_layer.activations(step).nbytes for step in self.missing))
+
+        def scan(step: int) -> StepScan:
+            return StepScan(self._probe_layer, step, chain(*(each.needs for each in self.missing[step])), compiled)
+
+        largest = max(map(scan, self.missing), key=lambda each: each.working_bytes)
         is_small = largest.working_bytes < _LARGE_STEP_BYTES and len(largest.parts) < 2 * largest.threads
         together = min(largest.threads, len(self.missing)) if is_small else 1
         threads = largest.threads // together
 
-        def outcome(step: int) -> tuple[int, Values | DamagedRunError]:
-            scan = self.scan(step)
+        def measure(step: int) -> tuple[int, Values | DamagedRunError]:
             try:
-                return step, self.evaluate(scan, merge_all(map_in_order(scan.read, scan.parts, threads)), threads)
+                return step, _evaluate(self.missing[step], scan(step), threads)
             except DamagedRunError as damage:
                 return step, damage
 
-        return map_in_order(outcome, self.missing, together)
+        with closing(map_in_order(measure, self.missing, together)) as outcomes:
+            for done, (step, outcome) in enumerate(outcomes, 1):
+                if not isinstance(outcome, DamagedRunError):
+                    self._record(self._steps[step], outcome)
+                elif skip_damaged:
+                    self._damaged[step] = str(outcome)
+                else:
+                    raise outcome
+                if progress:
+                    progress(done, len(self.missing))
 
-    def scan(self, step: int) -> StepScan:
-        needs = {need for metric in self.missing[step] for need in metric.needs}
-        return StepScan(self._probe_layer, step, needs, self._compiled)
-
-    def evaluate(self, scan: StepScan, totals: Totals, threads: int = 1) -> Values:
-        return evaluate(self.missing[scan.step], scan, totals, threads)
-
-    def record(self, step: int, outcome: Values | DamagedRunError) -> None:
-        state = self._steps[step]
-        if isinstance(outcome, DamagedRunError):
-            state.damage = str(outcome)
-            return
+    def _record(self, state: _StepState, outcome: Values) -> None:
         state.values |= outcome
         lasting = {
             state.stored_names[name]: value
@@ -187,18 +180,17 @@ class MetricPlan:
         import pandas as pd
 
         names = [metric.name for metric in self.wanted]
-        whole = {step: state.values for step, state in self._steps.items() if not state.damage}
+        whole = {step: state.values for step, state in self._steps.items() if step not in self._damaged}
         numbers = [[np.nan if isinstance(row[name], str) else row[name] for name in names] for row in whole.values()]
         table = pd.DataFrame(numbers, pd.Index(list(whole), dtype=np.int64, name="step"), names, dtype=float)
-        damaged = {step: state.damage for step, state in self._steps.items() if state.damage}
-        notes = [*damaged.values(), *_absence_notes(whole, names)]
+        notes = [*self._damaged.values(), *_absence_notes(whole, names)]
         if self._only_applicable and whole:
             table = table.dropna(axis="columns", how="all")
         notes += self._sampling_notes(table.columns[table.notna().any()])
         probe = self.run.probes[self.probe]
         if probe.role_assumed:
             notes.append(f"Probe {probe.name!r} was given no role, and is taken to be {probe.role} data.")
-        table.attrs = {"probe": self.probe, "layer": self.layer, "notes": notes, "damaged": list(damaged)}
+        table.attrs = {"probe": self.probe, "layer": self.layer, "notes": notes, "damaged": list(self._damaged)}
         return table
 
     def _sampling_notes(self, names: Iterable[str]) -> list[str]:
@@ -217,8 +209,9 @@ class MetricPlan:
         ]
 
 
-def evaluate(wanted: list[Metric], scan: StepScan, totals: Totals, threads: int = 1) -> Values:
+def _evaluate(wanted: list[Metric], scan: StepScan, threads: int) -> Values:
     """The metrics of one step. Those of one module share most of their work, so they share a thread too."""
+    totals = scan.totals(threads)
     summary = StepSummary(scan, totals)
 
     def of_group(group: list[Metric]) -> list[tuple[str, float | str]]:

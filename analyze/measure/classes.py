@@ -26,11 +26,6 @@ def output_task(run: Run, probe: str) -> Task:
     return task_named("single-label" if outputs > 1 else "none")
 
 
-def why_not_classification(run: Run, probe: str) -> str | None:
-    task = run.probes[probe].task
-    return None if task is None or task_named(task).has_classes else f"the task is {task}, so a row has no one class"
-
-
 def read_classes(run: Run, probe: str, rows: np.ndarray | None) -> Classes | str:
     """The classes of `rows`, by default all of them, or the reason why they have none."""
     stored, task = run.labels(probe), task_of(run.probes[probe])

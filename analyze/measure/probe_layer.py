@@ -9,7 +9,7 @@ import numpy as np
 
 from ...common.errors import InputError
 from ...store import LazyArray, Run, sample_rows
-from ..lazy_property import lazy_property, without_computed
+from ..lazy_property import lazy_property
 from .classes import Classes, output_task, read_classes
 
 MOST_COVARIANCE_UNITS = 8_192
@@ -28,8 +28,6 @@ def check_sample_size(max_rows: int | None) -> None:
 
 
 class ProbeLayer:
-    __getstate__ = without_computed
-
     def __init__(
         self, run: Run, probe: str | None, layer: str | None, max_rows: int | None = None, reference: int | None = None
     ) -> None:

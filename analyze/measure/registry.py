@@ -11,7 +11,6 @@ from contextvars import ContextVar
 
 from ...common.errors import InputError, PenultError
 from . import signals  # noqa: F401 (fills BUILT_IN)
-from .absent import Absent as Absent
 from .metric import BUILT_IN, Cost, Direction, Metric, MetricFunction, with_implied
 
 _USERS: dict[str, Metric] = {}

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import reduce
 
 import numpy as np
 
-from ...common.threads import thread_count
+from ...common.threads import map_in_order, thread_count
 from ...store import Head
-from ..lazy_property import lazy_property, without_computed
+from ..lazy_property import lazy_property
 from .classes import ClassMoments
 from .moments import Moments, output_squares
 from .output_gap import OutputGap
 from .probe_layer import MOST_COVARIANCE_UNITS, ProbeLayer
 
-# A part is what one thread or worker takes. Its size is fixed, so results do not depend on how many there are.
+# A part is what one thread takes. Its size is fixed, so results do not depend on how many there are.
 _CHUNKS_A_PART = 16
 _BYTES_FOR_THREADS = 2**30
 _READING_BYTES = 2**24  # a chunk, and its copy in float64
@@ -47,18 +48,8 @@ class Totals:
         return self
 
 
-def merge_all(totals: Iterable[Totals]) -> Totals:
-    merged = Totals()
-    for other in totals:
-        merged.merge(other)
-        del other  # a wide layer's totals are large, and the next are about to be made
-    return merged
-
-
 class StepScan:
-    """The pass over one step, probe and layer. Its `parts` may be read in any order and anywhere."""
-
-    __getstate__ = without_computed
+    """The pass over one step, probe and layer."""
 
     def __init__(self, probe_layer: ProbeLayer, step: int, needs: Iterable[str], compiled: bool = False) -> None:
         self.probe_layer, self.step, self.needs, self._compiled = probe_layer, step, frozenset(needs), compiled
@@ -73,17 +64,14 @@ class StepScan:
         self.parts = [chunks[start : start + _CHUNKS_A_PART] for start in range(0, len(chunks), _CHUNKS_A_PART)]
 
     @property
-    def totals_bytes(self) -> int:
-        """Roughly the size of one part's totals, without the rows that they hold."""
-        probe_layer = self.probe_layer
-        classes = len(probe_layer.classes.numbers) if "class_moments" in self.needs else 0
-        return 8 * probe_layer.units * (4 + classes + probe_layer.units * (self._covariance + self._labelled_apart))
-
-    @property
     def working_bytes(self) -> int:
         """Roughly what one thread holds while it reads or evaluates this step."""
-        rows = self.probe_layer.held_count * ("rows" in self.needs) + self._outputs * ("head" in self.needs)
-        return 4 * self.totals_bytes + 12 * rows * self.probe_layer.units
+        units, needs = self.probe_layer.units, self.needs
+        classes = len(self.probe_layer.classes.numbers) if "class_moments" in needs else 0
+        sums = 4 + classes + units * (self._covariance + self._labelled_apart)
+        return units * (
+            32 * sums + 12 * (self.probe_layer.held_count * ("rows" in needs) + self._outputs * ("head" in needs))
+        )
 
     @property
     def threads(self) -> int:
@@ -128,8 +116,11 @@ class StepScan:
             indices = part[start : start + together]
             yield place(indices[0]), np.concatenate([*map(chosen, indices)]) if indices[1:] else chosen(indices[0])
 
+    def totals(self, threads: int) -> Totals:
+        return reduce(Totals.merge, map_in_order(self._read, self.parts, threads))
+
     @np.errstate(all="ignore")  # a head that has diverged gives NaN, which is reported for what it is
-    def read(self, part: list[int]) -> Totals:
+    def _read(self, part: list[int]) -> Totals:
         totals = Totals()
         if "class_moments" in self.needs:
             totals.classes = ClassMoments.empty(len(self.probe_layer.classes.numbers), self.probe_layer.units)

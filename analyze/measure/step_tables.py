@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...common.errors import InputError
-from ...common.threads import map_in_order, one_blas_thread
+from ...common.threads import one_blas_thread
 from ...store import Address, Run, open_run
 from ..cache import cached
 from .absent import Absent
 from .metric import with_implied
 from .probe_layer import ProbeLayer
-from .scan import StepScan, merge_all
+from .scan import StepScan
 from .signals.units import unit_selectivity
 from .summary import StepSummary
 
@@ -105,7 +105,7 @@ def _of_step(
     def compute() -> Any:
         scan = StepScan(probe_layer, step, needs)
         with one_blas_thread(), np.errstate(all="ignore"):
-            return derive(StepSummary(scan, merge_all(map_in_order(scan.read, scan.parts, scan.threads))))
+            return derive(StepSummary(scan, scan.totals(scan.threads)))
 
     try:
         if reason := probe_layer.why_absent(step, needs):

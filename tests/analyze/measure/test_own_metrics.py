@@ -124,6 +124,7 @@ def test_steps_are_chosen(record, penult, options, steps):
         ("--steps 1-2", "a range as 10..20"),
         ("--reference 7", "has no step 7"),
         ("--layer third", "has no layer 'third'"),
+        ("--layer first --layer second", "--layer takes one value"),
         ("--plugin none.py", "does not exist"),
     ],
 )

@@ -1,6 +1,5 @@
 """Every signal against its definition, on a trained network and on shapes whose answer is known."""
 
-import pickle
 from itertools import permutations
 
 import numpy as np
@@ -8,9 +7,7 @@ import pytest
 
 from penult.analyze import known_metrics, metrics
 from penult.analyze.measure import probe_layer, scan
-from penult.analyze.measure.api import MetricPlan, evaluate
-from penult.analyze.measure.scan import merge_all
-from penult.store import create_run, open_run
+from penult.store import create_run
 from penult.store.arrays import sample_rows
 from penult.store.format import chunks
 from tests.analyze.measure import definitions
@@ -153,21 +150,14 @@ def test_a_probe_too_large_to_hold_is_sampled_and_says_so(record, training, monk
     assert table.attrs["notes"] == ["For cka, sdr, a seeded sample of at most 150 of the 450 rows is used."]
 
 
-def test_row_blocks_read_elsewhere_merge_into_the_same_cached_result(record, monkeypatch, reads):
-    def sent(value):
-        return pickle.loads(pickle.dumps(value))
-
+def test_threads_within_a_step_change_no_signal(record, monkeypatch):
     monkeypatch.setattr(chunks, "CHUNK_BYTES", 1500)
     monkeypatch.setattr(scan, "_THREADS_FROM_BYTES", 0)
-    path = record()
-    on_threads = metrics(path, steps=[2], reference=3, cache=False)
-    plan = MetricPlan(open_run(path), None, steps=[2], reference=3)
-    task = plan.scan(2)
-    totals = merge_all(sent(sent(task).read(part)) for part in task.parts)
-    plan.record(2, evaluate(sent(plan.missing[2]), sent(task), totals))
-    reads.clear()
-    assert len(task.parts) == 3 and metrics(path, steps=[2], reference=3).equals(on_threads)
-    assert (450, 32) not in reads
+    path, tables = record(), []
+    for threads in "1", "3":
+        monkeypatch.setenv("PENULT_THREADS", threads)
+        tables.append(metrics(path, steps=[2], reference=3, cache=False))
+    assert tables[0].equals(tables[1])
 
 
 def test_results_follow_the_labels_the_previous_step_and_the_reference(record):
