@@ -11,9 +11,17 @@ import pandas as pd
 
 from ...common.errors import InputError
 from ...common.wording import listed
-from ...store import Address, Run, open_run
-from ..curves.series import describe, finite, kind_of, off_steps_note, require_steps, series_named
-from ..curves.signals import STEP, chosen_by, lower_is_better, signal_curves
+from ...store import Address, Role, Run, open_run
+from ..curves.series import (
+    AmbiguousSeriesError,
+    Criterion,
+    choose_series,
+    describe,
+    finite,
+    off_steps_note,
+    require_steps,
+)
+from ..curves.signals import STEP, chosen_by, lower_is_better, series_behind, series_signal, signal_curves, signal_name
 from ..curves.turning import best_of, regret
 from .significance import associate, holm
 
@@ -28,45 +36,71 @@ def correlate(
     max_rows: int | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> pd.DataFrame:
-    """A row for each signal, and one for the bare step number as a baseline. docs/correlation.md explains the columns.
+    """Which signals track a series: a row for each, and one for the bare step number as a baseline.
 
-    `against` is a series or a metric: by default the test loss, else the validation loss. `signals` are metrics or
-    series: by default every metric that the run allows, and every loss and accuracy that is not of test data.
+    Args:
+        run: A run or its address.
+        against: A series or a metric. By default the test loss, else the validation loss.
+        signals: Metrics or series. By default every metric that applies, and every score that is not of test data.
+        probe, layer: Where the metrics are measured. By default the training probe and the last hidden layer.
+        max_rows: Measure them on a seeded sample of so many rows.
+        progress: Called with the steps done and their total.
+
+    Returns:
+        `pearson`, `spearman`, `p_adjusted` (the p-value to go by), the step that the signal chooses and its
+        `regret`, and more. docs/correlation.md explains each column.
+
+    Example:
+        >>> table = correlate("run.zarr", "test_loss")
+        >>> table[table.p_adjusted < 0.05].pearson
     """
     run = require_steps(open_run(run))
-    against = against or default_target(run)
+    against = signal_name(run, against or default_target(run))
     options: dict[str, Any] = {"probe": probe, "layer": layer, "max_rows": max_rows}
     target = target_curve(run, against, **options)
-    curves = signal_curves(run, [signals] if isinstance(signals, str) else signals, progress=progress, **options)
+    asked = [signals] if isinstance(signals, str) else signals
+    curves = signal_curves(run, asked and [signal_name(run, name) for name in asked], progress=progress, **options)
     attrs = gathered_attrs(against, [target, curves])
     if signals is None:
         for name, info in run.series_info.items():
-            if kind_of(name) and info.role != "test":
-                curves[name] = run.series(name)
+            if (info.kind or name in curves) and info.role != "test":
+                curves[series_signal(name)] = run.series(name)
         curves = curves.drop(columns=against, errors="ignore")
     curves[STEP] = curves.index.astype(float)
-    rows = {name: signal_row(run, str(name), curve, target) for name, curve in curves.items()}
+    rows = {name: signal_row(run, name, curves[name], target, lower_is_better(run, name)) for name in curves.columns}
     table = as_table(rows, ["signal"])
     table.attrs = attrs
     return table
 
 
 def default_target(run: Run) -> str:
-    names = [*series_named(run, "test", "loss"), *series_named(run, "validation", "loss")]
-    if not names:
-        if off_steps := off_steps_note(run, "test", "loss") or off_steps_note(run, "validation", "loss"):
-            raise InputError(off_steps)
-        held = f"name one of {listed(run.series_info)} to correlate against, or " if run.series_info else ""
-        raise InputError(f"{run.address} has no test or validation loss: {held}attach a log that has one.")
-    return names[0]
+    """The main loss on test data, else on validation data. Failing both, their main score of another kind."""
+    found: list[Criterion] = []
+    roles: list[Role] = ["test", "validation"]
+    for role in roles:
+        try:
+            found += filter(None, [choose_series(run, role)])
+        except AmbiguousSeriesError:
+            scores = listed(name for name, info in run.series_info.items() if info.role == role and info.direction)
+            raise InputError(
+                f"None of the {role} scores {scores} is evidently the main one: name one with --against."
+            ) from None
+        if found and found[-1].kind == "loss":
+            return series_signal(found[-1].name)
+    if found:
+        return series_signal(found[0].name)
+    if off_steps := off_steps_note(run, "test", "loss") or off_steps_note(run, "validation", "loss"):
+        raise InputError(off_steps)
+    held = f"name one of {listed(run.series_info)} to correlate against, or " if run.series_info else ""
+    raise InputError(f"{run.address} has no test or validation loss: {held}attach a log that has one.")
 
 
 def target_curve(run: Run, name: str, **options: Any) -> pd.Series:
     """The finite values of a series or a metric at the run's steps, with notes in its `attrs`."""
     table = signal_curves(run, [name], **options)
     target, notes = finite(table[name]), [*table.attrs["notes"]]
-    if name in run.series_info and run.series_info[name].has_both_origins:
-        notes.append(f"Correlated against {describe(run, name)}.")
+    if (series := series_behind(run, name)) and run.series_info[series].has_both_origins:
+        notes.append(f"Correlated against {describe(run, series)}.")
     if len(target) < len(table):
         notes.append(f"{name} has a finite value at {len(target):,} of {len(table):,} steps; only those are used.")
     target.attrs = table.attrs | {"notes": notes}
@@ -83,11 +117,11 @@ def gathered_attrs(
     }
 
 
-def signal_row(run: Run, name: str, curve: pd.Series, target: pd.Series) -> dict[str, Any]:
+def signal_row(run: Run, name: str, curve: pd.Series, target: pd.Series, lower: bool | None) -> dict[str, Any]:
     curve = finite(curve[curve.index.isin(target.index)])
     found = associate(curve.to_numpy(), target[curve.index].to_numpy(), curve.index.to_numpy(float))._asdict()
     row = found | {"chosen": None, "d": None, "regret": math.nan, "steps": len(curve)}
-    lower, target_lower = lower_is_better(run, name), lower_is_better(run, str(target.name))
+    target_lower = lower_is_better(run, str(target.name))
     if lower is not None and not math.isnan(found["pearson"]):
         row["chosen"] = step = chosen_by(name, curve, lower)
         if target_lower is not None:

@@ -13,7 +13,7 @@ from ...store import Address, DamagedRunError, Run, open_run, sample_rows
 from ...store.tasks import LOSS, task_of
 from ..curves.row_scores import row_scores, steps_with_scores
 from ..curves.series import require_steps
-from ..curves.signals import signal_curves
+from ..curves.signals import signal_curves, signal_name
 from .api import as_table, default_target, gathered_attrs, signal_row, target_curve
 
 _VALIDATION = "validation_loss"
@@ -28,12 +28,21 @@ def sample_size_table(
     layer: str | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> pd.DataFrame:
-    """The columns of `correlate` for VOVU, the validation loss and SDR, each from a seeded choice of so many rows."""
+    """The columns of `correlate` for VOVU, the validation loss and SDR, each from a seeded choice of so many rows.
+
+    Args:
+        run: A run or its address.
+        sizes: The numbers of rows.
+        against, probe, layer, progress: As for `correlate`.
+
+    Example:
+        >>> sample_size_table("run.zarr", [250, 1000]).pearson.unstack()
+    """
     run = require_steps(open_run(run))
     if not len(sizes) or min(sizes) < 2:
         raise InputError("Give at least one sample size, and none below 2.")
     sizes = sorted(set(sizes), reverse=True)
-    against = against or default_target(run)
+    against = signal_name(run, against or default_target(run))
     target = target_curve(run, against, probe=probe, layer=layer)
     notes, rows = [], {}
     probe = run.probe_name(probe)
@@ -60,7 +69,7 @@ def sample_size_table(
             curves[_VALIDATION] = losses[size]
         for name in ("vovu", _VALIDATION, "sdr"):
             if name in curves:
-                rows[size, name] = signal_row(run, name, curves[name], target)
+                rows[size, name] = signal_row(run, name, curves[name], target, lower=True)
         if progress:
             progress(done, len(sizes))
     if not rows:

@@ -62,6 +62,27 @@ def test_mistakes_name_the_remedy(logged, penult):
     assert "whole numbers" in penult("correlate", path, "--sample-sizes", "1k").err
 
 
+def test_a_series_and_a_metric_of_one_name_are_told_apart(logged, penult):
+    path = logged(test_loss=LOSS, vovu=LOSS[::-1])
+    table, wanted = correlate(path), [stats.pearsonr(each, LOSS)[0] for each in (vovu(open_run(path)), LOSS[::-1])]
+    assert table.pearson[["vovu", "series:vovu"]].tolist() == pytest.approx(wanted)
+    assert correlate(path, signals=["metric:vovu", "series:vovu"]).pearson.iloc[:2].tolist() == pytest.approx(wanted)
+    assert correlate(path, "series:vovu", "test_loss").pearson["test_loss"] == pytest.approx(wanted[1])
+    assert sample_size_table(path, [20]).pearson[20, "vovu"] == pytest.approx(wanted[0])
+    for option in "--against", "-m":
+        assert "write metric:vovu or series:vovu" in penult("correlate", path, option, "vovu").err
+
+
+def test_the_target_is_the_main_score_or_a_question(logged):
+    assert (
+        correlate(logged("a", **{"val/kl_loss": LOSS[::-1], "val/total_loss": LOSS})).attrs["against"]
+        == "val/total_loss"
+    )
+    assert correlate(logged("b", val_f1=np.divide(LOSS, 10)), signals="vovu").attrs["against"] == "val_f1"
+    with pytest.raises(InputError, match="name one with --against"):
+        correlate(logged("c", val_box_loss=LOSS, val_mask_loss=LOSS[::-1]))
+
+
 def test_formats(logged, penult):
     path = logged(test_loss=LOSS)
     rows = json.loads(penult("correlate", path, "-m", "vovu", "--format", "json").out)
