@@ -5,11 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ...common.wording import counted
 
 FEWEST_STEPS = 5
 FEWEST_STEPS_FOR_P_VALUE = 10
+_FEWEST_FLUCTUATIONS = 7
+# In pure noise, two bends in three are the opposite way from the one before. An S-shaped curve has one such turn.
+_TURNS_WINDOW, _LEAST_TURNS = 11, 0.4
+_REACH, _DEGREE, _STEPS_A_LAG = 7, 2, 30
 _NORMAL_QUANTILE = 1.959964  # of a 95% interval
 # Below this share of a curve's size, a difference is rounding error.
 _ROUNDING = 1e-12
@@ -74,26 +79,43 @@ def _test_surprises(signal: np.ndarray, target: np.ndarray, steps: np.ndarray) -
     """The rank correlation of the curves' surprises, and its p-value. Trends are no evidence: any two correlate."""
     if len(steps) < FEWEST_STEPS_FOR_P_VALUE:
         return math.nan, math.nan, f"a p_value needs {FEWEST_STEPS_FOR_P_VALUE} steps"
-    # Training changes fastest at first, so the trend is a polynomial in the root of time.
-    time = np.sqrt((steps[1:] - steps[0]) / (steps[-1] - steps[0]))
-    degree = min(max(2, round(math.sqrt(len(steps)) / 2)), 40)
-    trend = np.polynomial.legendre.legvander(2 * time - 1, degree)
-    surprises = [_surprises(curve, trend) for curve in (signal, target)]
-    if any(map(_is_flat, surprises)):
-        return math.nan, math.nan, "a pure trend has no fluctuations to test"
-    first, second = (_ranks(values) - (len(values) + 1) / 2 for values in surprises)
+    # Where a curve is smooth, all that a fitted trend leaves is its own error, which like curves share.
+    shared = _fluctuates(signal, steps) & _fluctuates(target, steps)
+    if shared.sum() < _FEWEST_FLUCTUATIONS:
+        return math.nan, math.nan, "too few steps fluctuate in both curves, and a pure trend is no evidence"
+    first, second = (_surprises(curve, steps, shared) for curve in (signal, target))
+    if math.isnan(r := _pearson(first, second)):
+        return math.nan, math.nan, "the fluctuations are too regular to test"
     # Both curves are often noisy over the same stretch, which chance alone then makes look more alike.
     a, b = first**2 / np.mean(first**2), second**2 / np.mean(second**2)
     shared_unrest = max(1, np.mean(a[1:] * b[:-1] + a[:-1] * b[1:]) / 2)
-    independent = (len(first) - degree - 2) / _bartlett_factor(first, second) / shared_unrest
-    r = _pearson(first, second)
+    independent = (len(first) - _DEGREE - 1) / _bartlett_factor(first, second) / shared_unrest
     return r, _t_test(r, max(independent - 1, 1)), ""
 
 
-def _surprises(curve: np.ndarray, trend: np.ndarray) -> np.ndarray:
-    """What neither a smooth trend nor the previous value predicts."""
-    predictors = np.column_stack([trend, curve[:-1] - curve.mean()])
-    return curve[1:] - predictors @ np.linalg.lstsq(predictors, curve[1:])[0]
+def _fluctuates(curve: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """For each change from one step to the next, whether the curve zigzags near it."""
+    gaps = np.diff(steps)
+    bends = np.diff(np.diff(curve) / gaps)
+    sides = np.sign(bends) * (abs(bends) * np.minimum(gaps[1:], gaps[:-1]) > _ROUNDING)
+    turns = np.pad(1.0 * (sides[1:] * sides[:-1] < 0), 1 + _TURNS_WINDOW // 2, constant_values=np.nan)
+    return np.nanmean(sliding_window_view(turns, _TURNS_WINDOW), axis=1) >= _LEAST_TURNS
+
+
+def _surprises(curve: np.ndarray, steps: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """What neither the slopes around a change nor the surprises before it predict, on the scale of normal ranks."""
+    from scipy.special import ndtri
+
+    gaps = np.diff(steps)
+    slopes = np.diff(curve) / gaps
+    windows = sliding_window_view(np.pad(slopes, _REACH, "symmetric"), 2 * _REACH + 1)
+    excess = (slopes - np.median(np.delete(windows, _REACH, axis=1), axis=1)) * gaps
+    scores = ndtri(_ranks(excess[kept]) / (kept.sum() + 1))
+    # Training changes fastest at first, so what is left of the trend is a polynomial in the root of time.
+    trend = np.polynomial.legendre.legvander(2 * np.sqrt(np.linspace(0, 1, len(scores))) - 1, _DEGREE)
+    earlier = [np.pad(scores[:-lag], (lag, 0)) for lag in range(1, 2 + min(len(scores) // _STEPS_A_LAG, 3))]
+    predictors = np.column_stack([trend, *earlier])
+    return scores - predictors @ np.linalg.lstsq(predictors, scores)[0]
 
 
 def _bartlett_factor(first: np.ndarray, second: np.ndarray) -> float:

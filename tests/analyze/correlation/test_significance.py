@@ -37,6 +37,37 @@ def test_p_value_is_calibrated_where_the_naive_one_is_not(null, count):
     assert (found.p_naive < 0.05).mean() > 0.3
 
 
+DOUBLING = np.r_[0, 2 ** np.arange(10)]
+SCHEDULES = {
+    "20 even": np.arange(20),
+    "20 doubling": np.r_[DOUBLING, 1000 * 2 ** np.arange(8), 143_000],
+    "154 as Pythia's": np.r_[DOUBLING, 1000 * np.arange(1, 144)],
+}
+
+
+@pytest.mark.parametrize("noise", [0, 1e-4, 1e-3, 1e-2])
+@pytest.mark.parametrize("schedule", SCHEDULES)
+def test_smooth_decays_are_not_linked_however_the_steps_are_spaced(schedule, noise):
+    random, steps = np.random.default_rng(2), SCHEDULES[schedule].astype(float)
+
+    def decay():
+        return (steps + random.uniform(0.5, 3)) ** -random.uniform(0.1, 1.5) + random.normal(0, noise, len(steps))
+
+    share = np.mean([associate(decay(), decay(), steps).p_value < 0.05 for _ in range(100)])
+    print("power laws", schedule, noise, share)
+    assert share <= 0.1
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES)
+def test_shared_noise_on_decays_is_found_however_the_steps_are_spaced(schedule):
+    random, steps = np.random.default_rng(2), SCHEDULES[schedule].astype(float)
+    decays = (steps + 1) ** -np.array([[0.3], [0.6]])
+    pairs = [decays + random.normal(0, 0.05, len(steps)) + random.normal(0, 0.01, decays.shape) for _ in range(50)]
+    share = np.mean([associate(*pair, steps).p_value < 0.05 for pair in pairs])
+    print("shared noise", schedule, share)
+    assert share > 0.8
+
+
 @pytest.mark.parametrize("count", [30, 100])
 def test_a_shared_signal_is_found(count):
     def draw(random, time):
