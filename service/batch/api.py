@@ -14,7 +14,7 @@ from ...common.threads import map_in_order, thread_count
 from ...common.wording import counted, listed
 from ...store import Address, Container, find_runs, is_remote
 from ..viewer.naming import as_text
-from .extras import Extras
+from .extras import REPORT, Extras
 from .flow import RunFlow
 from .folder import Folder
 from .job import BatchJob, Target, chosen_metrics, digest_at, pickled
@@ -35,6 +35,9 @@ _notes = logging.getLogger("penult")
 
 TASK_BYTES = 2**26
 _REMOTE_CHECKS_AT_A_TIME = 16
+_DEFAULTS = (None, "auto", "loss")
+# The reason may name folders and samples, or quote the user's code.
+_UNREPLAYED = "Not all of its checkpoints could be replayed: the batch prints why, and --keep-settings shows it here."
 
 
 def run_batch(
@@ -50,6 +53,11 @@ def run_batch(
     objective: Kind = "loss",
     embeddings: Iterable[str] | str = (),
     reports: bool = False,
+    keep_ids: bool = False,
+    keep_settings: bool = False,
+    keep_previews: bool = False,
+    keep_metadata: bool = False,
+    overwrite: bool = False,
     scheduler: Address | Client | None = None,
     workers: int | None = None,
     task_bytes: int = TASK_BYTES,
@@ -76,11 +84,12 @@ def run_batch(
     chosen = chosen_metrics(metrics)
     versions = {metric.name: metric.version for metric in chosen}
     rows = max_rows and int(max_rows)
-    job = BatchJob(
-        versions, metrics is None, pickled(chosen), probe, layer, rows, against, using, objective, task_bytes
-    )
-    folder = Folder(output)
-    batch = _Batch(folder, Extras(folder, _methods(embeddings), reports), scheduler, workers, progress)
+    choice = {name: value for name, value in {"using": using, "objective": objective}.items() if value not in _DEFAULTS}
+    wishes = {"ids": keep_ids, "settings": keep_settings, "previews": keep_previews, "metadata": keep_metadata}
+    keep = {f"keep_{part}": True for part, wish in wishes.items() if wish}
+    job = BatchJob(versions, metrics is None, pickled(chosen), probe, layer, rows, against, choice, keep, task_bytes)
+    folder = Folder(output, overwrite)
+    batch = _Batch(folder, Extras(folder, [REPORT] * reports + _methods(embeddings)), scheduler, workers, progress)
 
     place, runs_at = _absolute(root), _absolute(replay_to or folder.path / "runs")
     targets = [Target(job, as_text(name), address) for name, address in find_runs(place).items()]
@@ -96,10 +105,10 @@ def run_batch(
         failed = {run.name for run in replayed.values() if run.name in unrecorded and not digest_at(run.address)}
         analysed = batch.analyse([target for target in [*targets, *replayed.values()] if target.name not in failed])
         for name, reason in unrecorded.items():
-            batch.summaries.setdefault(name, Summary()).problems.insert(0, reason)
+            batch.summaries.setdefault(name, Summary()).problems.insert(0, reason if keep_settings else _UNREPLAYED)
         title = as_text(Container(place).address.replace(os.sep, "/").rstrip("/").rpartition("/")[2])
         result = BatchResult(
-            folder.path, sorted([*analysed, *failed]), dict(sorted(batch.summaries.items())), objective
+            folder.path, sorted([*analysed, *failed]), dict(sorted(batch.summaries.items())), objective, unrecorded
         )
         write_out(result, folder, title)
     return result

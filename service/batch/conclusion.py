@@ -18,9 +18,9 @@ from .outcome import Outcome, Row, Summary, cell
 _SKETCH_POINTS = 40
 
 
-def conclusion(job: BatchJob, run: Run) -> Outcome:
+def conclusion(job: BatchJob, run: Run, digest: str) -> Outcome:
     table = metrics(run, None if job.all_metrics else list(job.metrics), skip_damaged=True, **job.probe_layer)
-    summary = Summary(job.key(run.digest), run.digest, len(run.steps), run.step_unit)
+    summary = Summary(job.key(digest), digest, len(run.steps), run.step_unit)
     _take_notes(summary, table.attrs["notes"], table.attrs["damaged"])
     measured = table.dropna(axis="columns", how="all")
     names = [str(name) for name in measured]
@@ -73,14 +73,14 @@ def _correlations(job: BatchJob, run: Run, measured: list[str], summary: Summary
 
 
 def _verdict(job: BatchJob, run: Run, measured: list[str], summary: Summary) -> list[Row]:
-    ranked_on: str = job.using
-    if job.using == "auto":
-        ranked_on = "validation" if series_named(run, "validation", job.objective) else "train"
+    ranked_on: str = job.choice.get("using", "auto")
+    if ranked_on == "auto":
+        ranked_on = "validation" if series_named(run, "validation", job.choice.get("objective", "loss")) else "train"
     # Runs are compared on all rows of their default probe and layer, which other metrics would have to read again.
     signals = [] if any(job.probe_layer.values()) else measured
     if ranked_on in ("train", "activations") and "vovu" not in signals:
         signals = [*signals, "vovu"]
-    found = standing(run, using=job.using, objective=job.objective, signals=signals)
+    found = standing(run, signals=signals, **job.choice)
     verdict = found.verdict
     _take_notes(summary, verdict.notes, verdict.damaged)
     steps = list(verdict.curve)

@@ -1,6 +1,6 @@
 """The files that are made for each run on request: a report, and embeddings of the step to keep."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,52 +9,63 @@ import msgspec
 from ...analyze.cache import cache_key
 from ...store import slug
 from . import tasks
-from .folder import Folder, Saved
+from .folder import Folder, MadeFiles, Saved
 from .job import Target
 from .outcome import Summary
+
+REPORT = "report"
 
 
 @dataclass(frozen=True)
 class Extra:
     title: str
-    paths: list[str]  # the index page links to the first
-    key: str  # of all that the files depend on
+    files: MadeFiles
     task: Callable[..., Any]
     arguments: tuple[Any, ...]
+
+
+def _extra(title: str, target: Target, saved: Saved) -> Extra:
+    job, summary, name = target.job, saved.outcome.summary, slug(target.name)
+
+    def files(paths: list[str], *depends_on: Any) -> MadeFiles:
+        return MadeFiles(paths, cache_key(job.code, summary.digest, job.keep, depends_on), [*job.keep])
+
+    if title == REPORT:
+        own_metrics = [metric for metric in job.metrics.items() if metric[1]]
+        return Extra(title, files([f"reports/{name}.html"], own_metrics, job.choice), tasks.report, (saved.entries,))
+    step = summary.verdict.get("step")
+    paths = [f"embeddings/{name}.{title}.{format}" for format in tasks.EMBEDDING_FORMATS]
+    return Extra(title, files(paths, job.probe_layer, step), tasks.embed, (title, step))
 
 
 @dataclass(frozen=True)
 class Extras:
     folder: Folder
-    embeddings: Sequence[str]
-    reports: bool
-
-    def _wanted(self, target: Target, saved: Saved) -> Iterator[Extra]:
-        job, summary, name = target.job, saved.outcome.summary, slug(target.name)
-        if not summary.steps:
-            return
-        if self.reports:
-            key = cache_key(job.code, summary.digest, [own for own in job.metrics.items() if own[1]])
-            yield Extra("report", [f"reports/{name}.html"], key, tasks.report, (saved.entries,))
-        step = summary.verdict.get("step")
-        for method in self.embeddings:
-            paths = [f"embeddings/{name}.{method}.{format}" for format in tasks.EMBEDDING_FORMATS]
-            key = cache_key(job.code, summary.digest, job.probe_layer, step)
-            yield Extra(method, paths, key, tasks.embed, (method, step))
+    titles: Sequence[str]  # of those that were asked for: `REPORT`, and embedding methods
 
     def _is_done(self, extra: Extra, saved: Saved) -> bool:
-        return all(saved.files.get(path) == extra.key and (self.folder.path / path).is_file() for path in extra.paths)
+        paths = extra.files.paths
+        return saved.files.get(extra.title) == extra.files and all((self.folder.path / x).is_file() for x in paths)
 
     def missing(self, target: Target, saved: Saved) -> list[Extra]:
-        return [extra for extra in self._wanted(target, saved) if not self._is_done(extra, saved)]
+        wanted = (_extra(title, target, saved) for title in self.titles if saved.outcome.summary.steps)
+        return [extra for extra in wanted if not self._is_done(extra, saved)]
 
     def write(self, extra: Extra, contents: list[bytes], saved: Saved) -> None:
-        for path, content in zip(extra.paths, contents, strict=True):
+        for path, content in zip(extra.files.paths, contents, strict=True):
             self.folder.write(path, content)
-            saved.files[path] = extra.key
+        saved.files[extra.title] = extra.files
+
+    def withdraw(self, target: Target, saved: Saved) -> None:
+        """Delete the files that hold more of the run than this batch may hand on."""
+        for title, files in list(saved.files.items()):
+            if set(files.kept) - target.job.keep.keys():
+                for path in saved.files.pop(title).paths:
+                    (self.folder.path / path).unlink(missing_ok=True)
 
     def summary(self, target: Target, saved: Saved) -> Summary:
-        """The run's summary, with the files that are wanted and up to date."""
-        files = {each.title: each.paths[0] for each in self._wanted(target, saved) if self._is_done(each, saved)}
+        """The run's summary, with all its files that are up to date, whichever batch made them."""
+        made = (_extra(title, target, saved) for title in sorted(saved.files, key=lambda each: (each != REPORT, each)))
+        files = {extra.title: extra.files.paths[0] for extra in made if self._is_done(extra, saved)}
         summary = saved.outcome.summary
         return msgspec.structs.replace(summary, files=files, problems=[*summary.problems])

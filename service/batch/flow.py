@@ -28,6 +28,7 @@ class RunFlow:
 
     def start(self, is_current: bool) -> list[Call]:
         """A run whose saved outcome `is_current` only gets the files that it lacks."""
+        self._extras.withdraw(self._target, self._saved)
         if is_current:
             return self._make_files()
         return [Call(tasks.begin, (self._target, self._saved.entries), self._take_progress)]

@@ -1,5 +1,6 @@
 """The output folder: its lock, its files, and what a rerun finds there."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +19,20 @@ STATE = ".penult-batch"
 TABLES = ("results.csv", "results.parquet", "ranking.csv")
 INDEX = "index.html"
 _OWN_NAMES = (INDEX, *TABLES, "embeddings", "reports")
+_WRITTEN = f"{STATE}/written"
+
+
+class MadeFiles(msgspec.Struct):
+    paths: list[str]  # the index page links to the first
+    key: str  # of all that they depend on
+    kept: list[str]  # the options that let private parts of the run into them
+
+
+class _Written(msgspec.Struct):
+    """The page and the tables, as the last batch left them."""
+
+    contents: str = ""  # names what they show
+    files: dict[str, tuple[str, str]] = {}  # the size and time of each, and its checksum
 
 
 class Saved(msgspec.Struct):
@@ -25,7 +40,7 @@ class Saved(msgspec.Struct):
 
     entries: Entries = {}
     outcome: Outcome = msgspec.field(default_factory=Outcome)
-    files: dict[str, str] = {}  # what each was made from, by path
+    files: dict[str, MadeFiles] = {}  # by title
     replayed: str | None = None  # names the checkpoints as they were, and the run that they gave
 
     def add(self, entries: Entries) -> None:
@@ -37,13 +52,28 @@ class Saved(msgspec.Struct):
 
 
 class Folder:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         require_local(path, "The folder for the results")
         self.path = Path(os.path.expanduser(path)).absolute()
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{path} is a file: name a folder for the results.")
-        if not (self.path / STATE).is_dir() and (taken := [x for x in _OWN_NAMES if os.path.lexists(self.path / x)]):
-            raise InputError(f"{path} holds {taken[0]}, which no batch wrote: choose another folder for the results.")
+        self._written = _Written()
+        with suppress(OSError, msgspec.DecodeError):
+            self._written = msgspec.json.decode((self.path / _WRITTEN).read_bytes(), type=_Written)
+        if not overwrite and (taken := self._not_ours()):
+            raise InputError(
+                f"{path} holds {taken[0]}, which no batch wrote or which has changed since: choose another folder for "
+                "the results, or give --overwrite (overwrite=True in Python)."
+            )
+
+    def _not_ours(self) -> list[str]:
+        if not (self.path / STATE).is_dir():
+            return [name for name in _OWN_NAMES if os.path.lexists(self.path / name)]
+        return [
+            name
+            for name, (stamp, digest) in self._written.files.items()
+            if self._stamp(name) not in (None, stamp) and _digest(self.path / name) != digest
+        ]
 
     @contextmanager
     def claim(self) -> Iterator[None]:
@@ -73,18 +103,29 @@ class Folder:
         (self.path / path).parent.mkdir(parents=True, exist_ok=True)
         replace_file(self.path / path, content)
 
-    def _stamp(self, contents: str) -> bytes:
-        states = [(self.path / name).stat() for name in (INDEX, *TABLES)]
-        return repr([contents, *((state.st_size, state.st_mtime_ns) for state in states)]).encode()
+    def _stamp(self, name: str) -> str | None:
+        with suppress(OSError):
+            state = (self.path / name).stat()
+            return f"{state.st_size} {state.st_mtime_ns}"
+        return None
 
     def shows(self, contents: str) -> bool:
-        """Whether the page and the tables are, untouched, those that were last marked as showing these contents."""
-        with suppress(OSError):
-            return (self.path / STATE / "shown").read_bytes() == self._stamp(contents)
-        return False
+        """Whether the page and the tables are, untouched, those that were last written to show these contents."""
+        written = self._written
+        return written.contents == contents and all(self._stamp(x) == known[0] for x, known in written.files.items())
 
-    def mark(self, contents: str) -> None:
-        self.write(f"{STATE}/shown", self._stamp(contents))
+    @contextmanager
+    def showing(self, contents: str) -> Iterator[None]:
+        """Around writing the page and the tables. If that is cut short, the next batch must not take them for edits."""
+        (self.path / _WRITTEN).unlink(missing_ok=True)
+        yield
+        files = {name: (self._stamp(name) or "", _digest(self.path / name)) for name in (INDEX, *TABLES)}
+        self.write(_WRITTEN, msgspec.json.encode(_Written(contents, files)))
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _state_of(name: str) -> str:

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cloudpickle
 
@@ -19,11 +19,7 @@ from ...analyze.cache import cache_key
 from ...analyze.measure.registry import Metric, find_metrics, own_metrics
 from ...common.errors import InputError, PenultError
 from ...common.threads import limited_threads, one_blas_thread
-from ...store import Run, named_view, open_run
-
-if TYPE_CHECKING:
-    from ...analyze.curves.series import Kind
-    from ...analyze.verdict.api import Using
+from ...store import Run, SharedRun, named_view, open_run, shared_view
 
 # Entries of the result cache. They travel with the tasks, since workers may share no disk.
 Entries = dict[str, bytes]
@@ -43,8 +39,8 @@ class BatchJob:
     layer: str | None
     max_rows: int | None
     against: str | None
-    using: Using
-    objective: Kind
+    choice: Mapping[str, Any]  # the options of `best_step` that were given
+    keep: Mapping[str, bool]  # those of `shared_view` that are set
     task_bytes: int
     code: str = field(default_factory=code_version)
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -56,7 +52,7 @@ class BatchJob:
     def key(self, run_digest: str | None) -> str:
         """Changes with anything that a run's results depend on."""
         metrics = [*self.metrics.items()], self.all_metrics
-        return cache_key(self.code, run_digest, metrics, self.probe_layer, self.against, self.using, self.objective)
+        return cache_key(self.code, run_digest, metrics, self.probe_layer, self.against, self.choice, self.keep)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -75,15 +71,27 @@ class Target:
     name: str
     address: str = field(repr=False)
 
-    def open(self) -> Run:
-        """A copy for this task alone, whose notes and errors use the run's name."""
-        return named_view(_open(self.address, self.job.id), self.name)
+    def whole(self) -> Run:
+        return _open(self.address, self.job.id)
+
+    def for_totals(self) -> Run:
+        """For this task alone, and for results that say nothing of single rows."""
+        return named_view(_for_totals(self.whole(), self.job.keep.get("keep_settings", False)), self.name)
+
+    def shared(self) -> SharedRun:
+        """For all other results. As in a report, the real ids bring the labels of tokens with them."""
+        return shared_view(self.whole(), name=self.name, keep_text="keep_ids" in self.job.keep, **self.job.keep)
 
 
 @lru_cache(maxsize=4)
 def _open(address: str, job: str) -> Run:
     """A worker gets many tasks of one run in a row, and a long manifest is slow to read."""
     return open_run(address)
+
+
+@lru_cache(maxsize=4)
+def _for_totals(run: Run, keep_settings: bool) -> Run:
+    return shared_view(run, keep_settings=keep_settings).for_totals
 
 
 def chosen_metrics(names: Iterable[str] | str | None) -> list[Metric]:

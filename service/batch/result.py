@@ -29,11 +29,13 @@ class BatchResult:
     analysed: list[str]  # the runs that this call worked on; the others were up to date
     _runs: Mapping[str, Summary] = field(repr=False)
     _objective: Kind = field(repr=False)
+    _unreplayed: Mapping[str, str] = field(repr=False)  # the reasons in full, each in place of its run's first problem
 
     @cached_property
     def problems(self) -> dict[str, list[str]]:
         """By run. Empty if all went well."""
-        return {name: run.problems for name, run in self._runs.items() if run.problems}
+        troubled = {name: run.problems for name, run in self._runs.items() if run.problems}
+        return troubled | {name: [reason, *troubled[name][1:]] for name, reason in self._unreplayed.items()}
 
     @cached_property
     def comparisons(self) -> dict[str, Comparison]:
@@ -71,7 +73,7 @@ def write_out(result: BatchResult, folder: Folder, title: str) -> None:
     from .index_page import index_page
     from .results_table import write_results
 
-    write_results(folder, runs, result.ranking)
-    folder.write("ranking.csv", to_csv(result.ranking).encode())
-    folder.write(INDEX, index_page(title, runs, result.comparisons).encode())
-    folder.mark(contents)
+    with folder.showing(contents):
+        write_results(folder, runs, result.ranking)
+        folder.write("ranking.csv", to_csv(result.ranking).encode())
+        folder.write(INDEX, index_page(title, runs, result.comparisons).encode())

@@ -87,7 +87,7 @@ def split(plan: MetricPlan, task_bytes: int) -> list[Piece]:
 @task
 def begin(target: Target, known: Entries) -> Progress | Failure:
     """Find what the run lacks. If that is one task's worth, do it at once."""
-    job, run = target.job, target.open()
+    job, run = target.job, target.for_totals()
     if len(run.steps) > _STEPS_A_TASK or overview(run)["bytes"] > job.task_bytes:
         with carrying(known) as found:
             pieces = split(MetricPlan(run, find_metrics(job.metrics), **job.probe_layer), job.task_bytes)
@@ -100,12 +100,12 @@ def begin(target: Target, known: Entries) -> Progress | Failure:
 def measure(target: Target, piece: Piece) -> Entries:
     from ...analyze.verdict.api import read_ahead
 
-    job, run = target.job, target.open()
+    job, run = target.job, target.for_totals()
     with carrying({}) as found, run.container.keeping_chunks():
         names = [name for name in job.metrics if name in piece.metrics]
         # Damage is not cached, so the conclusion meets it again and reports it.
         metrics(run, names, steps=piece.steps, skip_damaged=True, **job.probe_layer)
-        read_ahead(run, piece.steps, using=job.using, objective=job.objective)
+        read_ahead(run, piece.steps, **job.choice)
     return found
 
 
@@ -114,9 +114,9 @@ def conclude(target: Target, known: Entries) -> Progress:
     """Whatever `known` lacks is computed here, so a run that grew meanwhile comes out right too."""
     from .conclusion import conclusion
 
-    run = target.open()
+    run = target.for_totals()
     with carrying(known) as used, run.container.keeping_chunks():
-        return Progress(used, [], conclusion(target.job, run))
+        return Progress(used, [], conclusion(target.job, run, target.whole().digest))
 
 
 @task
@@ -125,7 +125,7 @@ def embed(target: Target, method: str, step: int | None) -> list[bytes]:
     from ...analyze.embedding import embed
     from ..figures.files import encode_embedding
 
-    embedding = embed(target.open(), method, step, **target.job.probe_layer)
+    embedding = embed(target.shared(), method, step, **target.job.probe_layer)
     return [encode_embedding(embedding, format) for format in EMBEDDING_FORMATS]
 
 
@@ -134,4 +134,4 @@ def report(target: Target, known: Entries) -> list[bytes]:
     from ..viewer.report import report_html
 
     with carrying(known):
-        return [report_html({target.name: target.open()}).encode()]
+        return [report_html({target.name: target.whole()}, **target.job.choice, **target.job.keep).encode()]

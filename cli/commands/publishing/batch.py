@@ -5,11 +5,10 @@ from typing import Annotated, Any
 import typer
 
 from ....common.errors import InputError
-from ...options import LayerOption, ProbeOption, split_names
+from ...options import LayerOption, OverwriteOption, ProbeOption, split_names
 from ...output import note, progress, say
 from ..checkpoints.best import Objective, ObjectiveOption, Using, UsingOption
-
-_MOST_PROBLEMS_SHOWN = 20
+from ..runs.convert import KeepIdsOption, KeepMetadataOption, KeepPreviewsOption, KeepSettingsOption
 
 
 def command(
@@ -33,6 +32,11 @@ def command(
         list[str] | None, typer.Option(metavar="METHOD", help="Also embed each run's best step, as with pca,tsne.")
     ] = None,
     reports: Annotated[bool, typer.Option("--reports", help="Also write each run's report.")] = False,
+    keep_ids: KeepIdsOption = False,
+    keep_settings: KeepSettingsOption = False,
+    keep_previews: KeepPreviewsOption = False,
+    keep_metadata: KeepMetadataOption = False,
+    overwrite: OverwriteOption = False,
     workers: Annotated[
         int | None, typer.Option(min=0, help="Processes on this machine. Default: one for each core, up to 16.")
     ] = None,
@@ -74,6 +78,11 @@ def command(
                 objective=objective.value,
                 embeddings=split_names(embed) or (),
                 reports=reports,
+                keep_ids=keep_ids,
+                keep_settings=keep_settings,
+                keep_previews=keep_previews,
+                keep_metadata=keep_metadata,
+                overwrite=overwrite,
                 scheduler=scheduler,
                 workers=workers,
                 replay_to=replay_to,
@@ -83,10 +92,8 @@ def command(
     except KeyboardInterrupt:
         note("Stopped. What is done is kept: repeat the command to go on.")
         raise typer.Exit(130) from None
-    for name, problems in list(done.problems.items())[:_MOST_PROBLEMS_SHOWN]:
+    for name, problems in done.problems.items():
         note(f"{name}: {problems[0]}")
-    if len(done.problems) > _MOST_PROBLEMS_SHOWN:
-        note(f"The index page lists {len(done.problems) - _MOST_PROBLEMS_SHOWN:,} more runs with problems.")
     say(done.summary)
     if done.problems:
         raise typer.Exit(1)

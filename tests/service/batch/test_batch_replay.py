@@ -29,6 +29,7 @@ def test_folders_are_replayed_and_then_analysed_with_the_runs(root, here):
     assert done.ranking["status"].to_dict() == statuses
     assert "epoch_2.pt is damaged" in done.problems["sweep/torn"][0]
     assert len(done.problems["other"]) == 1
+    assert not [name for name in ("index.html", "ranking.csv") if "epoch_2.pt" in (done.folder / name).read_text()]
     expected = [trained(epoch).body(X).detach().double().numpy().var(0).var() for epoch in (1, 2, 3)]
     np.testing.assert_allclose(wide(done.table(), "sweep/one")["vovu"], expected, rtol=1e-5)
 

@@ -173,6 +173,8 @@ def test_embeddings_and_reports_on_request(root, here, out, forget):
     here(embeddings="pca", reports=True)
     assert picture.exists()
     assert report.stat().st_mtime_ns == written
+    here()
+    assert len([link for link in Page(out).links if "/" in link]) == 2
     record(run, steps=[6], rows=30)
     here()
     assert not [link for link in Page(out).links if "/" in link]  # they show the run as it was
@@ -231,10 +233,34 @@ def test_a_mistake_gets_one_sentence_and_writes_nothing(root, penult, tmp_path, 
     (tmp_path / "site").mkdir()
     (tmp_path / "site/index.html").write_text("mine")
     before = set(tmp_path.rglob("*"))
-    done = penult("batch", "-o", "results", *arguments)
+    done = penult("batch", *arguments, *["-o", "results"] * ("-o" not in arguments))
     assert (done.code, done.err.count("\n")) == (1, 1)
     assert message in done.err
     assert set(tmp_path.rglob("*")) == before
+
+
+def test_a_table_that_the_user_edited_is_not_replaced_unasked(archive, here, out):
+    here()
+    os.utime(out / "results.csv", (0, 0))  # as a copy of the folder would
+    here()
+    (out / "ranking.csv").write_text("my notes")
+    with pytest.raises(InputError, match=r"holds ranking\.csv.*--overwrite"):
+        here()
+    assert (out / "ranking.csv").read_text() == "my notes"
+    (out / "ranking.csv").chmod(0o600)
+    here(overwrite=True)
+    assert (out / "ranking.csv").read_text().startswith("run,") and (out / "ranking.csv").stat().st_mode & 0o77 == 0
+
+
+def test_real_ids_leave_only_on_request_and_do_not_outlast_it(root, here, out):
+    with create_run(root / "a.zarr") as writer:
+        writer.add(1, activations(0, 1), sample_ids=np.arange(60) + 500)
+    file = out / "embeddings/a.zarr.pca.npz"
+    for keep_ids, first in ((False, 0), (True, 500)):
+        here(embeddings="pca", keep_ids=keep_ids)
+        assert np.load(file)["sample_ids"][0] == first
+    here()
+    assert not file.exists()
 
 
 def test_a_second_batch_in_one_folder_is_refused(archive, here, out):
