@@ -32,6 +32,7 @@ class Checkpoint:
     updates: int | None = None
     unit: str | None = None  # what the framework's steps count. Without one, the whole folder decides
     step: int | None = None  # in that unit; None for a checkpoint that lies between steps
+    settings: Mapping[str, Any] = field(default_factory=dict)  # the training's hyperparameters
     arguments: Mapping[str, Any] = field(default_factory=dict)  # that the model's class was called with
     pickled: str | None = None  # the entry that holds a whole pickled model, where there is no state dict
     build: Callable[[], nn.Module] | None = None  # where the checkpoint names its own architecture

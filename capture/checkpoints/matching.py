@@ -41,13 +41,21 @@ def available_weights(checkpoint: Checkpoint, model: nn.Module) -> dict[str, Wei
 
 
 def choose_weights(choices: Mapping[str, Weights], choice: str) -> Weights:
-    """`choice` is "raw", "ema", an entry of the checkpoint, or the start of the keys of a part such as "student"."""
-    if choice in choices:
-        return choices[choice]
-    start = f"{choice.rstrip('.')}."
-    if part := {key.removeprefix(start): v for key, v in choices.get(RAW, {}).items() if key.startswith(start)}:
-        return part
-    raise InputError(f"it has no {choice!r} weights: choose among {', '.join(filter(None, choices))} with --weights")
+    """`choice` is "raw", "ema", an entry of the checkpoint, or the start of the keys of a part such as "student".
+
+    Of several, separated by commas, it is the first that the checkpoint has.
+    """
+    for name in choice.split(","):
+        if name in choices:
+            return choices[name]
+        start = f"{name.rstrip('.')}."
+        if part := {key.removeprefix(start): v for key, v in choices.get(RAW, {}).items() if key.startswith(start)}:
+            return part
+    names = list(filter(None, choices))
+    raise InputError(
+        f"it has no {choice!r} weights: choose among {', '.join(names)} with --weights or, if this file alone keeps "
+        f"the same weights under another name, give both, as in --weights {choice},{names[0]}"
+    )
 
 
 def load_strictly(model: nn.Module, weights: Weights) -> None:

@@ -1,9 +1,11 @@
 """Gives each checkpoint of a training its step, and counts copies once."""
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 
 from ...common.errors import InputError
@@ -35,6 +37,7 @@ def number_checkpoints(paths: Sequence[Path], unit: str | None = None) -> Number
         except CheckpointError as error:
             failed[path] = str(error)
     unit, numbers = _choose_steps(sound, unit)
+    numbers = _without_placeholder(numbers)
     numbered = NumberedCheckpoints(unit, failed=failed)
     if len(sound) == 1 and not numbers and not failed:
         numbers = {sound[0].path: 0}
@@ -69,8 +72,14 @@ def _choose_steps(checkpoints: list[Checkpoint], asked: str | None) -> tuple[str
         unit: {path: int(n) for path, pair in stated.items() if (n := pair[index]) is not None and n == int(n)}
         for index, unit in enumerate(UNITS)
     }
-    found = bare_numbers(names.values())
-    bare = {path: found[name] for path, name in names.items() if name in found}
+    bare = _bare_steps(names)
+    if _starts_again_each_epoch(counts["update"], counts["epoch"]):
+        if asked == "update" or len(set(counts["epoch"].values())) < len(set(stated.values()) - {(None, None)}):
+            raise InputError(
+                "These checkpoints count their updates from the start of each epoch, so no one number orders them: "
+                "name one checkpoint of each epoch, or save the total number of updates under the key 'step'."
+            )
+        counts["update"], bare = {}, {}
     if not asked:
         # The count that tells the most checkpoints apart. Of equals, the first: epochs are what people remember.
         return max((counts | {"step": bare}).items(), key=lambda item: len(set(item[1].values())))
@@ -80,6 +89,35 @@ def _choose_steps(checkpoints: list[Checkpoint], asked: str | None) -> tuple[str
     if not numbers and (other := own or next((unit for unit in counts if counts[unit]), None)):
         raise InputError(f"These checkpoints count their steps by {other}, not by {asked} as the run is to.")
     return asked, numbers
+
+
+def _bare_steps(names: dict[Path, str]) -> dict[Path, int]:
+    """Only numbers in the same place of their names share a unit: unlike those of `model6` and `model_6_180`."""
+    found = bare_numbers(names.values())
+    places = {
+        name: [place for place, digits in enumerate(re.findall(r"[0-9]+k?", name)) if _number(digits) == step]
+        for name, step in found.items()
+    }
+    usual = Counter(place for each in places.values() for place in each).most_common(1)
+    return {path: found[name] for path, name in names.items() if usual and usual[0][0] in places.get(name, ())}
+
+
+def _number(digits: str) -> int:
+    return int(digits.replace("k", "000"))
+
+
+def _starts_again_each_epoch(updates: dict[Path, int], epochs: dict[Path, int]) -> bool:
+    """Whether a later epoch has fewer updates than an earlier one."""
+    in_order = sorted((epochs[path], count) for path, count in updates.items() if path in epochs)
+    return any(before[1] > after[1] for before, after in pairwise(in_order))
+
+
+def _without_placeholder(numbers: dict[Path, int]) -> dict[Path, int]:
+    """A final model is often saved as 9999 or the like, far beyond the real steps."""
+    *real, last = sorted(set(numbers.values())) or [0]
+    if real and re.fullmatch("999+", str(last)) and last + 1 > 10 * (real[-1] + 1) > 10:
+        return {path: number for path, number in numbers.items() if number != last}
+    return numbers
 
 
 def _one_of(checkpoints: list[Checkpoint], numbered: NumberedCheckpoints, step: int) -> Checkpoint | None:
@@ -109,8 +147,9 @@ def _same_weights(first: Path, second: Path) -> bool:
     if first.samefile(second):
         return True
     ours, theirs = (read_checkpoint(path).weights for path in (first, second))
-    shared = [name for name in (RAW, AVERAGED) if name in ours and name in theirs]
-    for table, other in ((ours[name], theirs[name]) for name in shared):
+    pairs = [(ours[name], theirs[name]) for name in (RAW, AVERAGED) if name in ours and name in theirs]
+    # A copy that was cut down to one set of weights may call it by another name.
+    for table, other in pairs or [(ours.get(RAW) or ours[AVERAGED], theirs.get(RAW) or theirs[AVERAGED])]:
         if table.keys() != other.keys():
             return False
         # From the head back: with a frozen trunk, that is where they differ.
@@ -121,4 +160,4 @@ def _same_weights(first: Path, second: Path) -> bool:
                 with reading(second):
                     if not same_bits(tensor, other[name].read()):
                         return False
-    return bool(shared)
+    return True

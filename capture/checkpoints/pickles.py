@@ -66,7 +66,8 @@ def _bytes_from_text(text: str, encoding: str) -> bytes:
 def fields(value: Any) -> Mapping[Any, Any]:
     """The items of a dictionary, or the attributes of an object such as a Namespace. Otherwise nothing."""
     if isinstance(value, Inert):
-        return value.entries or (value.state if isinstance(value.state, dict) else {})
+        state = value.state if isinstance(value.state, dict) else {}
+        return value.entries or (fields(state.get("_content")) if value.name.startswith("omegaconf.") else state)
     return value if isinstance(value, Mapping) else {}
 
 
@@ -91,8 +92,26 @@ def numpy_value(value: Any) -> np.ndarray | None:
     return np.frombuffer(data, dtype).reshape(shape, order="F" if order == "F" else "C")
 
 
-def plain_settings(value: Any) -> dict[str, Any]:
-    """Those entries of a configuration that are made of numbers, text, paths, lists and dictionaries alone."""
+def hyperparameters(value: Any) -> dict[str, Any]:
+    """A configuration as a run's settings, in which an enum is its value and a nested configuration a dictionary."""
+    return {str(name): item for name, item in plain_settings(value, _described).items()}
+
+
+def _described(item: Any) -> Any:
+    if isinstance(item, type):
+        return getattr(item, "name", item.__name__).rpartition(".")[2]
+    if not isinstance(item, Inert) or "_modules" in fields(item):
+        return getattr(item, "name", type(item).__name__).rpartition(".")[2]
+    if item.name.startswith("omegaconf.") and isinstance(item.state, dict):
+        return item.state.get("_val", item.state.get("_content"))
+    return dict(fields(item)) or (item.arguments[0] if len(item.arguments) == 1 else item.name.rpartition(".")[2])
+
+
+def plain_settings(value: Any, stand_in: Callable[[Any], Any] | None = None) -> dict[str, Any]:
+    """Those entries of a configuration that are made of numbers, text, paths, lists and dictionaries alone.
+
+    `stand_in` gives something plainer in place of any other object.
+    """
     remaining = MAX_PLAIN_ITEMS
 
     def plain(item: Any, depth: int) -> Any:
@@ -110,6 +129,8 @@ def plain_settings(value: Any) -> dict[str, Any]:
             return type(item)(plain(part, depth + 1) for part in item)
         if isinstance(item, dict):
             return {plain(key, depth + 1): plain(part, depth + 1) for key, part in item.items()}
+        if stand_in:
+            return plain(stand_in(item), depth + 1)
         raise TypeError
 
     settings = {}

@@ -48,10 +48,13 @@ class _Storage(NamedTuple):
 class _Archive:
     """Where the storages of one file lie."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, content: bytes | None) -> None:
+        self.path, self._content = path, content
         self.members: dict[str, zipfile.ZipInfo] = {}  # the zip format
         self.offsets: dict[str, int] = {}  # the format before PyTorch 1.6
+
+    def open(self) -> Any:
+        return self.path.open("rb") if self._content is None else io.BytesIO(self._content)
 
     def locate(self, storage: _Storage, file: IO[bytes]) -> tuple[int, int]:
         """Where a storage starts, and its checksum or 0."""
@@ -96,7 +99,7 @@ class FileTensor(StoredTensor):
         if not self.span:
             return torch.empty(self.shape, dtype=self.dtype)
         data = torch.empty(self.span, dtype=torch.uint8)
-        with open(self.archive.path, "rb") as file:
+        with self.archive.open() as file:
             offset, checksum = self.archive.locate(self.storage, file)
             file.seek(offset + self.start * self.dtype.itemsize)
             if file.readinto(data.numpy().data) != self.span:
@@ -110,7 +113,7 @@ class FileTensor(StoredTensor):
         if not self.span:
             return self.read()[key]
         size = self.dtype.itemsize
-        with open(self.archive.path, "rb") as file:
+        with self.archive.open() as file:
             mapped = np.memmap(file, np.uint8, "r", self.archive.locate(self.storage, file)[0] + self.start * size)
         # NumPy lacks some of PyTorch's types, so the elements travel as integers of the same width.
         elements = np.ndarray(self.shape, f"i{size}", mapped, 0, [stride * size for stride in self.strides])
@@ -150,20 +153,24 @@ class _TorchUnpickler(InertUnpickler):
 
 def is_torch_file(path: Path) -> bool:
     """Whether a file starts as those of `torch.save` do."""
-    with open(path, "rb") as file:
+    with path.open("rb") as file:
         start = file.read(512)
     return (start.startswith(_ZIP_START) and b"data.pkl" in start) or _LEGACY_MAGIC in start[:32]
 
 
-def read_torch_file(path: Path) -> Any:
-    """The saved object, with a `FileTensor` for each tensor and an `Inert` for each object of a foreign class."""
-    with open(path, "rb") as file:
+def read_torch_file(path: Path, content: bytes | None = None) -> Any:
+    """The saved object, with a `FileTensor` for each tensor and an `Inert` for each object of a foreign class.
+
+    `content` is the part of the file that `torch.save` wrote, where that is not all of it.
+    """
+    archive = _Archive(path, content)
+    with archive.open() as file:
         start = file.read(32)
         file.seek(0)
         if start.startswith(_ZIP_START):
-            return _read_zip(file, _Archive(path))
+            return _read_zip(file, archive)
         if _LEGACY_MAGIC in start:
-            return _read_legacy(file, _Archive(path))
+            return _read_legacy(file, archive)
     if start.startswith(pickle.PROTO):
         raise InputError("it is a plain pickle, which torch.save did not write: load it and save it with torch.save")
     if start.startswith(b"version https://git-lfs"):
@@ -210,6 +217,6 @@ def _read_legacy(file: IO[bytes], archive: _Archive) -> Any:
     for key in order:
         archive.offsets[key] = offset + 8
         offset += 8 + unpickler.storages[key].size
-    if offset > os.fstat(file.fileno()).st_size:
+    if offset > file.seek(0, os.SEEK_END):
         raise ValueError("it is cut short")
     return contents

@@ -23,6 +23,7 @@ _NOT_WEIGHTS = re.compile(
 _AVERAGED = re.compile(r"(^|[_.])(ema|swa|avg|average|averaged)\d*($|[_.])|emamodel", re.I)
 _DEEPEST_WRAPPER = 3
 _MOST_MODULES = 10**6
+_BEYOND_ANY_COUNT = 2**31 - 1  # like -1, the largest integer stands for "none" or "final"
 
 
 def names_an_average(name: str) -> bool:
@@ -121,4 +122,4 @@ def _as_number(value: Any) -> float | None:
         value = array.item() if array.size == 1 else None
     elif isinstance(value, str) and re.fullmatch(r"\d{1,15}(\.\d+)?", value):  # safetensors keeps only text
         value = float(value)
-    return value if type(value) in (int, float) and math.isfinite(value) else None
+    return value if type(value) in (int, float) and 0 <= value < _BEYOND_ANY_COUNT else None

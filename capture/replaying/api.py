@@ -27,6 +27,7 @@ from ...store import (
     require_local,
 )
 from ...store.logs import attach_log, find_log
+from ..checkpoints.checkpoint import Checkpoint
 from ..checkpoints.discovery import checkpoints_in
 from ..checkpoints.errors import CheckpointError
 from ..checkpoints.layouts import read_checkpoint
@@ -92,6 +93,7 @@ def replay(
     convert: Converter | None = None,
     log: bool = True,
     allow_pickle: bool = False,
+    same_training: bool = False,
     overwrite: bool = False,
     skip_failed: bool = False,
     progress: Callable[[int, int], None] | None = None,
@@ -119,6 +121,8 @@ def replay(
     paths = _checkpoint_paths(checkpoints, [exclude] if isinstance(exclude, str) else exclude)
     numbered = number_checkpoints(paths, step_unit or (earlier.step_unit if earlier else None))
     _require_steps(numbered)
+    if not same_training:
+        reruns.require_one_experiment(numbered.steps.values())
     weights = weights or (earlier.provenance.weights if earlier else None)
     models = CheckpointModel(model, weights, convert, allow_pickle, device)
     replayer = _Replayer(numbered, models, every)
@@ -133,7 +137,7 @@ def replay(
         engine, probes = Engine(loaded.probes, **options), list(named_probes(loaded.probes)[0])
     engine.preview(network, 1)  # what is wrong with the data or the layers shows before a run is begun
     try_channels_last(network, engine)
-    provenance = _provenance(network, first.framework, models.choice, loaded.preprocessing, options)
+    provenance = _provenance(network, first, models.choice, loaded.preprocessing, options)
     del first, loaded
 
     with create_run(output, step_unit=numbered.unit, provenance=provenance, overwrite=overwrite) as writer:
@@ -141,7 +145,7 @@ def replay(
             if not writer.is_new:
                 reruns.require_same_recipe(writer.run, provenance, probes)
                 engine.check_probes(writer)
-                replayer.check_recorded(writer.run, engine, step, network)
+                replayer.check_recorded(writer.run, engine, step, network, same_training)
             del network
             result = replayer.record(writer, engine, probes, progress or (lambda done, total: None))
         except BaseException:
@@ -183,13 +187,13 @@ class _Replayer:
                 return step, network
         raise CheckpointError(self._numbered.failed[self._paths[candidates[0]]])
 
-    def check_recorded(self, run: Run, engine: Engine, step: int, network: nn.Module) -> None:
+    def check_recorded(self, run: Run, engine: Engine, step: int, network: nn.Module, same_training: bool) -> None:
         """Before anything is added. `network` has the weights of `step`."""
         if step in run.steps:
             reruns.require_same_weights(run, step, network, self._paths[step])
             reruns.require_same_activations(run, step, network, engine)
-        elif run.steps:
-            reruns.require_same_training(run, step, network, engine, self._paths[step])
+        elif run.steps and not same_training:
+            reruns.require_same_training(run, step, network, engine, self._numbered.steps[step])
         for other in self._paths.keys() & set(run.steps) - {step}:
             touched = run.step_info(other).checkpoint_digest != self._stamps[other]
             if touched and (loaded := self._load(other)) is not None:
@@ -250,7 +254,11 @@ def _require_steps(numbered: NumberedCheckpoints) -> None:
 
 
 def _provenance(
-    network: nn.Module, framework: str, weights: str | None, preprocessing: Mapping[str, Any], options: CaptureOptions
+    network: nn.Module,
+    first: Checkpoint,
+    weights: str | None,
+    preprocessing: Mapping[str, Any],
+    options: CaptureOptions,
 ) -> Provenance:
     layers, perturb = options.get("layers"), options.get("perturb", True)
     capture = {
@@ -262,7 +270,9 @@ def _provenance(
         "seed": options.get("seed", 0),
     }
     described = {"source": "replay", "weights": weights, "preprocessing": preprocessing, "capture": capture}
-    return clean_provenance(describe_model(network) | described | {"settings": {"framework": framework}})
+    return clean_provenance(
+        describe_model(network) | described | {"settings": {**first.settings, "framework": first.framework}}
+    )
 
 
 def _attach_logs(writer: RunWriter, numbered: NumberedCheckpoints) -> None:

@@ -65,6 +65,11 @@ class CheckpointModel:
         return self._model
 
     def _placed(self, model: nn.Module) -> nn.Module:
+        if empty := next((name for name, each in model.state_dict().items() if getattr(each, "is_meta", False)), None):
+            raise InputError(
+                f"The model's {empty} is offloaded or on the meta device, so no checkpoint could be loaded into it: "
+                "build the model on real devices, without offloading to the CPU or the disk."
+            )
         if self._device is not None:
             return model.to(self._device)
         on_cpu = all(parameter.is_cpu for parameter in model.parameters())

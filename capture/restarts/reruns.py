@@ -1,6 +1,7 @@
 """Keeps a rerun of replay from mixing anything else into a run: other settings, weights, code or trainings."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -8,17 +9,20 @@ import numpy as np
 import torch
 from torch import nn
 
-from ...store import ConflictError, Provenance, Run, checksum
+from ...common.errors import InputError
+from ...store import ConflictError, Provenance, Run, checksum, clean_provenance
+from ..checkpoints.checkpoint import Checkpoint
 from ..engine import Engine
 from ..model.weights import weights_fingerprint
 from .lineage import resembles_run
-from .settings import structure_of
+from .settings import changed_settings, structure_of
 
 # The options that shape every step. The probes' own are covered by their fingerprints.
 _FIXED_OPTIONS = ("layers", "pooling", "perturb")
 _COMPARED_ROWS = 64
 # Relative to the norm of the rows: above what another device or batch size changes, at each precision.
 _TOLERANCE, _HALF_TOLERANCE = 3e-3, 5e-2
+_VOUCH = "or, if it is one training, give --same-training."
 
 
 def file_stamp(path: Path) -> str:
@@ -68,12 +72,31 @@ def require_same_activations(run: Run, step: int, model: nn.Module, engine: Engi
                 raise _conflict(run, f"was made with another model: this one gives other activations at step {step}")
 
 
-def require_same_training(run: Run, step: int, model: nn.Module, engine: Engine, path: Path) -> None:
+def require_one_experiment(checkpoints: Iterable[Checkpoint]) -> None:
+    """A folder that was used twice may hold the start of one training and the end of another."""
+    # A script of one's own may change the settings that it saves as it goes, so only a framework's are compared.
+    declared = [each for each in checkpoints if each.settings and each.framework != "pytorch"]
+    for before, after in pairwise(declared):
+        if before.settings != after.settings and (changed := changed_settings(_flat(before), _flat(after))):
+            raise InputError(
+                f"{before.path} and {after.path} were trained with another {', '.join(changed):.200}: leave one "
+                f"training out with --exclude {_VOUCH}"
+            )
+
+
+def _flat(checkpoint: Checkpoint) -> Mapping[str, Any]:
+    return clean_provenance({"settings": checkpoint.settings}).settings
+
+
+def require_same_training(run: Run, step: int, model: nn.Module, engine: Engine, checkpoint: Checkpoint) -> None:
     """For when none of the recorded checkpoints is left to compare with, as after `save_total_limit`."""
     if _options_of(run).get("structure") != structure_of(model):
         raise _conflict(run, "was made with another model, whose modules differ from this one's")
-    if not resembles_run(engine, model, run, step):
-        raise ConflictError(
-            f"{run.address} seems to hold another training, since {path} does not resemble its steps: replay to "
-            "a new run or, if it is the same training, also give one of the checkpoints that it holds."
-        )
+    stored = {name: value for name, value in run.provenance.settings.items() if name != "framework"}
+    if run.provenance.capture and (changed := changed_settings(stored, _flat(checkpoint))):
+        problem = f"holds a training with another {', '.join(changed):.200} than {checkpoint.path}"
+    elif not resembles_run(engine, model, run, step):
+        problem = f"seems to hold another training, since {checkpoint.path} does not resemble its steps"
+    else:
+        return
+    raise ConflictError(f"{run.address} {problem}: replay to a new run {_VOUCH}")

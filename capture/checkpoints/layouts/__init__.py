@@ -9,7 +9,7 @@ from ....common.errors import InputError
 from ..checkpoint import Checkpoint
 from ..errors import reading
 from ..torch_files import is_torch_file
-from . import adapter, distributed, hugging_face, lightning, plain, timm
+from . import adapter, distributed, fairseq, hugging_face, lightning, mmengine, plain, timm, ultralytics
 from .base import TORCH_FILES, CheckpointFiles
 from .refused import refusal
 
@@ -21,6 +21,9 @@ LAYOUTS = (
     plain.SAFETENSORS,
     lightning.LAYOUT,
     timm.LAYOUT,
+    fairseq.LAYOUT,
+    mmengine.LAYOUT,
+    ultralytics.LAYOUT,
     plain.LAYOUT,
 )
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -34,7 +35,8 @@ def _read(files: CheckpointFiles) -> Checkpoint:
     weights = tensors_of(files.path / names[0])
     build, extend = partial(_on_named_base, config, weights), partial(_on_given_base, config, weights)
     checkpoint = Checkpoint(files.path, {RAW: weights}, "transformers", build=build, extend=extend, fill=_fill)
-    return hugging_face.with_trainer_files(files, checkpoint)
+    settings = {name: config[name] for name in ("peft_type", "r", "lora_alpha", "lora_dropout") if name in config}
+    return hugging_face.with_trainer_files(files, replace(checkpoint, settings=settings))
 
 
 def _on_named_base(settings: Mapping[str, Any], weights: Weights) -> nn.Module:

@@ -1,6 +1,5 @@
 """Reads a `torch.distributed.checkpoint` folder. PyTorch's own reader would unpickle its index, and so run it."""
 
-import io
 import math
 from functools import partial
 from pathlib import Path
@@ -11,7 +10,7 @@ import torch
 from ....common.errors import InputError
 from ..checkpoint import RAW, Checkpoint
 from ..pickles import InertUnpickler, fields
-from ..tensors import DeferredTensor
+from ..tensors import DeferredTensor, StoredTensor
 from ..torch_files import read_torch_file
 from ..wrappers import COUNT_KEYS
 from . import hugging_face, lightning
@@ -34,7 +33,7 @@ def _read(files: CheckpointFiles) -> Checkpoint:
 
 def _state_dict(folder: Path) -> dict[str, Any]:
     """The saved state dict, nested as it was. Of what is not a tensor, only the epoch and step are kept."""
-    with open(folder / ".metadata", "rb") as file:
+    with (folder / ".metadata").open("rb") as file:
         index = fields(InertUnpickler(file).load())
     pieces: dict[str, dict[tuple[int, ...], _Place]] = {}
     lengths: dict[Path, int] = {}
@@ -71,9 +70,10 @@ def _size(value: Any) -> tuple[int, ...]:
 
 
 def _read_piece(path: Path, offset: int, length: int) -> Any:
-    with open(path, "rb") as file:
+    with path.open("rb") as file:
         file.seek(offset)
-        return torch.load(io.BytesIO(file.read(length)), map_location="cpu", weights_only=True)
+        piece = read_torch_file(path, file.read(length))
+    return piece.read() if isinstance(piece, StoredTensor) else piece
 
 
 def _assemble(shape: tuple[int, ...], pieces: dict[tuple[int, ...], _Place]) -> torch.Tensor:

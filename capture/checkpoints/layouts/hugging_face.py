@@ -3,22 +3,40 @@
 import copy
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import torch
 from torch import nn
 
 from ....common.errors import InputError
 from ...data.preprocessing import Preprocessing
 from ..checkpoint import RAW, Checkpoint
+from ..errors import CheckpointError, reading
 from ..matching import Mismatch, describe_mismatch
+from ..pickles import hyperparameters
 from ..tensors import Weights, read_values
+from ..torch_files import read_torch_file
 from ..wrappers import find_count
 from .base import CheckpointFiles, Layout, require
 from .plain import counted, tensors_of
 
+# Those of the Trainer's arguments that shape what is learned, and for how long.
+TRAINER_SETTINGS = (
+    "learning_rate",
+    "lr_scheduler_type",
+    "warmup_steps",
+    "optim",
+    "weight_decay",
+    "label_smoothing_factor",
+    "per_device_train_batch_size",
+    "gradient_accumulation_steps",
+    "seed",
+    "num_train_epochs",
+    "max_steps",
+)
 _INDEXES = ("*.safetensors.index.json", "*.bin.index.json")
 _SHARDS = ("*-of-[0-9]*.safetensors", "*-of-[0-9]*.bin")
 _WHOLE = ("model.safetensors", "pytorch_model.bin")
@@ -54,6 +72,10 @@ def with_trainer_files(files: CheckpointFiles, checkpoint: Checkpoint) -> Checkp
     """Adds what the Trainer saves beside any model's weights."""
     if "preprocessor_config.json" in files.names:
         checkpoint = replace(checkpoint, preprocessing=partial(_preprocessing, files))
+    with suppress(CheckpointError), reading(files.path):  # the weights are of use without them
+        arguments = hyperparameters(read_torch_file(files.path / "training_args.bin"))
+        settings = {name: arguments[name] for name in TRAINER_SETTINGS if name in arguments}
+        checkpoint = replace(checkpoint, settings={**checkpoint.settings, **settings})
     state, named = files.json("trainer_state.json"), re.fullmatch(r"checkpoint-(\d+)", files.path.name)
     # A final model's state gives the last step even when `load_best_model_at_end` put earlier weights beside it.
     if "global_step" in state and (named or not state.get("best_model_checkpoint")):
@@ -110,6 +132,8 @@ def model_class(name: Any) -> Any:
 
 def pretrained(kind: Any, name: str | None, **options: Any) -> tuple[nn.Module, list[str], list[str]]:
     """The model, its weights that were left random, and the saved ones that it has no place for."""
+    if name and torch.__version__ < "2.10":  # whose `weights_only` loader a crafted file can subvert
+        options["use_safetensors"] = True
     with quietly():
         model, report = kind.from_pretrained(
             name, trust_remote_code=False, output_loading_info=True, ignore_mismatched_sizes=True, **options

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..checkpoint import AVERAGED, NOT_PLAIN, RAW, Checkpoint
-from ..pickles import fields, plain_settings
+from ..pickles import fields, hyperparameters, plain_settings
 from .base import TORCH_FILES, CheckpointFiles, Layout
 from .plain import unwrapped
 
@@ -23,8 +23,15 @@ def read(files: CheckpointFiles) -> Checkpoint | None:
         checkpoint = replace(checkpoint, weights=weights, evaluated=AVERAGED)
     saved = contents.get("hyper_parameters")
     arguments = dict.fromkeys(fields(saved), NOT_PLAIN) | plain_settings(saved)
+    settings = hyperparameters(contents.get("datamodule_hyper_parameters")) | hyperparameters(saved)
     checkpoint = replace(
-        checkpoint, framework="lightning", unit="update", step=step, updates=updates, arguments=arguments
+        checkpoint,
+        framework="lightning",
+        unit="update",
+        step=step,
+        updates=updates,
+        arguments=arguments,
+        settings={name: value for name, value in settings.items() if not name.startswith("_")},
     )
     if not fields(loop.get("epoch_loop.batch_progress")).get("is_last_batch"):
         return checkpoint

@@ -6,6 +6,7 @@ from typing import Any
 
 from ....common.step_names import counts_in
 from ..checkpoint import RAW, Checkpoint
+from ..pickles import fields, hyperparameters
 from ..tensors import Weights, read_safetensors
 from ..torch_files import read_torch_file
 from ..wrappers import (
@@ -20,15 +21,18 @@ from ..wrappers import (
 )
 from .base import TORCH_FILES, CheckpointFiles, Layout
 
+_SETTINGS_KEYS = ("hparams", "hyperparameters", "args", "config", "cfg")
+
 
 def unwrapped(path: Path, contents: Any) -> Checkpoint:
     found = find_weights(contents)
     modules = {name: value for name, value in found.items() if is_module(value)}
     state_dicts = {name: value for name, value in found.items() if name not in modules}
+    settings = next(filter(None, (hyperparameters(fields(contents).get(key)) for key in _SETTINGS_KEYS)), {})
     if state_dicts or not modules:
-        return counted(Checkpoint(path, name_choices(state_dicts)), contents)
+        return counted(Checkpoint(path, name_choices(state_dicts), settings=settings), contents)
     weights = name_choices({name: module_weights(module) for name, module in modules.items()})
-    return counted(Checkpoint(path, weights, pickled=min(modules, key=names_an_average)), contents)
+    return counted(Checkpoint(path, weights, settings=settings, pickled=min(modules, key=names_an_average)), contents)
 
 
 def counts_named(name: str) -> tuple[int | None, int | None]:

@@ -11,7 +11,7 @@ from ....common.errors import InputError
 from ....common.step_names import natural_order
 from ...data.preprocessing import Preprocessing
 from ..checkpoint import AVERAGED, RAW, Checkpoint
-from ..pickles import fields, plain_settings
+from ..pickles import fields, hyperparameters, plain_settings
 from ..tensors import Weights
 from .base import TORCH_FILES, CheckpointFiles, Layout, require
 from .plain import unwrapped
@@ -33,6 +33,7 @@ def _read(files: CheckpointFiles) -> Checkpoint | None:
         framework="timm",
         evaluated=AVERAGED if AVERAGED in checkpoint.weights else RAW,
         unit="epoch",
+        settings=hyperparameters(contents.get("args")),
         epochs_completed=int(contents["epoch"]) + 1,
         step=None if files.path.name.startswith("recovery-") else int(contents["epoch"]),
         build=partial(_build, str(contents["arch"]), arguments, checkpoint.weights[RAW]),

@@ -42,7 +42,7 @@ def command(
     mean: Annotated[str | None, _option("Images: subtracted from pixels scaled from 0 to 1.", "R,G,B")] = None,
     std: Annotated[str | None, _option("Images: what they are then divided by.", "R,G,B")] = None,
     classes: Annotated[str | None, _option("Class order: sorted, names with commas, or a file.", "ORDER")] = None,
-    task: Annotated[str | None, _option("single-label, multi-label, regression or next-token.", "NAME")] = None,
+    task: Annotated[str | None, _option("single-label, multi-label, regression, next-token or none.", "NAME")] = None,
     loss: Annotated[str | None, _option("A loss(outputs, labels) of your own.", "FILE.py:LOSS")] = None,
     forward: Annotated[str | None, _option("A forward(model, batch) of your own.", "FILE.py:NAME")] = None,
     pooling: Annotated[str | None, _option("How maps and sequences become rows.", "RULE")] = None,
@@ -51,6 +51,9 @@ def command(
     log: Annotated[bool, typer.Option(help="Attach the framework's log, if it is in its usual place.")] = True,
     allow_pickle: Annotated[
         bool, _option("Load whole pickled models, which can run any code.", None, "--allow-pickle")
+    ] = False,
+    same_training: Annotated[
+        bool, _option("The checkpoints are of one training, though its settings changed.", None, "--same-training")
     ] = False,
     overwrite: Annotated[bool, _option("Start the run afresh.", None, "--overwrite")] = False,
 ) -> None:

@@ -12,7 +12,7 @@ from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from penult.store import InputError
+from penult.store import ConflictError, InputError
 from tests.capture.replaying.archives import Net, X, Y, replayed
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -80,6 +80,7 @@ def test_step_10_is_row_9_of_the_log(tmp_path, out):
     run = replayed(tmp_path, out, model=Classifier, data=VALIDATION)
     assert (run.step_unit, run.steps) == ("update", [5, 10, 15])
     assert [run.step_info(step).epoch for step in run.steps] == [1, 2, 3]
+    assert run.provenance.settings == {"width": 16, "rate": 0.2, "framework": "lightning"}
     assert run.step_info(10).checkpoint == "epoch=1-step=10.ckpt"
     rows = pd.read_csv(tmp_path / "lightning_logs/version_0/metrics.csv").dropna(subset="val_loss").set_index("step")
     assert run.series("val_loss", "computed")[10] == pytest.approx(rows.val_loss[9], abs=1e-6)
@@ -118,6 +119,19 @@ def test_a_training_that_was_resumed_in_another_folder(tmp_path, out):
     assert run.step_info(15).checkpoint == "version_1/checkpoints/epoch=2-step=15.ckpt"
     assert run.steps == [5, 10, 15, 20]
     assert_agrees_with_its_log(run)
+
+
+def test_a_folder_that_two_experiments_used_is_refused_unless_vouched_for(tmp_path, folder, out):
+    train(tmp_path, saving={"dirpath": folder, "enable_version_counter": False}, max_epochs=2)
+    replayed(folder / "epoch=0-step=5.ckpt", out, data=VALIDATION)
+    later = (folder / "epoch=1-step=10.ckpt").rename(tmp_path / "later.ckpt")
+    train(tmp_path, Classifier(16, 0.21), saving={"dirpath": folder, "enable_version_counter": False}, max_epochs=2)
+    with pytest.raises(ConflictError, match="another rate"):
+        replayed(folder / "last.ckpt", out, data=VALIDATION)
+    mixed = [folder / "epoch=0-step=5.ckpt", later]
+    with pytest.raises(InputError, match=r"another rate.*--same-training"):
+        replayed(mixed, tmp_path / "mixed.zarr", data=VALIDATION)
+    assert replayed(mixed, tmp_path / "mixed.zarr", data=VALIDATION, same_training=True).steps == [5, 10]
 
 
 def test_the_average_that_lightning_validates_is_the_default(tmp_path, out, notes):

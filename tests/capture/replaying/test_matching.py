@@ -2,6 +2,7 @@
 
 import json
 
+import accelerate
 import pytest
 import torch
 from hypothesis import given
@@ -9,10 +10,11 @@ from hypothesis import strategies as st
 from safetensors.torch import save_file, save_model
 from torch import nn
 
+from penult.capture import replay
 from penult.capture.checkpoints.layouts import read_checkpoint
 from penult.capture.checkpoints.matching import Mismatch, load_strictly
-from penult.store import ConflictError, InputError
-from tests.capture.replaying.archives import Net, assert_holds, replayed, save_epochs, state, trained
+from penult.store import ConflictError, InputError, open_run
+from tests.capture.replaying.archives import Net, assert_holds, load, replayed, save_epochs, state, trained
 
 
 def prefixed(prefix, weights):
@@ -156,6 +158,27 @@ def test_safetensors_files_and_shards(folder, out, tmp_path):
     (sharded / name).unlink()
     with pytest.raises(InputError, match=f"shard {name} is missing"):
         replayed(folder, tmp_path / "again.zarr")
+
+
+def test_files_that_name_the_same_weights_differently(folder, out):
+    save_epochs(folder, (1, 2), wrap=lambda weights, n: {"ema": weights, "epoch": n})
+    torch.save({"model": state(1)}, folder / "best.pt")
+    torch.save({"model": state(3), "epoch": 3}, folder / "last.pt")
+    with pytest.raises(InputError, match="--weights ema,model"):
+        replayed(folder, out)
+    done = replay(folder, out, model=Net, data=load, weights="ema,model", overwrite=True)
+    assert not done.unplaced
+    assert_holds(open_run(out), [1, 2, 3])
+
+
+def test_a_model_with_offloaded_layers_is_refused(folder, out):
+    def offloaded():
+        model = Net()
+        accelerate.cpu_offload(model.body, "cpu")
+        return model
+
+    with pytest.raises(InputError, match=r"body\.0\.weight is offloaded"):
+        replayed(save_epochs(folder), out, model=offloaded)
 
 
 def test_the_callers_own_model_keeps_its_weights(folder, out):

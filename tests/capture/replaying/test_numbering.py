@@ -90,6 +90,39 @@ def test_updates_number_the_steps_when_epochs_repeat(folder, out, tmp_path):
     )
 
 
+def steps_of(folder):
+    numbered = number_checkpoints(list(folder.iterdir()))
+    return {step: each.path.name for step, each in numbered.steps.items()}, [path.name for path in numbered.unplaced]
+
+
+def test_bare_numbers_of_two_units_are_not_mixed(folder):
+    for epoch, name in enumerate(["checkpoint_6_180", "checkpoint_6_182", "checkpoint_6_184", "checkpoint6"]):
+        torch.save(state(epoch), folder / f"{name}.pt")
+    assert steps_of(folder) == ({n: f"checkpoint_6_{n}.pt" for n in (180, 182, 184)}, ["checkpoint6.pt"])
+
+
+@pytest.mark.parametrize(("name", "epoch"), [("final.pt", -1), ("final.pt", 2**63 - 1), ("epoch_9999.pt", 9999)])
+def test_a_placeholder_is_no_step(folder, name, epoch):
+    save_epochs(folder, (1, 2), wrap=lambda weights, n: {"model": weights, "epoch": n})
+    torch.save({"model": state(3), "epoch": epoch}, folder / name)
+    assert steps_of(folder) == ({1: "epoch_1.pt", 2: "epoch_2.pt"}, [name])
+
+
+def test_steps_that_count_from_zero_may_end_in_nines(folder):
+    for epoch, step in enumerate((9, 99, 999)):
+        torch.save(state(epoch), folder / f"iter_{step}.pt")
+    assert list(steps_of(folder)[0]) == [9, 99, 999]
+
+
+def test_updates_that_start_again_each_epoch_order_nothing(folder):
+    for number, (epoch, step) in enumerate([(1, 100), (1, 200), (2, 50)]):
+        torch.save(state(number), folder / f"epoch{epoch}_step{step}.pt")
+    with pytest.raises(InputError, match="from the start of each epoch"):
+        steps_of(folder)
+    (folder / "epoch1_step100.pt").unlink()
+    assert steps_of(folder) == ({1: "epoch1_step200.pt", 2: "epoch2_step50.pt"}, [])
+
+
 def test_a_folder_for_each_step(folder, out, tmp_path):
     for epoch in (2, 10):
         save_epochs(folder / f"epoch_{epoch}", (epoch,), "net.pt")

@@ -75,6 +75,7 @@ def test_an_archive_needs_only_its_images(penult, folder, out, images, averaged)
     assert (run.step_info(0).checkpoint, run.step_info(0).epoch) == ("checkpoint-0.pth.tar", 1)
     assert run.provenance.weights == ("ema" if averaged else "raw")
     assert run.provenance.preprocessing["crop_pct"] == 0.8
+    assert {"model": "test_resnet", "model_kwargs.act_layer": "gelu"}.items() <= run.provenance.settings.items()
     assert run.class_names() == ["n2", "N3", "n10"]
 
 

@@ -70,6 +70,8 @@ def test_a_trainer_folder_needs_no_model(trainer, penult, tmp_path, out):
     assert "Left out" not in done.err  # the final model is a copy of the best one
     run = open_run(out)
     assert [run.step_info(step).epoch for step in run.steps] == [0.5, 1.0, 1.5]
+    settings = {"learning_rate": 0.02, "lr_scheduler_type": "linear", "num_train_epochs": 1.5}
+    assert settings.items() <= run.provenance.settings.items()
     assert run.step_info(4).checkpoint == "checkpoint-4"
     assert_agrees_with(trainer, run)
 

@@ -1,0 +1,22 @@
+"""fairseq's checkpoints, whose names count epochs (`checkpoint6.pt`) or updates (`checkpoint_6_180.pt`)."""
+
+from dataclasses import replace
+
+from ..checkpoint import Checkpoint
+from ..pickles import fields, hyperparameters
+from .base import TORCH_FILES, CheckpointFiles, Layout
+from .plain import unwrapped
+
+
+def _read(files: CheckpointFiles) -> Checkpoint | None:
+    contents = fields(files.contents)
+    if not contents.get("optimizer_history") or "model" not in contents:
+        return None
+    updates = int(contents["optimizer_history"][-1]["num_updates"])
+    config = hyperparameters(contents.get("cfg"))
+    settings = {part: config[part] for part in ("model", "optimization", "optimizer") if part in config}
+    checkpoint = unwrapped(files.path, contents)
+    return replace(checkpoint, framework="fairseq", unit="update", step=updates, updates=updates, settings=settings)
+
+
+LAYOUT = Layout(_read, TORCH_FILES)
