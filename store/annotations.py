@@ -27,13 +27,14 @@ def write_strings(folder: ZarrFolder, path: str, items: Iterable[str | bytes], d
     data, pending, ends = ArrayWriter(folder, f"{path}/data", ("offset",)), bytearray(), [0]
     for item in items:
         pending += item.encode(errors="backslashreplace") if isinstance(item, str) else item
+        pending.append(0)  # so that no tool takes a chunk for text, and changes its line ends
         ends.append(data.rows + len(pending))
         if ends[-1] >= MAX_ROWS:
             raise InputError("One call stores up to 2 GiB of previews or text: give the samples in several parts.")
         if len(pending) >= CHUNK_BYTES:
             data.append(np.frombuffer(bytes(pending), np.uint8))
             pending.clear()
-    data.append(np.frombuffer(pending + b"\0", np.uint8))  # no array is empty
+    data.append(np.frombuffer(pending, np.uint8))
     return Strings(data.finish(), folder.write_array(f"{path}/ends", np.array(ends[1:], np.int64), (dimension,)))
 
 
@@ -43,7 +44,7 @@ def read_strings(read: Reader, strings: Strings, rows: Iterable[int] | None = No
     rows = range(len(bounds) - 1) if rows is None else list(rows)
     found, held, chunk = {}, -1, b""
     for row in sorted(rows):
-        start, end, parts = bounds[row], bounds[row + 1], []
+        start, end, parts = bounds[row], bounds[row + 1] - 1, []
         while start < end:
             index, offset = divmod(start, data.chunk_rows)
             if index != held:

@@ -4,7 +4,27 @@ from typing import Any
 
 import msgspec
 
+from ..common.wording import counted
+from .backends.container import PARTS_SUFFIX
 from .run import Run
+
+
+def storage_notes(run: Run) -> list[str]:
+    """What someone must know who copies the run's files, or reads them with other tools."""
+    container, parts = run.container, run.name + PARTS_SUFFIX
+    if container.is_moving_in() and run.format == "zarr":
+        return [
+            "This run replaced another, and not all of its files are in place yet. Penult reads it whole, but plain "
+            "Zarr readers need a copy made by `penult convert`."
+        ]
+    if run.format == "zarr" or not container.has_newer_parts:
+        return []
+    remedy = "`penult convert` makes one whole file"
+    if not container.sealed:
+        return [f"The run is not sealed into {run.name} yet: copy the folder {parts}, or {remedy}."]
+    sealed = container.sealed.contents
+    held = "an older run" if sealed.header.id in run.contents.header.replaces else counted(len(sealed.steps), "step")
+    return [f"The file {run.name} holds {held}, and what came later is in {parts}: copy both, or {remedy}."]
 
 
 def overview(run: Run) -> dict[str, Any]:
@@ -17,17 +37,18 @@ def overview(run: Run) -> dict[str, Any]:
         "name": run.name,
         "format": run.format,
         "compressed": contents.header.compressed,
-        "closed": contents.closed,
-        "bytes": sum(array.shape[0] * array.row_bytes for array in contents.arrays.values()),
+        "closed": run.closed,
+        "bytes": run.nbytes,
+        "notes": storage_notes(run),
         "step_unit": run.step_unit,
         "steps": run.steps,
-        "diverged_steps": [
-            step for step in run.steps if not all(entry.finite for entry in contents.steps[step].activations.values())
-        ],
+        "diverged_steps": run.diverged_steps,
         "superseded_steps": run.superseded,
         "probes": [
-            fields(probe, "name", "role", "role_assumed", "rows", "task", "loss")
+            fields(probe, "name", "role", "role_assumed", "rows", "task", "loss", "drawn_from")
             | {"classes": len(probe.class_names) if probe.class_names else None}
+            | {"scored_rows": probe.scored.rows if contents.has_scores(probe.name) else None}
+            | {"previews": run.has_previews(probe.name), "metadata": run.metadata_columns(probe.name)}
             for probe in run.probes.values()
         ],
         "layers": [

@@ -8,6 +8,10 @@ class RunNotFoundError(PenultError, FileNotFoundError):
     """Nothing at the address is a run."""
 
 
+class NotARunError(InputError):
+    """The file at the address does not start as a run does."""
+
+
 class DamagedRunError(PenultError):
     """Stored content is missing, or differs from what the manifest records."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,6 +16,7 @@ from ..common.errors import InputError
 from .annotations import metadata_table, read_ids, read_previews, read_texts
 from .arrays import LazyArray
 from .backends.container import Address, Container
+from .backends.files import is_remote
 from .format.chunks import content_digest
 from .format.contents import Contents, StepContents
 from .format.manifest import Manifest
@@ -127,6 +129,35 @@ class Run(Displayed):
         """The last part of the address."""
         return self.address.replace("\\", "/").rstrip("/").rpartition("/")[2]
 
+    @property
+    def location(self) -> str:
+        """Its absolute path, or its address without credentials."""
+        return self.container.file.address if is_remote(self.container.location) else self.container.location
+
+    @property
+    def closed(self) -> bool:
+        """False while it is being recorded, and after its writer was killed."""
+        return self.contents.closed
+
+    @property
+    def nbytes(self) -> int:
+        """The size of its values, uncompressed."""
+        return sum(array.shape[0] * array.row_bytes for array in self.contents.arrays.values())
+
+    @property
+    def met_damage(self) -> bool:
+        """Whether any read of this run has raised DamagedRunError."""
+        return bool(self.container.damage)
+
+    @property
+    def requests_at_once(self) -> int:
+        """How many reads are worth running side by side, to hide their latency."""
+        return self.container.files.requests_at_once
+
+    def keeping_chunks(self) -> AbstractContextManager[None]:
+        """Inside this block, a remote run's chunks are fetched once, however often they are read."""
+        return self.container.keeping_chunks()
+
     def probe_name(self, probe: str | None = None) -> str:
         """`probe` if the run has it. By default the training probe, else a validation one, else the first."""
         if probe is None and self.probes:
@@ -167,6 +198,15 @@ class Run(Displayed):
         """The steps that hold activations of this probe and layer."""
         key = self.probe_name(probe), self.layer_name(layer)
         return [step for step in self.steps if key in self.contents.steps[step].activations]
+
+    def recorded_at(self, step: int) -> set[tuple[str, str]]:
+        """The probes and layers, in pairs, whose activations a step holds: none if there is no such step."""
+        return set(self.contents.steps[step].activations) if step in self.contents.steps else set()
+
+    @property
+    def diverged_steps(self) -> list[int]:
+        """The steps at which any activations hold NaN or infinity."""
+        return [step for step in self.steps if not all(entry.finite for entry in self._step(step).activations.values())]
 
     def step_info(self, step: int) -> StepInfo:
         return self._step(step).info
@@ -258,6 +298,10 @@ class Run(Displayed):
         """For each id its text, or the bytes of its thumbnail, or None."""
         return read_previews(self.array, self._annotations(probe), list(sample_ids))
 
+    def metadata_columns(self, probe: str | None = None) -> list[str]:
+        records = self._annotations(probe)
+        return list(dict.fromkeys(name for record in records for name in (*record.metadata, *record.text_metadata)))
+
     def metadata(self, probe: str | None = None) -> pd.DataFrame:
         """The stored columns, indexed by the ids of the samples that have any."""
         return metadata_table(self.array, self._annotations(probe))
@@ -302,6 +346,11 @@ class Run(Displayed):
             self._known("series", name, self.series_info)
             raise InputError(f"{self.address} has no {origin} series {name!r}.")
         return MappingProxyType(values)
+
+    def values_by_origin(self, name: str) -> dict[Origin, Mapping[int, float]]:
+        """The logged and the computed values under one name, as far as there are any."""
+        origins = self.contents.series.get(name, {})
+        return {origin: MappingProxyType(values) for origin, values in origins.items() if values}
 
     def scalars(self) -> pd.DataFrame:
         """Every series as a column, at the run's steps and at any other step with a value."""

@@ -1,7 +1,7 @@
 """Checks every stored byte of a run against its manifest."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -12,6 +12,7 @@ from .backends.files import is_remote
 from .backends.hdf5_file import body_checksum
 from .backends.remote.single_pass import is_whole
 from .backends.zarr_folder import MANIFEST_METADATA, group_metadata, groups_above, metadata_key
+from .description import storage_notes
 from .errors import DamagedRunError
 from .format.schema import Array
 from .run import Run, open_run
@@ -25,6 +26,7 @@ class Verification:
     chunks: int
     bytes: int
     problems: list[str]  # each names its place
+    notes: list[str] = field(default_factory=list)  # for whoever copies the run, or reads it with other tools
 
     @property
     def whole(self) -> bool:
@@ -36,7 +38,7 @@ def verify(run: Run | Address, progress: Callable[[int, int], None] | None = Non
     run = open_run(run)
     container, contents = run.container, run.contents
     chunks = [(array, index) for array in contents.arrays.values() for index in range(len(array.checksums))]
-    size = sum(array.shape[0] * array.row_bytes for array in contents.arrays.values())
+    size, notes = run.nbytes, storage_notes(run)
     is_one_download = container.sealed and contents is container.sealed.contents and is_remote(container.location)
     if container.sealed and is_one_download and is_whole(container.sealed, progress):
         return Verification(len(run.steps), len(chunks), size, [])
@@ -56,13 +58,13 @@ def verify(run: Run | Address, progress: Callable[[int, int], None] | None = Non
             progress(done, len(chunks))
     # Penult reads none of what follows, but plain Zarr and HDF5 readers rely on it.
     if run.format == "zarr":
-        problems += _zarr_problems(run)
+        problems += () if notes else _zarr_problems(run)
     elif container.sealed and not problems and body_checksum(container.file) != container.sealed.user_block.checksum:
         problems.append(
             f"{run.address} differs from its checksum outside the recorded values, in its HDF5 structure: "
             "`penult convert` writes a whole copy."
         )
-    return Verification(len(run.steps), len(chunks), size, problems)
+    return Verification(len(run.steps), len(chunks), size, problems, notes)
 
 
 def _zarr_problems(run: Run) -> Iterator[str]:
@@ -86,7 +88,7 @@ def _zarr_problems(run: Run) -> Iterator[str]:
             )
         except (FileNotFoundError, ValueError, RecursionError):
             stored = {}
-        if all(stored.get(field) == value for field, value in nodes[path].items()):
+        if all(stored.get(name) == value for name, value in nodes[path].items()):
             return None
         place = contents.places.get(path, "its Zarr structure")
         return f"{run.address} is damaged at {place}: {metadata_key(path)} is missing or altered."

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import errno
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from typing import Any, Literal
 
 import numpy as np
 from msgspec.structs import replace
@@ -16,18 +16,14 @@ from ..common.errors import InputError, PenultError
 from ..common.wording import listed
 from .annotations import write_annotations
 from .backends.container import Address, Container
-from .backends.files import CLAIM_KEY, TEMPORARY_SUFFIX
-from .backends.zarr_folder import ZarrFolder
+from .backends.journal import Journal
 from .checks import checked_name, checked_scalar, checked_step
-from .errors import ConflictError, RunNotFoundError, StorageError
+from .errors import ConflictError, StorageError
 from .format.chunks import content_digest, slug
 from .format.contents import Contents, arrays_in
-from .format.manifest import HEAD_KEY, Manifest
 from .format.schema import (
-    ARRAY_FOLDERS,
     AnyRecord,
     Array,
-    Closed,
     Declaration,
     Detach,
     Header,
@@ -43,7 +39,6 @@ from .series.roles import checked_role
 from .sharing.scrubbing import clean_provenance, without_location
 from .step_writer import StepWriter
 
-_OWN_FOLDERS = tuple(f"{folder}/" for folder in (*ARRAY_FOLDERS, "manifest"))
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -55,113 +50,109 @@ def create_run(
     compress: bool = False,
     provenance: Provenance | Mapping[str, Any] | None = None,
     overwrite: bool = False,
+    keep_old: Literal["until the first step", "until closed"] = "until the first step",
     job: str | None = None,
+    resume: bool = False,
 ) -> RunWriter:
-    """Start a run, or continue the one at `address`. A name that ends in .h5 or .hdf5 is HDF5, any other Zarr.
+    """Start a run, or continue the one at `address`.
 
-    `step_unit` says what steps count: "epoch" unless told, or "update", or a word of your own.
-    `dtype` narrows activations to float16 or float32; by default they keep their precision.
-    `overwrite` first empties an existing run; it never deletes anything that is not a run.
-    `job` names all-or-nothing work such as a copy: the result opens only once it is closed without an error,
-    and until then only the same job can continue it.
+    Args:
+        address: A path or an s3:// address. A name that ends in .h5 or .hdf5 is HDF5, any other Zarr.
+        step_unit: What steps count: "epoch" unless told, or "update", or a word of your own.
+        dtype: Narrows activations to float16 or float32. By default they keep their precision.
+        compress: Compress the chunks, which makes reading slower.
+        provenance: Where the run came from: `model`, `settings`, and the other fields of `Provenance`.
+        overwrite: Replace an existing run. Nothing that is not a run is ever replaced.
+        keep_old: How long a run that is being overwritten stays. Until then an error or a kill leaves it whole.
+        job: Names all-or-nothing work, such as a copy. The result opens, and replaces an old run, only once it is
+            closed without an error.
+        resume: With `overwrite`, go on with what an interrupted attempt at the same `job` wrote.
+
+    Example:
+        >>> with create_run("run.zarr") as writer:
+        ...     writer.add(1, activations, labels=labels, weight=weight)
     """
     if dtype is not None and str(getattr(dtype, "__name__", dtype)) not in ("float16", "float32", "float64"):
         raise InputError(f"Activations are stored as float16, float32 or float64, not {dtype}.")
+    if keep_old not in ("until the first step", "until closed"):
+        raise InputError(f"keep_old is 'until the first step' or 'until closed', not {keep_old!r}.")
     unit = checked_name(step_unit or "epoch", "step unit")
     header = Header(uuid.uuid4().hex, unit, clean_provenance(provenance), compress, job)
-    return RunWriter(Container(address), header, None if dtype is None else np.dtype(dtype), step_unit, overwrite)
+    container, resume = Container(address), resume and job is not None
+    with _naming_write_errors(container.address), ExitStack() as on_error:
+        journal = Journal(container)
+        on_error.callback(journal.release)
+        old = journal.stored()
+        is_same_job = old and job and old.header.job == job and journal.was_interrupted
+        if old and not overwrite and not is_same_job:
+            _check_continuation(container.address, old, header, step_unit)
+        if old and (not overwrite or (resume and is_same_job)):
+            journal.extend()
+        else:
+            journal.begin(header, old, resume=resume, early=not job and keep_old == "until the first step")
+        on_error.pop_all()
+    return RunWriter(journal, None if dtype is None else np.dtype(dtype))
+
+
+def _check_continuation(address: str, stored: Contents, asked: Header, step_unit: str | None) -> None:
+    if not stored.complete:
+        problem = "is an unfinished copy or import of something else"
+    elif asked.job:
+        problem = "already exists"
+    elif step_unit and step_unit != stored.header.step_unit:
+        problem = f"counts its steps by {stored.header.step_unit}, not by {step_unit}"
+    elif len({stored.provenance.signature, asked.provenance.signature} - {None}) > 1:
+        problem = f"was recorded from another architecture ({stored.provenance.model})"
+    else:
+        return
+    raise ConflictError(f"{address} {problem}: write to a new run, or ask to overwrite it.")
+
+
+@contextmanager
+def _naming_write_errors(address: str, only: Collection[int] | None = None) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if isinstance(error, PenultError) or (only and error.errno not in only):
+            raise
+        raise StorageError(f"Cannot write to {address} ({error.strerror or error}). Nothing stored is lost.") from error
 
 
 class RunWriter:
     """Made by `create_run`. Every call that returns has been committed."""
 
-    def __init__(
-        self,
-        container: Container,
-        header: Header,
-        dtype: np.dtype | None,
-        step_unit: str | None,
-        overwrite: bool,
-    ) -> None:
-        self.container, self.address, self._dtype = container, container.address, dtype
+    def __init__(self, journal: Journal, dtype: np.dtype | None) -> None:
+        self._journal, self._dtype = journal, dtype
+        self.address, self.is_new = journal.container.address, journal.is_new
         # By group and content digest; the empty digest gives the group's first array.
         self._stored_heads: dict[tuple[str, str], Array] = {}
+        self._index_heads(self.contents.arrays.values())
         self._in_step = False
-        self._open = True
-        with ExitStack() as claim, self._writing():
-            claim.enter_context(container.files.claim())
-            self._start(header, step_unit, overwrite)
-            self._claim = claim.pop_all()
 
-    def _start(self, header: Header, step_unit: str | None, overwrite: bool) -> None:
-        container = self.container
-        try:
-            self._manifest, self.contents = container.load()
-        except RunNotFoundError:
-            self.is_new = True
-        else:
-            self.is_new = overwrite
-            if overwrite:
-                self._delete_run()
-            else:
-                self._check_continuation(header, step_unit)
-        if not container.has_folder:
-            for key in container.files.walk():
-                if key != CLAIM_KEY and not (key.startswith("manifest/") and key.endswith(TEMPORARY_SUFFIX)):
-                    raise ConflictError(
-                        f"{container.files.address} holds files, such as {key}, but no run's manifest: "
-                        "choose a new or empty folder."
-                    )
-        if self.is_new:
-            self._manifest, self.contents = Manifest(), Contents([header])
-            self._manifest.append([header], container.files)
-        elif container.sealed and self.contents is container.sealed.contents:
-            # The sealed file's own contents must go on describing that file alone.
-            self.contents = Contents(self.contents.records)
-            self._manifest = Manifest.parse(self._manifest.whole(), container.files)
-            container.files.write(HEAD_KEY, self._manifest.whole(), atomic=True)
-        container.folder = ZarrFolder(container.files, self.contents.header.compressed)
-        if container.format == "zarr":
-            container.folder.write_root()
-        self._index_heads(list(self.contents.arrays.values()))
+    @property
+    def container(self) -> Container:
+        return self._journal.container
 
-    def _check_continuation(self, asked: Header, step_unit: str | None) -> None:
-        stored = self.contents.header
-        # A job that was stopped while it cleared its parts away has only that left to do.
-        is_clearing = (
-            stored.job == asked.job and self.contents.closed and self.container.sealed and self.container.has_folder
-        )
-        if asked.job and self.contents.complete and not is_clearing:
-            problem = "already exists"
-        elif not self.contents.complete and stored.job != asked.job:
-            problem = "is an unfinished copy or import of something else"
-        elif step_unit and step_unit != stored.step_unit:
-            problem = f"counts its steps by {stored.step_unit}, not by {step_unit}"
-        elif len({stored.provenance.signature, asked.provenance.signature} - {None}) > 1:
-            problem = f"was recorded from another architecture ({stored.provenance.model})"
-        else:
-            return
-        raise ConflictError(f"{self.address} {problem}: write to a new run, or ask to overwrite it.")
+    @property
+    def contents(self) -> Contents:
+        return self._journal.contents
 
-    def _index_heads(self, arrays: Sequence[Array]) -> None:
+    @property
+    def is_replacing(self) -> bool:
+        """Whether the run that this one overwrites is still in place. `discard` then leaves it as it was."""
+        return self.container.is_draft and bool(self.contents.header.replaces)
+
+    def _index_heads(self, arrays: Iterable[Array]) -> None:
         for array in arrays:
             if array.path.startswith("heads/"):
                 group = array.path.rpartition("/")[0]
                 self._stored_heads.setdefault((group, ""), array)
                 self._stored_heads[group, content_digest(array)] = array
 
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        if not self._open:
+    def _writing(self, only: Collection[int] | None = None) -> AbstractContextManager[None]:
+        if not self._journal.is_open:
             raise InputError(f"The writer of {self.address} is closed: call create_run again to continue the run.")
-        try:
-            yield
-        except OSError as error:
-            # The caller's own code runs inside a step, and its missing files are not the run's.
-            if isinstance(error, PenultError) or (self._in_step and error.errno not in _OUT_OF_SPACE):
-                raise
-            cause = error.strerror or error
-            raise StorageError(f"Cannot write to {self.address} ({cause}). What it held before is intact.") from error
+        return _naming_write_errors(self.address, only)
 
     @property
     def steps(self) -> list[int]:
@@ -170,26 +161,13 @@ class RunWriter:
     @property
     def run(self) -> Run:
         """What has been committed so far, for reading. It reads no file to open: take it anew after each write."""
-        return Run.showing(self.container, self._manifest, self.contents)
+        return Run.showing(self.container, self._journal.manifest, self.contents)
 
     def commit(self, records: Sequence[AnyRecord]) -> None:
         """Commit records whose chunks are written, all or none."""
         with self._writing():
-            arrays = [array for record in records for array in arrays_in(record)]
-            new = [array for array in arrays if array.path not in self.contents.arrays]
-            if self.container.format == "zarr":
-                self.container.folder.write_all_metadata(new)
-            try:
-                self._manifest.append(records, self.container.files)
-                for record in records:
-                    self.contents.apply(record)
-            except BaseException:
-                # An interrupt or a lost reply may have come after the commit itself. Only the storage knows.
-                self._open = False
-                self._manifest, self.contents = self.container.load()
-                self._open = True
-                raise
-            self._index_heads(new)
+            self._journal.commit(records)
+        self._index_heads(array for record in records for array in arrays_in(record))
 
     @contextmanager
     def step(
@@ -213,7 +191,8 @@ class RunWriter:
         )
         with ExitStack() as stack:
             stack.callback(setattr, self, "_in_step", False)
-            stack.enter_context(self._writing())
+            # The caller's own code runs inside a step, and its missing files are not the run's.
+            stack.enter_context(self._writing(only=_OUT_OF_SPACE))
             writer = StepWriter(
                 self.container, self.contents, self._stored_heads, self._dtype, checked_step(step), info
             )
@@ -223,7 +202,7 @@ class RunWriter:
                 self.commit(writer.finish())
             except BaseException:
                 with suppress(OSError, PenultError):
-                    for path in writer.paths - self.contents.arrays.keys() if self._open else ():
+                    for path in writer.paths - self.contents.arrays.keys() if self._journal.is_open else ():
                         self.container.files.delete(list(self.container.files.walk(path)))
                 raise
 
@@ -337,63 +316,19 @@ class RunWriter:
 
     def close(self) -> None:
         """Finish, and let other writers in. An HDF5 run becomes its single file."""
-        with self._claim:
-            if not self._open:
-                return
-            try:
-                with self._writing():
-                    self._finish()
-            finally:
-                self._open = False
-
-    def _finish(self) -> None:
-        container = self.container
-        if not self.contents.closed:
-            if container.format == "zarr":
-                for array, values, name in self.contents.series_arrays():
-                    container.folder.write_chunks(array, values)
-                    container.folder.write_metadata(array, name)
-            self.commit([Closed()])
-        if container.format == "hdf5":
-            if not container.sealed or container.sealed.manifest.digest() != self._manifest.digest():
-                from .backends.sealing import write_hdf5
-
-                def read_chunk(array: Array, index: int) -> np.ndarray:
-                    return container.read_chunk(array, index, self.contents.places[array.path])
-
-                with container.file.staged(container.files) as path:
-                    write_hdf5(path, self._manifest, self.contents, read_chunk)
-            self._clear_folder(self._manifest)
-
-    def _clear_folder(self, meanwhile: Manifest) -> None:
-        """The head goes last and needs no other file, so that a kill at any moment leaves a valid run."""
-        files = self.container.files
-        files.write(HEAD_KEY, meanwhile.whole(), atomic=True)
-        own = [
-            key
-            for key in files.walk()
-            if key.startswith(_OWN_FOLDERS) or key == "zarr.json" or key.endswith(TEMPORARY_SUFFIX)
-        ]
-        files.delete([key for key in own if key not in (HEAD_KEY, CLAIM_KEY)])
-        files.delete([HEAD_KEY])
-
-    def _delete_run(self) -> None:
-        container = self.container
-        if container.sealed:
-            container.file.delete([""])
-        empty = Manifest()
-        empty.append([self.contents.header], container.files)
-        self._clear_folder(empty)
-        container.sealed, container.has_folder = None, True
+        self._end(self._journal.finish)
 
     def discard(self) -> None:
         """Close, and remove the run if this writer or an earlier attempt at the same job began it."""
-        with self._claim:
-            if self._open and (self.is_new or not self.contents.complete):
+        self._end(self._journal.discard if self.is_new or not self.contents.complete else self._journal.finish)
+
+    def _end(self, last_writes: Callable[[], None]) -> None:
+        try:
+            if self._journal.is_open:
                 with self._writing():
-                    self._delete_run()
-                self._open = False
-            self.close()
+                    last_writes()
+        finally:
+            self._journal.release()
 
     def __enter__(self) -> RunWriter:
         return self
@@ -401,10 +336,9 @@ class RunWriter:
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         if kind is None:
             self.close()
-        elif self._open and self.contents.complete:
+        elif self.contents.complete and not self.container.is_draft:
             # What was committed stays readable even if closing fails, and the first error is the one to show.
             with suppress(PenultError):
                 self.close()
         else:
-            self._open = False
-            self._claim.close()
+            self._journal.release()

@@ -1,25 +1,69 @@
 """Finds a run's manifest and chunks, whichever format and state it is in, and names what is damaged."""
 
+import copy
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
 from ...common.errors import InputError
-from ..errors import ConflictError, DamagedRunError, RunNotFoundError, StorageError
+from ..errors import ConflictError, DamagedRunError, NotARunError, RunNotFoundError, StorageError
+from ..format.chunks import checksum
 from ..format.contents import Contents
 from ..format.manifest import HEAD_KEY, Manifest, NewerFormatError
-from ..format.schema import FORMAT_VERSION, MAX_MANIFEST_BYTES, Array, Closed
-from .files import LinkError, files_at, is_remote, is_web
-from .hdf5_file import NotARunError, SealedFile, read_user_block
+from ..format.schema import FORMAT_VERSION, MAX_MANIFEST_BYTES, Array, Closed, Header
+from .files import SCHEME, Files, Folder, LinkError, Subfolder, is_remote, is_web
+from .hdf5_file import SealedFile, read_user_block
+from .local import LocalFiles
 from .remote.kept_chunks import KeptChunks
 from .zarr_folder import ZarrFolder
 
 Address = str | os.PathLike[str]
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
 PARTS_SUFFIX = ".parts"
+_MAX_HEAD_BYTES = MAX_MANIFEST_BYTES + 2**20
+# Inside the manifest's folder, where Zarr readers do not look.
+DRAFTS = "manifest/draft-"
+
+
+def files_at(address: Address, suffix: str = "") -> Files:
+    """The storage at an address, or at the same address with `suffix` added to its last part."""
+    if is_remote(address):
+        from .remote.files import RemoteFiles
+
+        return RemoteFiles(str(address), suffix)
+    if re.match(SCHEME, os.fspath(address)):
+        raise InputError("An address needs two slashes, as in s3://bucket/run.zarr: give it as text, not as a Path.")
+    return LocalFiles(Path(address), suffix)
+
+
+def shown_address(address: Address) -> str:
+    """A run's address as messages give it: without credentials."""
+    return Container(address).address
+
+
+def absolute_address(address: Address) -> str:
+    """Where a run can be opened from any working directory. It may hold credentials, so never show it."""
+    return Container(address).location
+
+
+def change_stamp(path: str) -> object:
+    """Changes whenever the run at a local path may have, and costs less than opening it."""
+    stamps = []
+    for file in (path, f"{path}/{HEAD_KEY}", f"{path}{PARTS_SUFFIX}/{HEAD_KEY}"):
+        with suppress(OSError):
+            status = os.lstat(file)
+            stamps.append((file, status.st_ino, status.st_size, status.st_ctime_ns))
+    return stamps
+
+
+def draft_key(header: Header) -> str:
+    """The folder in which this run is built, if it replaces another."""
+    return DRAFTS + checksum(header.id.encode())
 
 
 class Container:
@@ -34,17 +78,26 @@ class Container:
         self._given = address
         self.file = files_at(address)
         self.address = self.file.address
-        # Where the run can be opened again, from any working directory. Unlike `address`, it may hold credentials.
         self.location = address if is_remote(address) else os.path.abspath(os.path.expanduser(address))
         self._set_format(self.address.lower().endswith(HDF5_SUFFIXES) or os.path.isfile(self.location))
         self.sealed: SealedFile | None = None
-        self.has_folder = False
+        self.has_folder = self.has_newer_parts = False
+        self.is_draft = False
+        self.damage: set[str] = set()  # the places at which reads have failed; copies of this container share it
+        self._unmoved: ZarrFolder | None = None
         self._kept: KeptChunks | None = None
 
     def _set_format(self, is_hdf5: bool) -> None:
         self.format: Literal["zarr", "hdf5"] = "hdf5" if is_hdf5 else "zarr"
-        self.files = files_at(self._given, PARTS_SUFFIX) if is_hdf5 else self.file
+        self.root = files_at(self._given, PARTS_SUFFIX) if is_hdf5 else self.file
+        self.files: Folder = self.root
         self.folder = ZarrFolder(self.files, compressed=False)
+
+    def draft_in(self, files: Folder) -> "Container":
+        """A run under the same name that lies in `files` alone."""
+        draft = copy.copy(self)
+        draft.files, draft.sealed, draft._unmoved, draft.is_draft = files, None, None, True
+        return draft
 
     def _is_file_without_suffix(self) -> bool:
         """Download links often end in a number or in /content, which says nothing of the format."""
@@ -74,19 +127,33 @@ class Container:
             self.has_folder = state is not None
             # Read second: sealing puts the file in place before it removes the parts.
             self._load_sealed()
-        if state and self.sealed and state[1].header != self.sealed.contents.header:
-            raise ConflictError(
-                f"{self.address} and {self.files.address} belong to different runs: move one of them away."
-            )
-        if self.sealed and (not state or len(state[1].records) < len(self.sealed.contents.records)):
+        if self.sealed and (not state or self._is_behind(state[1], self.sealed.contents)):
             state = self.sealed.manifest, self.sealed.contents
         if not state:
             raise RunNotFoundError(self._why_not_found())
         if self.format == "hdf5" and not self.sealed and state[1].header.job:
             # Every step of a copy may have arrived, but the file that was asked for has not.
             state[1].complete = any(isinstance(record, Closed) for record in state[1].records[:-1])
-        self.folder = ZarrFolder(self.files, state[1].header.compressed)
+        header = state[1].header
+        self.has_newer_parts = not self.sealed or state[0].digest() != self.sealed.manifest.digest()
+        self.folder = ZarrFolder(self.files, header.compressed)
+        self._unmoved = (
+            ZarrFolder(Subfolder(self.root, draft_key(header)), header.compressed) if header.replaces else None
+        )
         return state
+
+    def is_moving_in(self) -> bool:
+        """Whether the run has taken over from another, but not all of its files are in place."""
+        with suppress(FileNotFoundError, PermissionError):
+            return bool(self._unmoved and self._unmoved.files.read(HEAD_KEY, _MAX_HEAD_BYTES))
+        return False
+
+    def _is_behind(self, parts: Contents, sealed: Contents) -> bool:
+        if parts.header == sealed.header:
+            return len(parts.records) < len(sealed.records)
+        if parts.header.id in sealed.header.replaces or sealed.header.id in parts.header.replaces:
+            return parts.header.id in sealed.header.replaces
+        raise ConflictError(f"{self.address} and {self.files.address} belong to different runs: move one of them away.")
 
     def _load_folder(self) -> tuple[Manifest, Contents] | None:
         on_the_web = is_web(self.location)
@@ -94,7 +161,7 @@ class Container:
         if self.format == "hdf5" and on_the_web and not is_plain_name:
             return None  # such a link leads to the one file alone
         try:
-            head = bytes(self.files.read(HEAD_KEY, MAX_MANIFEST_BYTES + 2**20))
+            head = bytes(self.files.read(HEAD_KEY, _MAX_HEAD_BYTES))
         except FileNotFoundError:
             return None
         except PermissionError:
@@ -110,7 +177,7 @@ class Container:
     def _load_sealed(self) -> bool:
         """Whether the sealed file is another than the one last seen."""
         with suppress(FileNotFoundError):
-            while self.format == "hdf5":
+            while self.format == "hdf5" and not self.is_draft:
                 block = read_user_block(self.file)
                 if self.sealed and block == self.sealed.user_block:
                     break
@@ -137,7 +204,7 @@ class Container:
         try:
             yield
         except NotARunError:
-            raise InputError(
+            raise NotARunError(
                 f"{self.address} is not a Penult run, or its first bytes are damaged: use `penult import` for "
                 "arrays that other tools wrote."
             ) from None
@@ -173,9 +240,10 @@ class Container:
     def _fetch_chunk(self, array: Array, index: int, place: str) -> np.ndarray:
         while True:
             sealed = self.sealed
-            source = sealed if sealed and sealed.contents.arrays.get(array.path) == array else self.folder
             try:
-                return source.read_chunk(array, index)
+                if sealed and sealed.contents.arrays.get(array.path) == array:
+                    return sealed.read_chunk(array, index)
+                return self._read_from_folder(array, index)
             except (FileNotFoundError, ValueError) as error:
                 # A writer may have sealed the run since it was opened, which moves every chunk.
                 with self._naming_manifest_damage():
@@ -183,6 +251,14 @@ class Container:
                         continue
                 problem = "is missing" if isinstance(error, FileNotFoundError) else error
                 problem = f"is out of reach ({error})" if isinstance(error, LinkError) else problem
+                self.damage.add(place)
                 raise DamagedRunError(
                     f"{self.address} is damaged at {place}: chunk {index} of {array.path} {problem}."
                 ) from None
+
+    def _read_from_folder(self, array: Array, index: int) -> np.ndarray:
+        # A run that has just replaced another has chunks in its draft, from where they may move at any moment.
+        for folder in (self.folder, self._unmoved) if self._unmoved else ():
+            with suppress(FileNotFoundError, ValueError):
+                return folder.read_chunk(array, index)
+        return self.folder.read_chunk(array, index)

@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 import xxhash
 
+from ..errors import NotARunError
 from ..format import chunks
 from ..format.contents import Contents
 from ..format.manifest import Manifest, Preamble
@@ -27,10 +28,6 @@ class UserBlock(Preamble):
     manifest_offset: _Offset
     manifest_size: Annotated[int, msgspec.Meta(ge=1, le=MAX_MANIFEST_BYTES + 1024)]
     addresses_offset: _Offset
-
-
-class NotARunError(Exception):
-    """The file does not start as a run does."""
 
 
 def read_user_block(file: Files, key: str = "") -> UserBlock:

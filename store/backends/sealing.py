@@ -16,8 +16,8 @@ from ..format import chunks
 from ..format.contents import Contents
 from ..format.manifest import Manifest
 from ..format.schema import FORMAT_VERSION, Array
-from .files import LocalFiles
 from .hdf5_file import USER_BLOCK_BYTES, SealedFile, UserBlock, body_checksum
+from .local import LocalFiles
 
 ChunkReader = Callable[[Array, int], np.ndarray]
 

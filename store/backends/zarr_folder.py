@@ -4,6 +4,7 @@ Penult writes this metadata for other readers, and never trusts it: its own read
 """
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -12,7 +13,7 @@ import numpy as np
 from ...common.threads import map_in_order
 from ..format import chunks
 from ..format.schema import FORMAT_VERSION, Array, Dimension
-from .files import Files
+from .files import Folder
 
 
 def chunk_key(path: str, index: int, axes: int) -> str:
@@ -55,15 +56,28 @@ def metadata_key(path: str) -> str:
     return f"{path}/zarr.json" if path else "zarr.json"
 
 
+def keys_of(arrays: list[Array]) -> set[str]:
+    """Every file that a folder with these arrays holds, but for the manifest's own."""
+    paths = [array.path for array in arrays]
+    chunk_keys = (chunk_key(a.path, index, len(a.shape)) for a in arrays for index in range(len(a.checksums)))
+    return {*chunk_keys, *map(metadata_key, ("", "manifest", *paths, *groups_above(paths)))}
+
+
 class ZarrFolder:
-    def __init__(self, files: Files, compressed: bool) -> None:
+    def __init__(self, files: Folder, compressed: bool) -> None:
         self.files = files
         self.codec: chunks.Codec = "zstd" if compressed else None
         self._groups_written: set[str] = set()
 
     def read_chunk(self, array: Array, index: int) -> np.ndarray:
         data = self.files.read(chunk_key(array.path, index, len(array.shape)), chunks.stored_size_limit(array))
-        return chunks.decode(data, array, index, self.codec)
+        try:
+            return chunks.decode(data, array, index, self.codec)
+        except ValueError:
+            # Git takes a small chunk with no zero byte for text, and may check it out with CRLF. The checksum decides.
+            with suppress(ValueError):
+                return chunks.decode(bytes(data).replace(b"\r\n", b"\n"), array, index, self.codec)
+            raise
 
     def write_chunk(self, path: str, index: int, chunk: np.ndarray, chunk_rows: int) -> None:
         self.files.write(chunk_key(path, index, chunk.ndim), chunks.encode(chunk, chunk_rows, self.codec))

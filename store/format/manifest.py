@@ -6,7 +6,7 @@ import msgspec
 
 from ...common.errors import InputError
 from ...common.threads import map_in_order
-from ..backends.files import Files
+from ..backends.files import Folder
 from .chunks import checksum
 from .schema import FORMAT_VERSION, MAX_MANIFEST_BYTES, AnyRecord
 
@@ -43,8 +43,12 @@ class Manifest:
         self._size = sum(map(len, self._segments.values())) + len(tail)
 
     @classmethod
-    def parse(cls, head: bytes, files: Files) -> "Manifest":
-        first_line, _, body = head.partition(b"\n")
+    def of(cls, records: Sequence[AnyRecord]) -> "Manifest":
+        return cls(tail=msgspec.json.Encoder().encode_lines(records))
+
+    @classmethod
+    def parse(cls, head: bytes, files: Folder) -> "Manifest":
+        first_line, _, body = _with_line_feeds(head).partition(b"\n")
         if msgspec.json.decode(first_line, type=Preamble).checksum != checksum(body):
             raise ValueError("does not match its checksum")
         listing, _, tail = body.partition(b"\n")
@@ -54,10 +58,10 @@ class Manifest:
 
         def read_segment(name: str) -> bytes:
             try:
-                segment = bytes(files.read(_segment_key(name), sizes[name]))
+                segment = _with_line_feeds(bytes(files.read(_segment_key(name), 2 * sizes[name])))
             except FileNotFoundError:
                 raise ValueError(f"lacks {_segment_key(name)}") from None
-            if checksum(segment) != name:
+            if checksum(segment) != name or len(segment) != sizes[name]:
                 raise ValueError(f"has a segment, {_segment_key(name)}, that does not match its checksum")
             return segment
 
@@ -73,11 +77,14 @@ class Manifest:
         """Changes whenever the run does, and not with the way that it is stored."""
         return checksum(self._lines())
 
+    def keys(self) -> list[str]:
+        return [HEAD_KEY, *map(_segment_key, self._segments)]
+
     def whole(self) -> bytes:
         """The manifest as one head file that needs no segment."""
         return _head({}, self._lines())
 
-    def append(self, records: Sequence[AnyRecord], files: Files) -> None:
+    def append(self, records: Sequence[AnyRecord], files: Folder) -> None:
         """Commit `records`, all or none."""
         lines = msgspec.json.Encoder().encode_lines(records)
         try:
@@ -95,6 +102,11 @@ class Manifest:
             segments, tail = {**segments, name: tail}, b""
         files.write(HEAD_KEY, _head(segments, tail), atomic=True)
         self._segments, self._tail, self._size = segments, tail, self._size + len(lines)
+
+
+def _with_line_feeds(text: bytes) -> bytes:
+    """Git on Windows checks text out with CRLF. JSON escapes every carriage return of its own."""
+    return text.replace(b"\r\n", b"\n")
 
 
 def _segment_key(name: str) -> str:

@@ -65,7 +65,7 @@ class Array(Entry, frozen=True):
 
 
 class Strings(Entry, frozen=True):
-    """Byte strings of any length, end to end, and the offset at which each one ends."""
+    """Byte strings of any length, each followed by a zero byte, and the offset after each of those."""
 
     data: Array
     ends: Array

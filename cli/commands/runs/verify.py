@@ -11,8 +11,8 @@ def command(run: RunArgument) -> None:
 
     with progress("Verifying") as report:
         result = verify(run, report)
-    for problem in result.problems:
-        note(problem)
+    for line in (*result.problems, *result.notes):
+        note(line)
     if not result.whole:
         say(f"Damaged in {counted(len(result.problems), 'place')}.")
         raise typer.Exit(1)

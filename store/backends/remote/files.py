@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from ....common.errors import InputError
+from ....common.threads import map_in_order
 from ...format.manifest import HEAD_KEY
 from ...format.schema import MAX_MANIFEST_BYTES
-from ..files import Files, LocalFiles
+from ..files import Files
 from ..hdf5_file import USER_BLOCK_BYTES
+from ..local import LocalFiles
 from . import requests, upload
 from .lease import Lease, put_if, read_versioned
 from .places import S3Place, is_addressable, place_at
@@ -119,16 +121,21 @@ class RemoteFiles:
                 self._lease, place.patience = None, None
 
     def walk(self, prefix: str = "") -> Iterator[str]:
-        place = self._bucket("listed")
-        keys = place.send(
-            "list",
-            prefix,
-            lambda store, path: [found["path"] for page in store.list(path, chunk_size=1000) for found in page],
-        )
-        # Consoles mark a folder with an empty object, which obstore shows under the folder's own name.
-        return (key[len(place.prefix) :].lstrip("/") for key in keys if key != place.path(prefix))
+        return (key for key, _, _ in self.listing(prefix))
 
-    def children(self, prefix: str = "") -> tuple[list[str], list[str]]:
+    def listing(self, prefix: str = "") -> Iterator[tuple[str, int, str]]:
+        place = self._bucket("listed")
+        objects = place.send(
+            "list", prefix, lambda store, path: [found for page in store.list(path, chunk_size=1000) for found in page]
+        )
+        return (
+            (found["path"][len(place.prefix) :].lstrip("/"), found["size"], found["e_tag"] or "")
+            for found in objects
+            # Consoles mark a folder with an empty object, which obstore shows under the folder's own name.
+            if found["path"] != place.path(prefix)
+        )
+
+    def children(self, prefix: str = "") -> tuple[list[str], list[str], list[str]]:
         place = self._bucket("listed")
         # obstore fails a whole listing over one key with "//" or ".." in it, which other tools leave in buckets.
         folder = f"{place.path(prefix)}/".lstrip("/")
@@ -138,7 +145,18 @@ class RemoteFiles:
             found = (entry[field][len(folder) :].rstrip("/") for page in pages for entry in page.get(kind, ()))
             return [name for name in found if name and is_addressable(name)]
 
-        return names("CommonPrefixes", "Prefix"), names("Contents", "Key")
+        return names("CommonPrefixes", "Prefix"), names("Contents", "Key"), []
+
+    def move(self, keys: dict[str, str]) -> None:
+        place = self._bucket("written")
+
+        def copy(old: str) -> None:
+            if self._lease:
+                self._lease.check()
+            place.send("write", keys[old], lambda store, path: store.copy(place.path(old), path))
+
+        list(map_in_order(copy, keys, self.requests_at_once))
+        self.delete(list(keys))
 
     def delete(self, keys: list[str]) -> None:
         place = self._bucket("written")

@@ -78,7 +78,7 @@ class Bucket:
         )
         options = CLIENT_OPTIONS.copy()
         if authorities := self._session.get_config_variable("ca_bundle"):
-            options["root_certificate"] = Path(authorities).expanduser().read_bytes()
+            options["root_certificate"] = Path(os.path.expanduser(authorities)).read_bytes()
         where: dict[str, Any] = {"endpoint": self._endpoint} if self._endpoint else {}
         self._region, self._client = region, None
         self.store = S3Store(

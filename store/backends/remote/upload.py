@@ -12,7 +12,7 @@ from typing import Any
 
 from ....common.threads import map_in_order
 from ...errors import StorageError
-from ..files import LocalFiles
+from ..local import LocalFiles
 from .lease import Lease
 from .places import S3Place
 

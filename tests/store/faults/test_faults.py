@@ -33,6 +33,12 @@ def test_kills_lose_nothing(work, run_path, small_pieces):
     assert any(landed)  # stops at the first kill that comes before the work's end
 
 
+@pytest.mark.parametrize("work", ["converting", "importing"])
+def test_kills_while_overwriting_leave_a_whole_run(work, run_path, small_pieces):
+    chance = random.Random(work)
+    assert any(trials.overwrite_trial(work, run_path.suffix, run_path.parent, chance) for _ in range(30))
+
+
 def test_damage_never_gives_wrong_numbers(run_path, small_pieces):
     trials.record(run_path)
     chance = random.Random(0)
@@ -175,7 +181,7 @@ for path in sys.argv[1:]:
 def test_a_newer_format_is_refused(run_path):
     trials.record(run_path, [1])
     file = run_path if run_path.is_file() else run_path / manifest.HEAD_KEY
-    file.write_bytes(file.read_bytes().replace(b'"penult_format":1', b'"penult_format":9', 1))
+    file.write_bytes(file.read_bytes().replace(b'"penult_format":2', b'"penult_format":9', 1))
     with pytest.raises(InputError, match=r"format version 9.*upgrade Penult"):
         open_run(run_path)
 

@@ -1,6 +1,6 @@
 """Kills, damages and starves runs of both formats, and checks that no result is lost or wrong.
 
-    python tests/store/faults/trials.py [--kills 200] [--damages 500] [--seed 0] [--small-disk FOLDER]
+    python tests/store/faults/trials.py [--kills 200] [--overwrites 200] [--damages 500] [--small-disk FOLDER]
 
 The test suite runs a small share of the same trials. A trial that fails raises an AssertionError.
 """
@@ -15,7 +15,7 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import h5py
@@ -23,7 +23,17 @@ import numpy as np
 import zarr
 
 from penult.analyze import metrics
-from penult.store import InputError, PenultError, RunNotFoundError, StorageError, convert, create_run, open_run, verify
+from penult.store import (
+    InputError,
+    PenultError,
+    RunNotFoundError,
+    StorageError,
+    convert,
+    create_run,
+    import_arrays,
+    open_run,
+    verify,
+)
 from penult.store.format import chunks, manifest
 
 SUFFIXES = (".zarr", ".h5")
@@ -33,7 +43,13 @@ LABELS = np.arange(60) % 3
 # Workers fork from a server that has done the imports, so that a kill lands in the work and not in start-up.
 processes = multiprocessing.get_context("forkserver")
 processes.set_forkserver_preload(
-    ["penult.store.backends.sealing", "penult.store.sharing.conversion", "penult.capture.replaying.api", "zarr"]
+    [
+        "penult.store.backends.sealing",
+        "penult.store.sharing.conversion",
+        "penult.store.importing",
+        "penult.capture.replaying.api",
+        "zarr",
+    ]
 )
 
 
@@ -103,14 +119,14 @@ def network():
     return nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 3))
 
 
-def replaying(path, inputs, tell):
+def replaying(path, inputs, tell, overwrite=False):
     import torch
 
     from penult.capture import replay
 
     def progress(done, total):
         tell("begin")
-        for step in open_run(path).steps if done else ():
+        for step in open_run(path).steps if done and not overwrite else ():
             tell(step)
 
     torch.set_num_threads(1)
@@ -121,22 +137,56 @@ def replaying(path, inputs, tell):
         for step in STEPS:
             model[0].weight.data += 0.01
             torch.save(model.state_dict(), folder / f"epoch_{step}.pt")
-    replay(folder, path, model=network, data=(activations(0), LABELS), progress=progress)
+    replay(folder, path, model=network, data=(activations(0), LABELS), progress=progress, overwrite=overwrite)
+
+
+def recording_over(path, inputs, tell):
+    tell("begin")
+    with create_run(path, overwrite=True) as writer:
+        add_steps(writer, STEPS[:2], tell)
+
+
+def converting_over(path, inputs, tell):
+    tell("begin")
+    convert(inputs / "source.zarr", path, overwrite=True)
+
+
+def importing_over(path, inputs, tell):
+    np.save(inputs / "dump.npy", np.stack([activations(step) for step in STEPS]))
+    head = {"weight": activations(0)[:3], "fixed_head": True}
+    tell("begin")
+    import_arrays(inputs / "dump.npy", path, labels=LABELS, overwrite=True, **head)
 
 
 WORK = {work.__name__: work for work in (recording, sealing, converting, replaying)}
+REPLACING = {
+    "recording": recording_over,
+    "converting": converting_over,
+    "importing": importing_over,
+    "replaying": partial(replaying, overwrite=True),
+}
 
 
-def _work(name, path, inputs, pipe):
+def old_run(path, chance):
+    """A run to overwrite, with other values under the same names. In HDF5, some of it may still lie in the parts."""
+    with create_run(path) as writer:
+        writer.add(1, activations(99), labels=LABELS[::-1], weight=activations(99)[:3])
+    writer = create_run(path)
+    for step in (2, 20):
+        writer.add(step, activations(step + 99), weight=activations(99)[:3])
+    writer.close() if chance.random() < 0.5 else writer._journal.release()
+
+
+def _work(name, path, inputs, pipe, overwrite):
     use_small_pieces()
-    WORK[name](path, inputs, pipe.send)
+    (REPLACING if overwrite else WORK)[name](path, inputs, pipe.send)
     pipe.send("end")
 
 
-def run_worker(name, path, inputs, kill_after=None):
+def run_worker(name, path, inputs, kill_after=None, overwrite=False):
     """Returns the steps that it acknowledged, how long its work took, and whether it finished."""
     ours, theirs = processes.Pipe(duplex=False)
-    worker = processes.Process(target=_work, args=(name, path, inputs, theirs))
+    worker = processes.Process(target=_work, args=(name, path, inputs, theirs, overwrite))
     worker.start()
     theirs.close()
     messages = list(iter(ours.recv, "begin"))
@@ -155,11 +205,13 @@ def run_worker(name, path, inputs, kill_after=None):
 
 
 @cache
-def _undisturbed(name, suffix, folder):
+def _undisturbed(name, suffix, folder, overwrite=False):
     if not (folder / "source.zarr").exists():
         record(folder / "source.zarr")
-    path = folder / f"reference-{name}{suffix}"
-    return path, run_worker(name, path, folder)[1]
+    path = folder / f"reference-{name}-{overwrite}{suffix}"
+    if overwrite:
+        old_run(path, random.Random(0))
+    return path, run_worker(name, path, folder, overwrite=overwrite)[1]
 
 
 def kill_trial(name, suffix, folder, chance):
@@ -180,6 +232,30 @@ def kill_trial(name, suffix, folder, chance):
         assert_same(open_run(path), reference, reference.steps)
         assert verify(path).whole and os.listdir(scratch) == [path.name]
     return not finished
+
+
+def overwrite_trial(name, suffix, folder, chance):
+    """SIGKILL at a random moment of overwriting. Returns the run that was left, "old" or "new", or None if too late."""
+    reference_path, seconds = _undisturbed(name, suffix, folder, overwrite=True)
+    reference = open_run(reference_path)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        old_run(path := Path(scratch, f"run{suffix}"), chance)
+        old = open_run(path)
+        before = [everything(old, step) for step in old.steps]
+        acknowledged, _, finished = run_worker(name, path, folder, chance.uniform(0, seconds), overwrite=True)
+        run = open_run(path)
+        if run.id == old.id:
+            assert not acknowledged and not finished and run.digest == old.digest
+            np.testing.assert_equal([everything(run, step) for step in run.steps], before)
+        else:
+            assert run.steps == reference.steps or (name == "recording" and run.steps and acknowledged <= {*run.steps})
+            assert_same(run, reference, run.steps)
+        assert verify(run).whole
+        run_worker(name, path, folder, overwrite=True)
+        assert_same(open_run(path), reference, reference.steps)
+        assert verify(path).whole and os.listdir(scratch) == [path.name]
+        assert len([*path.rglob("c.*")]) == len([*reference_path.rglob("c.*")])
+    return None if finished else "old" if run.id == old.id else "new"
 
 
 def damage_trial(original, folder, chance):
@@ -243,6 +319,7 @@ def full_disk_trial(path, make_room):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--kills", type=int, default=200, help="that land before the work ends, over both formats")
+    parser.add_argument("--overwrites", type=int, default=200, help="the same, while a run is being overwritten")
     parser.add_argument("--damages", type=int, default=500, help="over both formats")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--small-disk", type=Path, help="an empty file system of about 16 MB, to fill")
@@ -262,6 +339,14 @@ def main():
                 while landed < arguments.kills // (2 * len(WORK)):
                     landed += kill_trial(name, suffix, folder, chance)
                 print(f"{suffix} {name}: {landed} kills, nothing lost, every one resumed", flush=True)
+            for name in REPLACING:
+                left = Counter()
+                while left["old"] + left["new"] < arguments.overwrites // (2 * len(REPLACING)):
+                    left[overwrite_trial(name, suffix, folder, chance)] += 1
+                print(
+                    f"{suffix} {name} over a run: {left['old']} kills left it whole, {left['new']} the new one",
+                    flush=True,
+                )
     for suffix in SUFFIXES if arguments.small_disk else ():
         with tempfile.TemporaryDirectory(dir=arguments.small_disk) as scratch:
             ballast = Path(scratch, "ballast")

@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
-from penult.store.backends.files import LocalFiles
+from penult.store.backends.local import LocalFiles
 
 
 class Request(NamedTuple):

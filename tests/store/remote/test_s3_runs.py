@@ -17,6 +17,7 @@ from penult.store import (
     RunNotFoundError,
     StorageError,
     convert,
+    create_run,
     find_runs,
     import_arrays,
     open_run,
@@ -79,11 +80,11 @@ def test_dropped_connections_change_nothing(bucket, s3_server, suffix, record):
 
 
 def cut_off(server, *signs):
-    """An outage that starts at the first write whose address holds one of `signs`, where $ is its end."""
+    """An outage that starts at the first write whose address matches one of `signs`."""
     cut = []
 
     def outage(request):
-        if request.method in ("PUT", "POST") and any(sign in request.path + "$" for sign in signs):
+        if request.method in ("PUT", "POST") and any(re.search(sign, request.path) for sign in signs):
             cut.append(request)
         return "request" if cut else None
 
@@ -153,13 +154,13 @@ def test_an_interrupted_upload_of_a_file_resumes(bucket, s3_server, record, tmp_
         convert(source, copy)
 
 
-def test_an_import_is_unfinished_until_its_file_is_there(bucket, s3_server, tmp_path, impatient):
+def test_an_import_is_no_run_until_its_file_is_there(bucket, s3_server, tmp_path, impatient):
     np.save(tmp_path / "epoch_1.npy", values := np.eye(5, dtype="f4"))
     cut_off(s3_server, "run.h5$")
     with pytest.raises(StorageError, match="connection"):
         import_arrays([tmp_path / "epoch_1.npy"], f"{bucket}/run.h5")
     s3_server.reset()
-    with pytest.raises(InputError, match="unfinished"):
+    with pytest.raises(RunNotFoundError):
         open_run(f"{bucket}/run.h5")
     import_arrays([tmp_path / "epoch_1.npy"], f"{bucket}/run.h5")
     assert np.array_equal(stored(f"{bucket}/run.h5"), [values])
@@ -224,3 +225,31 @@ def test_mistakes_get_one_sentence(bucket, s3_server, record, penult):
     ):
         with pytest.raises(PermissionError, match=r"denied \(403 InvalidAccessKeyId\); check your AWS credentials"):
             attempt()
+
+
+@pytest.mark.parametrize(
+    ("name", "cut_at", "is_replaced"),
+    [
+        ("copy.zarr", "draft-.*/1/c.0.0", False),
+        ("copy.zarr", "copy.zarr/manifest/head", False),
+        ("copy.zarr", "copy.zarr/activations/.*/1/c.0.0", True),
+        ("copy.h5", "copy.h5$", False),
+        ("copy.h5", "copy.h5.parts/manifest/head", True),
+    ],
+)
+def test_an_outage_while_overwriting_leaves_one_run_whole(
+    bucket, s3_server, record, tmp_path, impatient, name, cut_at, is_replaced
+):
+    source, copy = tmp_path / "run.zarr", f"{bucket}/{name}"
+    old, new = record(copy, steps=1, units=2), record(source)
+    writer = create_run(copy)
+    writer.log(0, late=1)
+    writer._journal.release()  # which leaves parts beside an HDF5 run's file
+    cut_off(s3_server, cut_at)
+    with pytest.raises(StorageError, match="connection"):
+        convert(source, copy, overwrite=True)
+    s3_server.reset()
+    assert np.array_equal(stored(copy), new if is_replaced else old) and verify(copy).whole
+    assert ("late" in open_run(copy).series_info) != is_replaced
+    convert(source, copy, overwrite=True)
+    assert np.array_equal(stored(copy), new) and not [key for key in keys_in(bucket) if re.search("draft|parts", key)]
