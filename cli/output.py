@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,8 @@ from .options import Format
 
 if TYPE_CHECKING:
     import pandas as pd
+
+LINE_EVERY_SECONDS = 60.0
 
 
 def say(text: str) -> None:
@@ -43,9 +46,9 @@ def print_table(table: pd.DataFrame, format: Format) -> None:
 
 @contextmanager
 def progress(description: str) -> Iterator[Callable[[int, int], None]]:
-    """A bar on standard error, if that is a terminal. Yields the `progress(done, total)` callback."""
+    """A bar on standard error or, in a log, a line now and then. Yields the `progress(done, total)` callback."""
     if not sys.stderr.isatty():
-        yield lambda done, total: None
+        yield _progress_lines(description)
         return
     from rich.console import Console
     from rich.markup import escape
@@ -54,3 +57,15 @@ def progress(description: str) -> Iterator[Callable[[int, int], None]]:
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bars:
         task = bars.add_task(escape(description), total=None)
         yield lambda done, total: bars.update(task, completed=done, total=total)
+
+
+def _progress_lines(description: str) -> Callable[[int, int], None]:
+    started = said = time.monotonic()
+
+    def report(done: int, total: int) -> None:
+        nonlocal said
+        if 0 < done < total and (now := time.monotonic()) - said >= LINE_EVERY_SECONDS:
+            said, minutes = now, (now - started) * (total - done) / done / 60
+            note(f"{description}: {done / total:.0%} done, about {max(minutes, 1):,.0f} min left.")
+
+    return report

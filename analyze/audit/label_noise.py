@@ -14,6 +14,9 @@ _RIDGE = 0.1  # of the mean eigenvalue
 _EASY_SHARE = 0.3
 _NEIGHBOURS = 5
 _FEWEST_ROWS = 20
+# Of the labels that the network disputes: the share that noise explains, and the share that is then flagged. A weak
+# network makes clean labels look a little noisy, and any network hides some of the noise that there is.
+_EXPLAINED, _FLAGGED = (0, 0.15, 0.35, 1), (0, 0.05, 0.7, 1)
 # Errors that are normal, or even exponential, pass this multiple of their median in under 1% of rows.
 _FAR_OFF = 7
 
@@ -27,9 +30,11 @@ def flag_suspects(scored: ScoredProbe, margins: np.ndarray) -> np.ndarray:
         return margins < min(_FAR_OFF * np.median(known), scored.least_margin)
     if (share := _wrong_share(scored)) is None:
         return margins < -abs(np.median(known)) / 2
+    disputed = int(np.count_nonzero(known < 0))
+    count = disputed * np.interp(share * len(known) / max(disputed, 1), _EXPLAINED, _FLAGGED)
     flags = np.zeros(len(margins), bool)
-    flags[np.argsort(margins, kind="stable")[: round(share * len(known))]] = True
-    return flags & (margins < 0)
+    flags[np.argsort(margins, kind="stable")[: round(count)]] = True
+    return flags
 
 
 def _wrong_share(scored: ScoredProbe) -> float | None:
