@@ -15,6 +15,7 @@ from .embedding import Trajectory as Trajectory
 from .embedding import class_pairs as class_pairs
 from .embedding import embed as embed
 from .embedding import trajectory as trajectory
+from .encoders.transfer import transfer as transfer
 from .measure.absent import Absent as Absent
 from .measure.api import metrics as metrics
 from .measure.registry import known_metrics as known_metrics

@@ -33,3 +33,12 @@ def centred(rows: np.ndarray, dtype: type | np.dtype = np.float32) -> np.ndarray
     scale = max(values.max(), -values.min())
     values /= scale or 1
     return values.astype(dtype, copy=False)
+
+
+def unit_rows(rows: np.ndarray) -> np.ndarray:
+    """Rows of length 1, whose squared distance is twice their cosine distance. An added column marks rows of zeros."""
+    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))[:, None]
+    scaled = np.empty((len(rows), rows.shape[1] + 1), np.result_type(rows, np.float32))
+    np.divide(rows, np.where(lengths, lengths, 1), out=scaled[:, :-1], casting="same_kind")
+    scaled[:, -1:] = lengths == 0
+    return scaled

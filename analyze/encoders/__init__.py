@@ -1,0 +1,1 @@
+"""How well a layer serves new classifiers, which is how an encoder is judged."""
