@@ -3,7 +3,7 @@
 import base64
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
@@ -66,18 +66,19 @@ class S3Place(Place):
         return "/".join(filter(None, (self.prefix, key)))
 
     def send(self, verb: str, key: str, request: Request[Result]) -> Result:
-        return self._in_its_region(verb, lambda: request(self._bucket.store, self.path(key)))
+        return self._in_its_region(verb, self.path(key), lambda: request(self._bucket.store, self.path(key)))
 
     def call(self, verb: str, request: Callable[[Any], Result]) -> Result:
         """Like `send`, for a request that takes botocore's client."""
-        return self._in_its_region(verb, lambda: request(self._bucket.client()))
+        return self._in_its_region(verb, self.prefix, lambda: request(self._bucket.client()))
 
     def pages(self, listing: str, **arguments: str) -> list[dict[str, Any]]:
         arguments["Bucket"] = self.object["Bucket"]
         return self.call("list", lambda s3: list(s3.get_paginator(listing).paginate(**arguments)))
 
-    def _in_its_region(self, verb: str, request: Callable[[], Result]) -> Result:
-        attempt = partial(send, request, f"{verb} {self.run_address}", self._bucket.remedy, self.patience)
+    def _in_its_region(self, verb: str, path: str, request: Callable[[], Result]) -> Result:
+        headers = partial(self._bucket.headers, path)
+        attempt = partial(send, request, f"{verb} {self.run_address}", self._bucket.remedy, headers, self.patience)
         try:
             return attempt()
         except WrongRegionError:
@@ -92,10 +93,13 @@ class WebPlace(Place):
             host = url.netloc.rpartition("@")[2] if url.hostname and url.port != 0 else None
             self.address = f"{url.scheme}://{host}{url.path.rstrip('/')}{suffix}"
             login = f"{unquote(url.username)}:{unquote(url.password or '')}" if url.username else None
-            whole = f"{self.address}?{url.query}" if url.query else self.address
             if not host:
                 raise ValueError
-            self._store = _web_store(whole, login, os.environ.get("SSL_CERT_FILE"), os.getpid())
+            self._query = f"?{url.query}" if url.query else ""
+            self._login = login and f"Basic {base64.b64encode(login.encode()).decode()}"
+            self._store = _web_store(
+                self.address + self._query, self._login, os.environ.get("SSL_CERT_FILE"), os.getpid()
+            )
         except ValueError:
             raise InputError("A web address is https://HOST/PATH, with special characters percent-encoded.") from None
         self.run_address = self.address.removesuffix(suffix)
@@ -104,7 +108,24 @@ class WebPlace(Place):
             self._remedy = "a signed link usually opens one file, so share the run as a .h5 file"
 
     def send(self, verb: str, key: str, request: Request[Result]) -> Result:
-        return send(lambda: request(self._store, key), f"{verb} {self.run_address}", self._remedy)
+        action = f"{verb} {self.run_address}"
+        return send(lambda: request(self._store, key), action, self._remedy, partial(self._headers, key))
+
+    def _headers(self, key: str) -> Mapping[str, str]:
+        """Of the answer to a request for one byte, if that is a refusal. obstore does not show headers."""
+        import urllib.error
+        import urllib.request
+
+        url = f"{self.address}/{key}".rstrip("/") + self._query
+        request = urllib.request.Request(url, headers={"Range": "bytes=0-0"})
+        if self._login:
+            request.add_unredirected_header("Authorization", self._login)
+        try:
+            urllib.request.urlopen(request, timeout=5).close()
+        except urllib.error.HTTPError as refusal:
+            with refusal:
+                return {name.lower(): value for name, value in refusal.headers.items()}
+        return {}
 
 
 @lru_cache(maxsize=256)
@@ -113,5 +134,5 @@ def _web_store(url: str, login: str | None, authorities: str | None, process: in
     options = CLIENT_OPTIONS.copy()
     options["allow_http"] = url.startswith("http:")  # so that no redirect can drop the encryption
     if login:
-        options["default_headers"] = {"Authorization": f"Basic {base64.b64encode(login.encode()).decode()}"}
+        options["default_headers"] = {"Authorization": login}
     return HTTPStore(url, client_options=options, retry_config=RETRY_CONFIG)

@@ -8,7 +8,10 @@ from __future__ import annotations
 import random
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from http.client import HTTPException
 from typing import TYPE_CHECKING, TypeVar
 
 from botocore.exceptions import BotoCoreError, ClientError
@@ -29,8 +32,11 @@ RETRY_CONFIG: RetryConfig = {"max_retries": 0}
 # A mistyped address should fail soon, while a training that is being recorded should outlast a brief outage.
 PATIENCE_SECONDS = 4.0
 WRITER_PATIENCE_SECONDS = 60.0
+# What a busy server asks for is waited on top of that, up to this.
+MOST_ASKED_SECONDS = 300.0
+_THROTTLED_SECONDS = 1.0
 
-_TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
+_TRANSIENT_STATUSES = (408, 500, 502, 504)
 _STALE_CREDENTIALS = ("ExpiredToken", "InvalidToken", "TokenRefreshRequired")
 # By a pattern in the library's error: what it means, and whether another attempt may succeed.
 _CAUSES = {
@@ -69,19 +75,47 @@ class PastTheEndError(StorageError):
     """A range starts after the end of its file."""
 
 
-def send(request: Callable[[], Result], action: str, remedy: str, patience: float | None = None) -> Result:
-    """The result of `request`. `action` reads like "read s3://bucket/key"; `remedy` is for denied access."""
+class ThrottledError(StorageError):
+    """The server is busy, and may say when to come back."""
+
+
+def send(
+    request: Callable[[], Result],
+    action: str,
+    remedy: str,
+    headers: Callable[[], Mapping[str, str]],
+    patience: float | None = None,
+) -> Result:
+    """The result of `request`. `action` reads like "read s3://bucket/key"; `remedy` is for denied access.
+
+    `headers` asks a busy server again, in a way that shows its Retry-After.
+    """
     patience = PATIENCE_SECONDS if patience is None else patience
-    first_failure, attempts = None, 0
+    first_failure, attempts, asked = None, 0, 0.0
     while True:
         try:
             return request()
         except (exceptions.BaseError, FileNotFoundError, BotoCoreError, ClientError) as error:
             failure, transient = _explain(error, action, remedy)
         first_failure, attempts = first_failure or time.monotonic(), attempts + 1
-        if not transient or time.monotonic() - first_failure >= patience:
+        if not transient or time.monotonic() - first_failure >= patience + asked:
             raise failure
-        time.sleep(random.uniform(0.5, 1) * min(0.01 * 2**attempts, patience / 8))
+        if not isinstance(failure, ThrottledError):
+            time.sleep(random.uniform(0.5, 1) * min(0.01 * 2**attempts, patience / 8))
+            continue
+        time.sleep(min(_THROTTLED_SECONDS, patience / 4))
+        asked += (seconds := _retry_after(headers))
+        if asked > MOST_ASKED_SECONDS:
+            raise ThrottledError(f"Cannot {action}: the server is busy, and asks to try again in {seconds:,.0f} s.")
+        time.sleep(seconds)
+
+
+def _retry_after(headers: Callable[[], Mapping[str, str]]) -> float:
+    """In seconds from now. The header gives those, or a date."""
+    with suppress(KeyError, ValueError, OSError, HTTPException, BotoCoreError):
+        value = headers()["retry-after"].strip()
+        return float(value) if value.isdecimal() else max(0, parsedate_to_datetime(value).timestamp() - time.time())
+    return 0
 
 
 def _explain(error: Exception, action: str, remedy: str) -> tuple[Exception, bool]:
@@ -106,6 +140,8 @@ def _explain(error: Exception, action: str, remedy: str) -> tuple[Exception, boo
         return PastTheEndError(f"Cannot {action}: it is shorter than expected."), False
     if "incorrectly configured region" in text or code in ("PermanentRedirect", "AuthorizationHeaderMalformed"):
         return WrongRegionError(f"Cannot {action}: the bucket is in another region; name it in AWS_REGION."), False
+    if status in (429, 503):
+        return ThrottledError(f"Cannot {action}: the server answered {answer}."), True
     if status:
         transient = status in _TRANSIENT_STATUSES or code in ("RequestTimeout", "InternalError")
         return StorageError(f"Cannot {action}: the server answered {answer}."), transient

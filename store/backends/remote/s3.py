@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
@@ -81,6 +81,10 @@ class Bucket:
             options["root_certificate"] = Path(os.path.expanduser(authorities)).read_bytes()
         where: dict[str, Any] = {"endpoint": self._endpoint} if self._endpoint else {}
         self._region, self._client = region, None
+        if (self._session.get_config_variable("s3") or {}).get("addressing_style") == "virtual":
+            # botocore knows which hosts and bucket names allow it. obstore wants the address with the bucket in it.
+            link = self.client().generate_presigned_url("get_object", {"Bucket": self._name, "Key": "key"})
+            where = {"endpoint": link.partition("?")[0].removesuffix("/key"), "virtual_hosted_style_request": True}
         self.store = S3Store(
             self._name, region=region, client_options=options, retry_config=RETRY_CONFIG, **where, **signing
         )
@@ -101,14 +105,18 @@ class Bucket:
                 )
             return self._client
 
+    def headers(self, key: str = "") -> Mapping[str, str]:
+        """Of the answer about the bucket or an object, even if that is a refusal. obstore does not show headers."""
+        client = self.client()
+        try:
+            answer = client.head_object(Bucket=self._name, Key=key) if key else client.head_bucket(Bucket=self._name)
+        except ClientError as refusal:
+            answer = refusal.response
+        return answer["ResponseMetadata"]["HTTPHeaders"]
+
     def find_region(self) -> None:
-        """S3 names a bucket's region in every answer about it, even in a refusal. obstore does not show headers."""
         with self._naming_settings():
-            try:
-                answer = self.client().head_bucket(Bucket=self._name)
-            except ClientError as refusal:
-                answer = refusal.response
-            if region := answer["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region"):
+            if region := self.headers().get("x-amz-bucket-region"):
                 self._connect(region)
 
 

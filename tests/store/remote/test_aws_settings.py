@@ -1,9 +1,11 @@
 import json
 import sys
+from types import SimpleNamespace
 
 import pytest
 
-from penult.store import StorageError, open_run
+from penult.store import RunNotFoundError, StorageError, open_run
+from penult.store.backends.remote import requests
 
 
 @pytest.fixture
@@ -72,3 +74,33 @@ def test_a_bucket_in_another_region_is_followed(bucket, s3_server, record):
     s3_server.fault = elsewhere
     record(f"{bucket}/run.h5", steps=1)
     assert open_run(f"{bucket}/run.h5").steps == [0]
+
+
+def test_a_profile_can_put_the_bucket_in_the_host_name(bucket, s3_server, settings, monkeypatch):
+    (settings / "config").write_text("[default]\ns3 =\n  addressing_style = virtual\n")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://localhost:{s3_server.server_port}")
+    monkeypatch.setenv("http_proxy", s3_server.url)  # so that no name is looked up
+    monkeypatch.setenv("HTTP_PROXY", s3_server.url)
+    monkeypatch.delenv("no_proxy", raising=False)
+    s3_server.fault = lambda request: (404, {}, b"")
+    with pytest.raises(RunNotFoundError):
+        open_run(f"{bucket}/run.h5")
+    assert s3_server.requests[-1].path == f"http://{bucket[5:]}.localhost:{s3_server.server_port}/run.h5"
+
+
+@pytest.mark.parametrize("on_s3", [True, False])
+def test_a_busy_server_gets_the_time_that_it_asks_for(bucket, s3_server, web, record, tmp_path, monkeypatch, on_s3):
+    monkeypatch.setattr(requests, "PATIENCE_SECONDS", 2)
+    record(f"{bucket}/run.zarr" if on_s3 else tmp_path / "run.zarr", steps=1)
+    server, address = (s3_server, f"{bucket}/run.zarr") if on_s3 else (web, f"{web.url}/run.zarr")
+    waits = []
+    monkeypatch.setattr(
+        requests, "time", SimpleNamespace(sleep=waits.append, monotonic=lambda: 1 + sum(waits), time=int)
+    )
+    for header in ("30", "Thu, 01 Jan 1970 00:00:30 GMT"):
+        server.reset(), waits.clear()
+        server.fault = lambda request, header=header: (429, {"Retry-After": header}, b"") if sum(waits) < 30 else None
+        assert open_run(address).steps == [0] and waits == [0.5, 30] and len(server.requests) == 3
+    server.fault = lambda request: (503, {"Retry-After": "3600"}, b"")
+    with pytest.raises(StorageError, match="try again in 3,600 s"):
+        open_run(address)
