@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, get_args
 from ...common.errors import InputError
 from ...common.threads import map_in_order, thread_count
 from ...common.wording import counted, listed
-from ...store import Address, Container, find_runs, is_remote
+from ...store import Address, absolute_address, find_runs, is_remote, shown_address
 from ..viewer.naming import as_text
 from .extras import REPORT, Extras
 from .flow import RunFlow
@@ -96,7 +96,7 @@ def run_batch(
     replays = trainings(job, place, checkpoints, runs_at, [target.name for target in targets])
     replayed = {training.target.address: training.target for training in replays}
     targets = [target for target in targets if target.address not in replayed]  # they may lie under the root
-    shown = Container(root).address
+    shown = shown_address(root)
     if not targets and not replays:
         wanted = "run or checkpoint folder" if replay else "run: for checkpoints, add --model and --data"
         raise InputError(f"{shown} holds no {wanted}.")
@@ -106,7 +106,7 @@ def run_batch(
         analysed = batch.analyse([target for target in [*targets, *replayed.values()] if target.name not in failed])
         for name, reason in unrecorded.items():
             batch.summaries.setdefault(name, Summary()).problems.insert(0, reason if keep_settings else _UNREPLAYED)
-        title = as_text(Container(place).address.replace(os.sep, "/").rstrip("/").rpartition("/")[2])
+        title = as_text(shown_address(place).replace(os.sep, "/").rstrip("/").rpartition("/")[2])
         result = BatchResult(
             folder.path, sorted([*analysed, *failed]), dict(sorted(batch.summaries.items())), objective, unrecorded
         )
@@ -194,7 +194,7 @@ class _Batch:
 
 def _absolute(address: Address) -> str:
     """Workers have working directories of their own."""
-    return Container(address).location.rstrip("/") or "/"
+    return absolute_address(address).rstrip("/") or "/"
 
 
 def _methods(embeddings: Iterable[str] | str) -> list[str]:

@@ -7,7 +7,8 @@ import msgspec
 import pandas as pd
 
 from ...analyze.correlation.api import correlate, default_target
-from ...analyze.curves.series import kind_of, series_named
+from ...analyze.curves.series import series_named
+from ...analyze.curves.signals import signal_name
 from ...analyze.measure.api import metrics
 from ...analyze.ranking.comparison import standing
 from ...common.errors import InputError
@@ -57,12 +58,13 @@ def _by_step(kind: str, table: pd.DataFrame) -> Iterator[Row]:
 def _correlations(job: BatchJob, run: Run, measured: list[str], summary: Summary) -> list[Row]:
     try:
         against = job.against or default_target(run)
-    except InputError:
-        summary.notes.append("No correlations: the run has no test or validation loss.")
+    except InputError as reason:
+        summary.notes.append(f"No correlations. {reason}")
         return []
-    scores = [name for name, info in run.series_info.items() if kind_of(name) and info.role != "test"]
-    signals = [name for name in dict.fromkeys([*measured, *scores]) if name != against]
-    table = correlate(run, against, signals, **job.probe_layer)
+    scores = (f"series:{name}" for name, about in run.series_info.items() if about.kind and about.role != "test")
+    signals = [*(f"metric:{name}" for name in measured), *scores]
+    others = [name for name in signals if signal_name(run, name) != signal_name(run, against)]
+    table = correlate(run, against, others, **job.probe_layer)
     _take_notes(summary, table.attrs["notes"], table.attrs["damaged"])
     return [
         row

@@ -3,15 +3,14 @@
 import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
-import filelock
 import msgspec
 
 from ...common.errors import InputError
 from ...common.files import replace_file
-from ...store import RunBusyError, checksum, require_local, slug
+from ...store import checksum, require_local, slug, sole_writer
 from .job import Entries
 from .outcome import Outcome
 
@@ -75,17 +74,10 @@ class Folder:
             if self._stamp(name) not in (None, stamp) and _digest(self.path / name) != digest
         ]
 
-    @contextmanager
-    def claim(self) -> Iterator[None]:
+    def claim(self) -> AbstractContextManager[None]:
         (self.path / STATE).mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(self.path / STATE / "lock").acquire(timeout=0)
-        except filelock.Timeout:
-            raise RunBusyError(
-                f"Another batch is writing to {self.path}: wait for it, or use another folder."
-            ) from None
-        with lock:
-            yield
+        busy = f"Another batch is writing to {self.path}: wait for it, or use another folder."
+        return sole_writer(self.path / STATE / "lock", busy)
 
     def load(self, name: str) -> Saved:
         """What cannot be read is done again."""

@@ -11,7 +11,7 @@ from ...analyze.cache import carrying
 from ...analyze.measure.api import MetricPlan, metrics
 from ...analyze.measure.registry import find_metrics
 from ...common.errors import PenultError
-from ...store import RunNotFoundError, overview
+from ...store import RunNotFoundError
 from ..viewer.naming import explain
 from .job import Entries, Target
 from .outcome import Outcome
@@ -88,7 +88,7 @@ def split(plan: MetricPlan, task_bytes: int) -> list[Piece]:
 def begin(target: Target, known: Entries) -> Progress | Failure:
     """Find what the run lacks. If that is one task's worth, do it at once."""
     job, run = target.job, target.for_totals()
-    if len(run.steps) > _STEPS_A_TASK or overview(run)["bytes"] > job.task_bytes:
+    if len(run.steps) > _STEPS_A_TASK or run.nbytes > job.task_bytes:
         with carrying(known) as found:
             pieces = split(MetricPlan(run, find_metrics(job.metrics), **job.probe_layer), job.task_bytes)
         if len(pieces) > 1:
@@ -101,7 +101,7 @@ def measure(target: Target, piece: Piece) -> Entries:
     from ...analyze.verdict.api import read_ahead
 
     job, run = target.job, target.for_totals()
-    with carrying({}) as found, run.container.keeping_chunks():
+    with carrying({}) as found, run.keeping_chunks():
         names = [name for name in job.metrics if name in piece.metrics]
         # Damage is not cached, so the conclusion meets it again and reports it.
         metrics(run, names, steps=piece.steps, skip_damaged=True, **job.probe_layer)
@@ -115,7 +115,7 @@ def conclude(target: Target, known: Entries) -> Progress:
     from .conclusion import conclusion
 
     run = target.for_totals()
-    with carrying(known) as used, run.container.keeping_chunks():
+    with carrying(known) as used, run.keeping_chunks():
         return Progress(used, [], conclusion(target.job, run, target.whole().digest))
 
 

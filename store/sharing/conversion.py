@@ -4,7 +4,6 @@ import logging
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
-from functools import partial
 
 from msgspec.structs import replace
 
@@ -13,7 +12,7 @@ from ...common.threads import map_in_order
 from ..array_writer import ArrayWriter
 from ..backends.container import Address, Container
 from ..backends.files import is_remote, is_web
-from ..errors import ConflictError, DamagedRunError, RunNotFoundError
+from ..errors import DamagedRunError, RunNotFoundError
 from ..format.contents import arrays_in
 from ..format.schema import AnyRecord, Array, Closed, Header, Scalars, Step
 from ..run import Run, open_run
@@ -89,11 +88,22 @@ def convert(
         notes += view.left_out()
     # Last, since the privacy rule tells from a probe's task that its rows are tokens.
     view = PartOfRun(view, None, Selection(labels=labels is not False, heads=heads is not False))
-    write = partial(_write_copy, view, share if compress is None else compress, skip_damaged, progress)
-    if target.format == "hdf5" and is_remote(target.location):
-        _upload_copy(write, target, overwrite)
-    else:
-        write(destination, overwrite)
+    compress = share if compress is None else compress
+    with create_run(
+        destination,
+        step_unit=run.step_unit,
+        compress=compress,
+        provenance=view.contents.header.provenance,
+        job=f"convert {view.digest} {compress}",
+        overwrite=overwrite,
+        resume=True,
+    ) as writer:
+        try:
+            _Copy(view, writer, skip_damaged).run(progress)
+        except DamagedRunError as damage:
+            writer.discard()
+            remedy = "" if skip_damaged else " --skip-damaged copies the steps that are whole."
+            raise DamagedRunError(f"{damage}{remedy}") from None
     for note in notes:
         log.info("%s", note)
     return open_run(destination)
@@ -111,52 +121,6 @@ def _check_destination(run: Run, target: Container, overwrite: bool) -> None:
         raise InputError(f"{run.address} cannot be converted onto itself: give the copy another name.")
     if target.format == "zarr" and target.address.lower().endswith(_OTHER_FILE_TYPES):
         raise InputError(f"A copy is one .h5 file or a .zarr folder, and {target.address} names neither.")
-
-
-def _write_copy(
-    run: Run,
-    compress: bool,
-    skip_damaged: bool,
-    progress: Callable[[int, int], None] | None,
-    destination: Address,
-    overwrite: bool,
-) -> None:
-    start = partial(
-        create_run,
-        destination,
-        step_unit=run.step_unit,
-        compress=compress,
-        provenance=run.contents.header.provenance,
-        job=f"convert {run.digest} {compress}",
-    )
-    try:
-        writer = start()  # so that repeating a command resumes it even if it says to overwrite
-    except ConflictError:
-        if not overwrite:
-            raise
-        writer = start(overwrite=True)
-    with writer:
-        try:
-            _Copy(run, writer, skip_damaged).run(progress)
-        except DamagedRunError as damage:
-            writer.discard()
-            remedy = "" if skip_damaged else " --skip-damaged copies the steps that are whole."
-            raise DamagedRunError(f"{damage}{remedy}") from None
-
-
-def _upload_copy(write: Callable[[Address, bool], None], target: Container, overwrite: bool) -> None:
-    """Builds the file on the local disk. Parts in the bucket would travel up, down to be sealed, and up again."""
-    with suppress(RunNotFoundError):
-        target.load()
-    if overwrite and target.has_folder:
-        create_run(target.location, overwrite=True).discard()
-    with target.files.claim():
-        with suppress(RunNotFoundError):
-            target.load()
-            if target.has_folder or not overwrite:
-                raise ConflictError(f"{target.address} already exists: write to a new run, or ask to overwrite it.")
-        with target.file.staged(target.files) as path:
-            write(path, False)
 
 
 class _Copy:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from penult.store import ConflictError, DamagedRunError, InputError, convert, create_run, open_run, verify
-from penult.store.backends.files import LocalFiles
+from penult.store.backends.local import LocalFiles
 from penult.store.sharing import conversion
 
 
