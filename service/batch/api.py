@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, get_args
 from ...common.errors import InputError
 from ...common.threads import map_in_order, thread_count
 from ...common.wording import counted, listed
-from ...store import Address, absolute_address, find_runs, is_remote, shown_address
+from ...store import Address, absolute_address, is_remote, shown_address, survey_runs
 from ..viewer.naming import as_text
 from .extras import REPORT, Extras
 from .flow import RunFlow
@@ -92,12 +92,14 @@ def run_batch(
     batch = _Batch(folder, Extras(folder, [REPORT] * reports + _methods(embeddings)), scheduler, workers, progress)
 
     place, runs_at = _absolute(root), _absolute(replay_to or folder.path / "runs")
-    targets = [Target(job, as_text(name), address) for name, address in find_runs(place).items()]
+    found = survey_runs(place)
+    batch.summaries |= {as_text(name): Summary(problems=[reason]) for name, reason in found.unusable.items()}
+    targets = [Target(job, as_text(name), address) for name, address in found.runs.items()]
     replays = trainings(job, place, checkpoints, runs_at, [target.name for target in targets])
     replayed = {training.target.address: training.target for training in replays}
     targets = [target for target in targets if target.address not in replayed]  # they may lie under the root
     shown = shown_address(root)
-    if not targets and not replays:
+    if not targets and not replays and not found.unusable:
         wanted = "run or checkpoint folder" if replay else "run: for checkpoints, add --model and --data"
         raise InputError(f"{shown} holds no {wanted}.")
     with folder.claim():
@@ -108,7 +110,11 @@ def run_batch(
             batch.summaries.setdefault(name, Summary()).problems.insert(0, reason if keep_settings else _UNREPLAYED)
         title = as_text(shown_address(place).replace(os.sep, "/").rstrip("/").rpartition("/")[2])
         result = BatchResult(
-            folder.path, sorted([*analysed, *failed]), dict(sorted(batch.summaries.items())), objective, unrecorded
+            folder.path,
+            sorted([*analysed, *failed, *map(as_text, found.unusable)]),
+            dict(sorted(batch.summaries.items())),
+            objective,
+            unrecorded,
         )
         write_out(result, folder, title)
     return result
@@ -155,19 +161,20 @@ class _Batch:
     def analyse(self, targets: list[Target]) -> list[str]:
         """Returns the names of the runs that needed work. If none does, no worker is started."""
         pending: list[tuple[Target, bool]] = []
+        total = len(self.summaries) + len(targets)
         threads = _REMOTE_CHECKS_AT_A_TIME if any(is_remote(target.address) for target in targets) else 1
         for target, (is_current, summary) in zip(targets, map_in_order(self._earlier, targets, threads), strict=True):
             if summary:
                 self.summaries[target.name] = summary
             else:
                 pending.append((target, is_current))
-        self._progress(len(self.summaries), len(targets))
+        self._progress(len(self.summaries), total)
         under_way: dict[str, RunFlow] = {}
 
         def finish(name: str, summary: Summary) -> None:
             self.summaries[name] = summary
             del under_way[name]
-            self._progress(len(self.summaries), len(targets))
+            self._progress(len(self.summaries), total)
 
         def first_calls() -> Iterator[Call]:
             for target, is_current in pending:

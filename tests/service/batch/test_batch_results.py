@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import shutil
 import threading
 from html.parser import HTMLParser
 from types import SimpleNamespace
@@ -117,6 +118,17 @@ def test_bad_runs_are_reported_and_the_rest_finish(archive, out, penult):
     assert list(wide(table, "flipped.zarr").index) == [1, 3, 4, 5, 6]
     assert table[table.kind == "problem"].run.nunique() == 4
     assert any("manifest of torn.zarr is damaged" in text for text in Page(out).texts)
+
+
+def test_what_should_have_been_a_run_is_listed_with_its_reason(archive, out, penult):
+    shutil.rmtree(record(archive / "headless.zarr") / "manifest")
+    (archive / "cut.h5").touch()
+    (archive / "linked.zarr").symlink_to(record(archive.parent / "elsewhere.zarr"))
+    done = penult("batch", archive, "-o", out, "-m", "vovu", "--workers", 0)
+    assert done.code == 1 and done.out.startswith("6 runs: 6 analysed, 3 with problems.")
+    problems = pd.read_csv(out / "ranking.csv", index_col="run")["problem"].dropna()
+    for name, word in {"headless.zarr": "manifest", "cut.h5": "empty", "linked.zarr": "link"}.items():
+        assert word in problems[name] and f"{name}: {problems[name]}" in done.err
 
 
 def test_a_damaged_chunk_costs_only_its_step(root, here, small_chunks):

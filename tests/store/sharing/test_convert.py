@@ -51,6 +51,20 @@ def test_nothing_is_overwritten_unasked(source, run_path):
         convert(source, f"{source}/../source.zarr", overwrite=True)
 
 
+def test_a_backup_outlasts_a_copy_that_fails_over_it(source, run_path):
+    def interrupt(done, total):
+        raise KeyboardInterrupt
+
+    backup = convert(source, run_path, steps=[1, 2]).id
+    with pytest.raises(KeyboardInterrupt):
+        convert(source, run_path, overwrite=True, progress=interrupt)
+    assert open_run(run_path).id == backup
+    (source / "activations/test/penultimate/3/c.0.0").unlink()
+    with pytest.raises(DamagedRunError):
+        convert(source, run_path, overwrite=True)
+    assert (open_run(run_path).id, open_run(run_path).steps, verify(run_path).whole) == (backup, [1, 2], True)
+
+
 def test_an_interrupted_copy_does_not_open_and_resumes(source, run_path, monkeypatch):
     monkeypatch.setattr(conversion, "_BYTES_A_COMMIT", 1)
 
