@@ -22,7 +22,7 @@ from .outcome import Summary
 from .replays import Checkpoints, Replay, Training, replay_here, replay_on_worker, trainings
 from .result import BatchResult, write_out
 from .scheduling import Call, work_through
-from .tasks import Failure
+from .tasks import AUDITS, Failure
 from .workers import workers_at
 
 if TYPE_CHECKING:
@@ -52,6 +52,7 @@ def run_batch(
     using: Using = "auto",
     objective: Kind = "loss",
     embeddings: Iterable[str] | str = (),
+    audits: Iterable[str] | str = (),
     reports: bool = False,
     keep_ids: bool = False,
     keep_settings: bool = False,
@@ -68,11 +69,29 @@ def run_batch(
 ) -> BatchResult:
     """Analyse every run under `root`, and write the tables and the index page to the folder `output`.
 
-    `scheduler` is a Dask `Client`, or a scheduler's address or .json file. Without it `workers` processes do the
-    work, by default one for each core up to 16; with 0, this process does. `replay(folder, address)` first turns each
-    of the folders in `checkpoints` into a run under `replay_to`. docs/batch.md explains the rest.
+    A bad run raises nothing: it is listed in the result's `problems`. A rerun does only what is missing.
 
-    A bad run raises nothing: it is listed in the result's `problems`.
+    Args:
+        root: A folder or an s3:// prefix with runs below it.
+        output: A local folder.
+        metrics: By default all that apply.
+        probe, layer, max_rows: What the metrics, correlations and embeddings read.
+        against: The series to correlate with. By default the test loss, else the validation loss.
+        using, objective: What chooses each run's step and ranks the runs, as for `compare`.
+        embeddings: Methods, such as "pca", by which to embed each run's best step.
+        audits: Tables to write for each run: "samples", "duplicates", "classes" or "slices".
+        reports: Write each run's report.
+        keep_ids, keep_settings, keep_previews, keep_metadata: What the results may hold, as for `shared_view`.
+            `keep_ids` also keeps the labels of tokens.
+        overwrite: Replace a page or a table in `output` that no batch wrote.
+        scheduler: A Dask `Client`, or a scheduler's address or .json file.
+        workers: Without a scheduler, so many processes: by default one for each core, up to 16. With 0, this one.
+        task_bytes: About how much of a run one task reads.
+        checkpoints: Folders that `replay(folder, address)` first turns into runs under `replay_to`.
+        progress: Called with the number of runs that are done, and their total.
+
+    Example:
+        >>> run_batch("archive", "results", metrics=["vovu", "diversity"]).ranking
     """
     if (using, objective) != ("auto", "loss"):  # the check imports pandas, which a rerun can do without
         _check_evidence(using, objective)
@@ -89,7 +108,8 @@ def run_batch(
     keep = {f"keep_{part}": True for part, wish in wishes.items() if wish}
     job = BatchJob(versions, metrics is None, pickled(chosen), probe, layer, rows, against, choice, keep, task_bytes)
     folder = Folder(output, overwrite)
-    batch = _Batch(folder, Extras(folder, [REPORT] * reports + _methods(embeddings)), scheduler, workers, progress)
+    extras = Extras(folder, [REPORT] * reports + _methods(embeddings) + _audits(audits))
+    batch = _Batch(folder, extras, scheduler, workers, progress)
 
     place, runs_at = _absolute(root), _absolute(replay_to or folder.path / "runs")
     found = survey_runs(place)
@@ -211,6 +231,13 @@ def _methods(embeddings: Iterable[str] | str) -> list[str]:
 
         return [find_method(name).name for name in names]
     return []
+
+
+def _audits(audits: Iterable[str] | str) -> list[str]:
+    names = [audits] if isinstance(audits, str) else list(dict.fromkeys(audits))
+    if unknown := [name for name in names if name not in AUDITS]:
+        raise InputError(f"There is no audit {unknown[0]!r}: choose from {listed(AUDITS)}.")
+    return names
 
 
 def _check_evidence(using: str, objective: str) -> None:

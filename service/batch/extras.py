@@ -1,4 +1,4 @@
-"""The files that are made for each run on request: a report, and embeddings of the step to keep."""
+"""The files that are made for each run on request: a report, and embeddings and audits of the step to keep."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -34,6 +34,8 @@ def _extra(title: str, target: Target, saved: Saved) -> Extra:
         own_metrics = [metric for metric in job.metrics.items() if metric[1]]
         return Extra(title, files([f"reports/{name}.html"], own_metrics, job.choice), tasks.report, (saved.entries,))
     step = summary.verdict.get("step")
+    if title in tasks.AUDITS:
+        return Extra(title, files([f"audits/{name}.{title}.csv"], job.probe_layer, step), tasks.audit, (title, step))
     paths = [f"embeddings/{name}.{title}.{format}" for format in tasks.EMBEDDING_FORMATS]
     return Extra(title, files(paths, job.probe_layer, step), tasks.embed, (title, step))
 
@@ -41,7 +43,7 @@ def _extra(title: str, target: Target, saved: Saved) -> Extra:
 @dataclass(frozen=True)
 class Extras:
     folder: Folder
-    titles: Sequence[str]  # of those that were asked for: `REPORT`, and embedding methods
+    titles: Sequence[str]  # of those that were asked for: `REPORT`, audits and embedding methods
 
     def _is_done(self, extra: Extra, saved: Saved) -> bool:
         paths = extra.files.paths

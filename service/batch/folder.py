@@ -17,7 +17,7 @@ from .outcome import Outcome
 STATE = ".penult-batch"
 TABLES = ("results.csv", "results.parquet", "ranking.csv")
 INDEX = "index.html"
-_OWN_NAMES = (INDEX, *TABLES, "embeddings", "reports")
+_OWN_NAMES = (INDEX, *TABLES, "audits", "embeddings", "reports")
 _WRITTEN = f"{STATE}/written"
 
 

@@ -10,7 +10,8 @@ from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 from ...analyze.cache import carrying
 from ...analyze.measure.api import MetricPlan, metrics
 from ...analyze.measure.registry import find_metrics
-from ...common.errors import PenultError
+from ...common.errors import InputError, PenultError
+from ...common.text import to_csv
 from ...store import RunNotFoundError
 from ..viewer.naming import explain
 from .job import Entries, Target
@@ -20,6 +21,7 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 EMBEDDING_FORMATS = ("png", "npz")
+AUDITS = ("samples", "duplicates", "classes", "slices")
 # However small, a step costs some milliseconds. But each task also looks through all of its run's steps.
 _STEPS_A_TASK, _TASKS_FOR_SMALL_STEPS = 64, 256
 
@@ -127,6 +129,24 @@ def embed(target: Target, method: str, step: int | None) -> list[bytes]:
 
     embedding = embed(target.shared(), method, step, **target.job.probe_layer)
     return [encode_embedding(embedding, format) for format in EMBEDDING_FORMATS]
+
+
+@task
+def audit(target: Target, name: str, step: int | None) -> list[bytes]:
+    """The table that the command of this name prints as CSV."""
+    from ... import analyze
+
+    job, run = target.job, target.shared()
+    if run.hidden_texts:
+        raise InputError("Its rows are tokens, whose labels spell the text: --keep-ids hands them on.")
+    if name == "duplicates":
+        table = analyze.duplicates(run, layer=job.layer)
+    else:
+        of_probe = {"samples": analyze.samples, "classes": analyze.class_summary, "slices": analyze.slices}
+        table = of_probe[name](run, job.probe, step=step)
+    if any(probe.ids_replaced for probe in run.probes.values()):  # so that none is taken for a real id
+        table.columns = table.columns.str.replace(r"^(other_)?sample_id", r"\1substitute_id", regex=True)
+    return [to_csv(table).encode()]
 
 
 @task

@@ -31,6 +31,9 @@ def command(
     embed: Annotated[
         list[str] | None, typer.Option(metavar="METHOD", help="Also embed each run's best step, as with pca,tsne.")
     ] = None,
+    audit: Annotated[
+        list[str] | None, typer.Option(metavar="TABLE", help="Also write each run's samples,duplicates,classes,slices.")
+    ] = None,
     reports: Annotated[bool, typer.Option("--reports", help="Also write each run's report.")] = False,
     keep_ids: KeepIdsOption = False,
     keep_settings: KeepSettingsOption = False,
@@ -77,6 +80,7 @@ def command(
                 using=using.value,
                 objective=objective.value,
                 embeddings=split_names(embed) or (),
+                audits=split_names(audit) or (),
                 reports=reports,
                 keep_ids=keep_ids,
                 keep_settings=keep_settings,

@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from penult.analyze import best_step, compare, correlate, embed, metrics
+from penult.analyze import best_step, compare, correlate, embed, metrics, samples
 from penult.common.threads import thread_count
 from penult.service.batch import results_table, tasks
 from penult.service.batch.folder import Folder
@@ -192,6 +192,28 @@ def test_embeddings_and_reports_on_request(root, here, out, forget):
     assert not [link for link in Page(out).links if "/" in link]  # they show the run as it was
 
 
+def test_audits_on_request(root, here, out):
+    with create_run(root / "a.zarr") as writer:
+        for step in (1, 2, 3):
+            for seed, probe in enumerate(["train", "val"]):
+                values, labels = activations(seed, step), np.arange(60) % 3
+                values[0] = activations(0, step)[3]
+                writer.add(
+                    step, values, probe=probe, labels=labels, weight=np.eye(3, 6), sample_ids=np.arange(60) + 500
+                )
+        writer.annotate("train", [500], previews=["=Who?"])
+    assert not here(audits=tasks.AUDITS).problems
+    tables = {name: pd.read_csv(out / f"audits/a.zarr.{name}.csv") for name in tasks.AUDITS}
+    assert list(tables["samples"]["substitute_id"]) == list(range(60)) and "text" not in tables["samples"]
+    assert tables["duplicates"]["leak"].any() and sorted(tables["classes"]["label"]) == [0, 1, 2]
+    assert not [column for table in tables.values() for column in table if "sample_id" in column]
+
+    here(audits="samples", keep_ids=True, keep_previews=True)
+    found, expected = pd.read_csv(out / "audits/a.zarr.samples.csv"), samples(root / "a.zarr")
+    assert found["text"][0] == "'=Who?"
+    np.testing.assert_allclose(found[["sample_id", "suspicion"]], expected[["sample_id", "suspicion"]])
+
+
 def test_a_failed_embedding_leaves_the_other_results(root, here):
     with create_run(root / "dead.zarr") as writer:
         writer.add(1, np.zeros((20, 4)))
@@ -230,6 +252,7 @@ def test_a_metric_that_fails_or_cannot_travel(archive, here, own):
         (["archive", "-m", "vovo"], "did you mean 'vovu'"),
         (["archive", "-m", "layer_error"], "needs a reference step"),
         (["archive", "--embed", "pcb"], "no embedding method 'pcb'"),
+        (["archive", "--audit", "sample"], "no audit 'sample'"),
         (["archive", "--model", "model.py:build"], "needs --data"),
         (["archive", "empty"], "'empty' is one argument too many"),
         (["archive", "--scheduler", "tcp://127.0.0.1:1", "--workers", 2], "either the scheduler or"),
