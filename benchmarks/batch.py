@@ -22,7 +22,7 @@ from timing import run_python
 from penult.store import find_runs, verify
 
 # The made-up runs and the cluster are those of the tests.
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests/batch"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests/service/batch"))
 
 from archives import record
 from clusters import cluster_in

@@ -80,14 +80,12 @@ def convert(
     for step in steps or ():
         run.step_info(step)
     probes = None if probes is None else tuple(sorted(set(map(run.probe_name, probes))))
-    view: Run = PartOfRun(run, None, Selection(steps, probes, max_rows))
+    view: Run = PartOfRun(run, None, Selection(steps, probes, max_rows, labels is not False, heads is not False))
     notes: list[str] = []
     if share:
         asked = Disclosure(keep_ids, keep_settings, bool(labels), keep_previews, keep_metadata, bool(heads))
         view = SharedRun(view, None, asked)
         notes += view.left_out()
-    # Last, since the privacy rule tells from a probe's task that its rows are tokens.
-    view = PartOfRun(view, None, Selection(labels=labels is not False, heads=heads is not False))
     compress = share if compress is None else compress
     with create_run(
         destination,

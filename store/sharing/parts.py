@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from ..annotations import read_ids, read_strings
 from ..arrays import sample_rows
 from ..format.schema import Annotations, AnyRecord, Probe, Step, StoredHead, Strings
+from ..tasks import task_of
 from .views import RunView, with_arrays
 
 
@@ -62,7 +63,9 @@ class PartOfRun(RunView):
 
     def _seen_probe(self, probe: Probe) -> Probe:
         if not self._choices.labels:
-            probe = replace(probe, labels=None, class_names=None, task=None)
+            # A task of tokens stays, as it is what tells the privacy rule that these rows are a text.
+            task = probe.task if task_of(probe).predicts_tokens else None
+            probe = replace(probe, labels=None, class_names=None, task=task)
         if probe.name not in self._scored:
             probe = replace(probe, data_set=None)
         if (rows := self._rows.get(probe.name)) is None:

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import Struct
 
+from penult.analyze import metrics
 from penult.store import DamagedRunError, convert, create_run, open_run, shared_view, verify
 from penult.store.format import chunks, schema
 from penult.store.sharing import privacy, views
@@ -58,6 +59,8 @@ def test_leaving_out_the_labels_does_not_bring_the_heads_or_the_order_back(tmp_p
     source = text_run(tmp_path / "source.zarr", "next-token", positions=False)
     copy = convert(source, tmp_path / "copy.h5", share=True, labels=False, max_rows=100)
     assert copy.head(1) is None and list(row_numbers(copy, 1)) != sorted(row_numbers(copy, 1))
+    unlabelled = convert(source, tmp_path / "unlabelled.h5", labels=False)
+    assert shared_view(unlabelled).head(1) is None and "diversity" in metrics(unlabelled)
 
 
 def test_each_part_of_a_text_is_kept_on_request(tmp_path):
