@@ -101,6 +101,12 @@ class ActivationWriter(ArrayWriter):
         self.units: int | None = None
         self.finite = True
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        if not self.rows or not self.units:
+            raise InputError(f"{self.what} have no rows.")
+        return self.rows, self.units
+
     def append(self, block: Any) -> None:
         shape = tuple(block.shape) if hasattr(block, "shape") else np.shape(block)
         if len(shape) != 2 or not 0 < shape[1] <= MAX_COLUMNS:

@@ -28,6 +28,15 @@ def storage_notes(run: Run) -> list[str]:
 
 
 def overview(run: Run) -> dict[str, Any]:
+    """What `penult info` shows, as values that JSON can hold.
+
+    Args:
+        run: An open run.
+
+    Example:
+        >>> overview(open_run("run.zarr"))["steps"]
+        [1, 2, 3]
+    """
     contents = run.contents
 
     def fields(entry: msgspec.Struct, *names: str) -> dict[str, Any]:

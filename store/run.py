@@ -54,7 +54,13 @@ class LogSource(NamedTuple):
 def open_run(run: Address | Run, *, history: int | None = None) -> Run:
     """Open a run for reading, as it is now. A run that is already open is returned as it is.
 
-    `history=0` shows it as it was before its first rewind, `history=1` before its second, and so on.
+    Args:
+        run: A path, or an s3:// or https:// address.
+        history: 0 shows the run as it was before its first rewind, 1 before its second, and so on.
+
+    Example:
+        >>> run = open_run("run.zarr")
+        >>> run.activations(run.steps[-1], probe="train")[:100]
     """
     if isinstance(run, Run):
         return run if history is None else Run(run.container.location, history)

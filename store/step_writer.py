@@ -10,6 +10,7 @@ from ..common.arrays import as_numpy
 from ..common.errors import InputError
 from .annotations import write_strings
 from .array_writer import ActivationWriter, as_floats, blocks_of
+from .arrays import LazyArray
 from .backends.container import Container
 from .checks import checked_ids, checked_integers, checked_name, checked_scalar
 from .errors import ConflictError
@@ -37,9 +38,8 @@ from .format.schema import (
     Vocabulary,
 )
 from .series.roles import assign_roles, checked_role
-from .sharing.scrubbing import without_location
-from .tasks.labels import Labels, prepare_labels
-from .tasks.scoring import HeadScorer, default_loss
+from .tasks import Labels, prepare_labels, task_named
+from .tasks.scoring import HeadScorer
 
 
 class StepWriter:
@@ -54,12 +54,8 @@ class StepWriter:
         step: int,
         info: StepInfo,
     ) -> None:
-        self._container, self._contents, self._stored_heads, self._dtype = (
-            container,
-            contents,
-            stored_heads,
-            dtype,
-        )
+        self._container, self._contents = container, contents
+        self._stored_heads, self._dtype = stored_heads, dtype
         self.step, self._info = step, info
         self._earlier = contents.steps.get(step)
         if self._earlier and len({self._earlier.info.fingerprint, info.fingerprint} - {None}) > 1:
@@ -72,7 +68,7 @@ class StepWriter:
         self._heads: dict[str, StoredHead] = {}
         self._scalars: dict[Origin, dict[str, Scalar]] = {"computed": {}, "logged": {}}
         self._declared: dict[Origin, dict[str, Declaration]] = {"computed": {}, "logged": {}}
-        self._scores: dict[str, Array] = {}
+        self._scores: list[RowScores] = []
         self._totals: dict[tuple[str, str], Array] = {}
         self._vocabulary: list[Vocabulary] = []
         self.paths: set[str] = set()  # of the arrays that this step began to write
@@ -112,6 +108,9 @@ class StepWriter:
 
     def _layer(self, name: str) -> Layer | None:
         return self._layers.get(name) or self._contents.layers.get(name)
+
+    def _head(self, layer: str) -> StoredHead | None:
+        return self._heads.get(layer) or (self._earlier.heads.get(layer) if self._earlier else None)
 
     def describe_probe(
         self,
@@ -204,9 +203,9 @@ class StepWriter:
         for block in blocks_of(blocks):
             with np.errstate(over="ignore"):  # the loss of a diverged step
                 writer.append(as_numpy(block).astype(np.float32, copy=False))
-        if not writer.rows or writer.units != len(ROW_SCORES):
-            raise InputError(f"{what} must have the columns {', '.join(ROW_SCORES)}, and at least one row.")
-        self._scores[probe] = writer.finish()
+        if writer.shape[1] != len(ROW_SCORES):
+            raise InputError(f"{what} must have the columns {', '.join(ROW_SCORES)}.")
+        self._scores.append(RowScores(probe, writer.finish()))
 
     def output_totals(self, probe: str, layer: str, totals: Any) -> None:
         """Store what diversity needs of a head that this step does not keep: outputs by `OUTPUT_TOTALS`."""
@@ -241,7 +240,7 @@ class StepWriter:
                     f"The head's bias has shape {values['bias'].shape} for {outputs} outputs: the weight must be "
                     "outputs by units, so transpose a Keras or Flax kernel."
                 )
-        earlier = self._heads.get(layer) or (self._earlier and self._earlier.heads.get(layer))
+        earlier = self._head(layer)
         arrays = {}
         for kind, value in values.items():
             group = f"heads/{chunks.slug(layer)}/{kind}"
@@ -292,9 +291,25 @@ class StepWriter:
     ) -> None:
         """Store one probe's activations at one layer: an array of any library, or an iterable of row blocks.
 
-        `weight` (outputs by units) and `bias` are the linear layer that reads them. If that gives the model's
-        output (`last`, the default for the layer "penultimate") and the probe has labels, the probe's loss and
-        accuracy are computed. Labels, ids and class names need be given only once a run.
+        Args:
+            activations: Rows by units.
+            labels: One for each row. Like ids, positions and class names, they need be given only once a run.
+            weight: Outputs by units, of the linear layer that reads the activations.
+            bias: That layer's bias.
+            probe: The name of these samples.
+            layer: The name of this layer.
+            last: Whether `weight` gives the model's output, as it does by default for the layer "penultimate".
+                If so, and the probe has labels, its loss and accuracy are computed.
+            sample_ids: Which sample each row came from: whole numbers or text.
+            positions: For rows that are tokens, each one's place in its sample.
+            class_names: By class number.
+            role: "train", "validation" or "test". By default the probe's name tells.
+            task: What the labels mean, such as "regression", where they do not show it.
+
+        Example:
+            >>> with writer.step(1) as step:
+            ...     step.add(train_rows, labels=train_labels, weight=weight)
+            ...     step.add(test_rows, labels=test_labels, probe="test")
         """
         if weight is not None:
             self.head(layer, weight, bias)
@@ -303,9 +318,8 @@ class StepWriter:
         known_layer, known_probe = self._layer(layer), self._probe(probe)
         if last is None:
             last = known_layer.last if known_layer else layer == DEFAULT_LAYER
-        head = self._heads.get(layer) or (self._earlier and self._earlier.heads.get(layer))
-        scoring_head = head if last and head and head.weight else None
-        outputs = scoring_head.weight.shape[0] if scoring_head and scoring_head.weight else None
+        head = (last and self._head(layer)) or StoredHead(layer)
+        outputs = head.weight.shape[0] if head.weight else None
         if known_probe and known_probe.labels:
             task = task or known_probe.task
             class_names = known_probe.class_names if class_names is None else class_names
@@ -316,45 +330,33 @@ class StepWriter:
         rows = activations.shape[0] if getattr(activations, "shape", None) else None
         writer = self.activations(probe, layer, rows or (len(prepared.values) if prepared else None))
         scorer = None
-        if prepared and scoring_head and scoring_head.weight:
-            offsets = self._read(scoring_head.bias) if scoring_head.bias else 0.0
-            scorer = HeadScorer(self._read(scoring_head.weight), offsets, prepared)
+        if prepared and head.weight:
+            scorer = HeadScorer(self._read(head.weight), self._read(head.bias) if head.bias else 0.0, prepared)
         for block in blocks_of(activations):
             start = writer.rows
             writer.append(block)
             if scorer:
                 scorer.add(as_numpy(block), start)
-        if not writer.rows or not writer.units:
-            raise InputError(f"{writer.what} have no rows.")
+        rows, units = writer.shape
 
-        self.describe_layer(replace(known_layer or Layer(layer, 1), units=writer.units, last=last))
-        loss = default_loss(prepared.task, outputs) if prepared and outputs else None
+        self.describe_layer(replace(known_layer or Layer(layer, 1), units=units, last=last))
+        loss = task_named(prepared.task).loss_name(outputs) if prepared and outputs else None
         described = self.describe_probe(
-            probe,
-            writer.rows,
-            labels=prepared,
-            sample_ids=sample_ids,
-            positions=positions,
-            role=role,
-            loss=loss,
+            probe, rows, labels=prepared, sample_ids=sample_ids, positions=positions, role=role, loss=loss
         )
         for name, value in scorer.score.result().items() if scorer else ():
             self.score(f"{probe}_{name}", value, described.role, kind=name, probe=probe)
 
     def _read(self, array: Array) -> np.ndarray:
-        place = self._contents.places.get(array.path, f"step {self.step}")
-        return np.concatenate([self._container.read_chunk(array, i, place) for i in range(len(array.checksums))])
+        return LazyArray(self._container, array, self._contents.places.get(array.path, f"step {self.step}"))[:]
 
     def finish(self) -> list[AnyRecord]:
         """Write what is still in memory, and return the records that commit the step."""
         entries = []
         for (probe, layer), writer in self._activations.items():
-            if not writer.rows or not writer.units:
-                raise InputError(f"{writer.what} have no rows.")
-            self.describe_probe(probe, writer.rows)
-            self.describe_layer(
-                replace(self._layer(layer) or Layer(layer, 1, layer == DEFAULT_LAYER), units=writer.units)
-            )
+            rows, units = writer.shape
+            self.describe_probe(probe, rows)
+            self.describe_layer(replace(self._layer(layer) or Layer(layer, 1, layer == DEFAULT_LAYER), units=units))
             entries.append(Activations(probe, layer, writer.finish(), writer.finite, self._totals.get((probe, layer))))
         for name, head in self._heads.items():
             known = self._layer(name)
@@ -365,25 +367,15 @@ class StepWriter:
                     f"The head's weight has shape {head.weight.shape}, but layer {name!r} has {known.units} units: "
                     "it must be outputs by units, so transpose a Keras or Flax kernel."
                 )
-        for name, scores in self._scores.items():
-            described = self._probe(name)
-            if not described or described.scored.rows != scores.shape[0]:
-                rows = described.scored.rows if described else 0
-                raise InputError(f"Probe {name!r} has {rows:,} rows to score, but {scores.shape[0]:,} row scores.")
-        info = self._info
-        if info.checkpoint:
-            info = replace(info, checkpoint=without_location(info.checkpoint))
+        for scores in self._scores:
+            rows = described.scored.rows if (described := self._probe(scores.probe)) else 0
+            if rows != (given := scores.array.shape[0]):
+                raise InputError(f"Probe {scores.probe!r} has {rows:,} rows to score, but {given:,} row scores.")
         records: list[AnyRecord] = [
             *(probe for name, probe in self._probes.items() if probe != self._contents.probes.get(name)),
             *(layer for name, layer in self._layers.items() if name not in self._contents.layers),
             *self._vocabulary,
-            Step(
-                self.step,
-                info,
-                tuple(entries),
-                tuple(self._heads.values()),
-                tuple(RowScores(*entry) for entry in self._scores.items()),
-            ),
+            Step(self.step, self._info, tuple(entries), tuple(self._heads.values()), tuple(self._scores)),
         ]
         for origin, values in self._scalars.items():
             if (declared := self._contents.not_yet_declared(self._declared[origin])) or values:

@@ -34,7 +34,16 @@ class Verification:
 
 
 def verify(run: Run | Address, progress: Callable[[int, int], None] | None = None) -> Verification:
-    """Read the whole run, superseded steps too. Only a damaged manifest raises: other damage is listed."""
+    """Read the whole run, superseded steps too. Only a damaged manifest raises: other damage is listed.
+
+    Args:
+        run: A run or its address.
+        progress: Called with the work done and the total.
+
+    Example:
+        >>> verify("run.h5").problems
+        []
+    """
     run = open_run(run)
     container, contents = run.container, run.contents
     chunks = [(array, index) for array in contents.arrays.values() for index in range(len(array.checksums))]

@@ -186,7 +186,7 @@ class RunWriter:
             None if epoch is None else float(epoch),
             None if updates is None else int(updates),
             fingerprint,
-            None if checkpoint is None else str(checkpoint),
+            None if checkpoint is None else without_location(str(checkpoint)),
             checkpoint_digest,
         )
         with ExitStack() as stack:

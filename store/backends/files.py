@@ -1,6 +1,5 @@
 """The few operations that a run needs from its storage, and the kinds of address that lead to it."""
 
-import importlib
 import os
 import re
 from collections.abc import Iterator
@@ -97,9 +96,3 @@ class Subfolder:
 
     def delete(self, keys: list[str]) -> None:
         self._files.delete([self._prefix + key for key in keys])
-
-
-def __getattr__(name: str) -> Any:
-    if name != "LocalFiles":
-        raise AttributeError(name)
-    return importlib.import_module(".local", __package__).LocalFiles

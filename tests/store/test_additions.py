@@ -108,3 +108,13 @@ def test_detaching_a_log_brings_back_what_it_replaced(run_path):
     assert run.series("score").to_dict() == {1: 0.5, 3: 0.7} and run.series("extra").to_dict() == {1: 1}
     assert run.series_info["score"].role is None
     assert [log.source for log in run.attached_logs] == ["other.csv", "right.csv"]
+
+
+def test_info_shows_what_probes_hold_and_what_series_are(tmp_path, penult):
+    write_everything(path := tmp_path / "run.zarr")
+    with create_run(path) as writer:
+        declared = Declaration("validation", "f1", rows=88, monitored=True)
+        writer.log_series({"score": {1: 0.5}}, declared={"score": declared})
+    shown = penult("info", path).out
+    assert "6 rows, drawn from 20 samples, single-label, scores for 20 rows, previews, metadata ('age', 'by')" in shown
+    assert "validation, f1, higher is better, monitored by the framework, logged, 1 value on 88 rows" in shown
