@@ -1,45 +1,12 @@
 """Keeps a run's place on disk out of all that the viewer says about it."""
 
-import copy
 import os
 import re
 from collections.abc import Mapping, Sequence
 
-from msgspec.structs import replace
+from ...store import Container, Run, is_remote
 
-from ...store import Address, Container, Run, StepInfo, is_remote, open_run, shareable, without_shared_folder
-
-
-class _NamedRun(Run):
-    def __init__(self, run: Run, name: str) -> None:
-        vars(self).update(vars(run), container=copy.copy(run.container))
-        self.address = self.container.address = name
-
-    @property
-    def name(self) -> str:
-        return self.address
-
-
-def open_as(run: Run | Address, name: str) -> Run:
-    """The same snapshot of the run, whose notes and errors call it `name`."""
-    return _NamedRun(open_run(run), name)
-
-
-class _SharedRun(_NamedRun):
-    def __init__(self, run: Run, name: str) -> None:
-        super().__init__(run, name)
-        self.provenance = shareable(run.provenance)
-        paths = [path for step in run.steps if (path := run.step_info(step).checkpoint)]
-        self._checkpoints: dict[str | None, str] = dict(zip(paths, without_shared_folder(paths), strict=True))
-
-    def step_info(self, step: int) -> StepInfo:
-        info = super().step_info(step)
-        return replace(info, checkpoint=self._checkpoints.get(info.checkpoint))
-
-
-def open_to_share(run: Run, name: str) -> Run:
-    """Like `open_as`, with the provenance and the checkpoint names that a shared copy would have."""
-    return _SharedRun(run, name)
+_FOLDERS = re.compile(r"""(?<![^\s'"(])(?:[A-Za-z]:)?[\\/](?:[^\s\\/'"]+[\\/])+""")
 
 
 def as_text(name: str) -> str:
@@ -70,7 +37,7 @@ def _is_home(path: list[str], place: int) -> bool:
 
 
 def explain(error: Exception, addresses: Mapping[str, str]) -> str:
-    """The error's message, with each run's name in place of its address."""
+    """The error's message, with each run's name in place of its address, and any other file's without its folders."""
     if isinstance(error, OSError) and error.filename:
         return f"A file cannot be used: {error.strerror}."
     message = str(error)
@@ -78,4 +45,4 @@ def explain(error: Exception, addresses: Mapping[str, str]) -> str:
         container = Container(address)
         for place in sorted({container.location, container.address} - {name}, key=len, reverse=True):
             message = message.replace(place, name)
-    return as_text(message)
+    return as_text(_FOLDERS.sub("", message))

@@ -11,13 +11,13 @@ from ...analyze.embedding.checks import whole_number
 from ...common.errors import InputError, PenultError
 from ...common.outputs import check_output, write_output
 from ...common.text import to_json
-from ...store import Address, Run, StorageError, open_run, require_local
+from ...store import Address, Run, SharedRun, StorageError, open_run, require_local, shared_view
 from ..views.parameters import MAX_RUNS
 from ..views.plain import Data, Progress, part_of
 from ..views.registry import all_views
 from ..views.report_scope import ReportScope, shown_layers
 from ..views.samples.trajectory import MAX_FRAMES
-from .naming import as_text, explain, open_to_share, short_names
+from .naming import as_text, explain, short_names
 from .page import GENERATOR, json_block, packed_block, report_page
 
 log = logging.getLogger("penult")
@@ -56,22 +56,36 @@ def report_html(
     layers: Names = None,
     frames: int | None = None,
     keep_ids: bool = False,
+    keep_settings: bool = False,
     title: str | None = None,
     progress: Progress | None = None,
 ) -> str:
-    """The report's text. A mapping gives the runs names of your own.
+    """The report's text. It holds only what a shared copy of each run would.
 
-    `methods` are the embeddings, by default PCA and t-SNE, and `frames` is the most steps that each embeds.
-    `probes` and `layers` choose what is shown. Unless `keep_ids`, sample ids are replaced by opaque ones, and the
-    labels and predictions of a next-token task, which spell its text, are left out.
+    Args:
+        runs: Runs or their addresses. A mapping gives them names of your own.
+        methods: The embeddings to include. By default PCA and t-SNE.
+        probes: The probes to show. By default as many as fit.
+        layers: The layers to show. By default as many as fit.
+        frames: The most steps that each method embeds.
+        keep_ids: Keep the real sample ids and, where rows are tokens, their labels and order, which spell the text.
+        keep_settings: Keep free text in the settings, and in the names of checkpoints.
+        title: By default the runs' names.
+        progress: Called with the work done and its total.
+
+    Example:
+        >>> html = report_html("run.zarr", methods=["pca"], probes=["test"])
     """
     if frames is not None:
         whole_number("frames", frames, 2, MAX_FRAMES)
-    opened = _open(runs)
+    opened = [
+        shared_view(run, name=name, keep_ids=keep_ids, keep_text=keep_ids, keep_settings=keep_settings)
+        for name, run in _open(runs).items()
+    ]
     methods, probes, layers = ([names] if isinstance(names, str) else names for names in (methods, probes, layers))
     shown, answers = shown_layers(opened, probes, layers), _Answers(opened)
     for index, run in enumerate(opened):
-        scope = ReportScope(run, shown[index], max(1, sum(map(len, shown))), len(opened), methods, frames, keep_ids)
+        scope = ReportScope(run, shown[index], max(1, sum(map(len, shown))), len(opened), methods, frames)
         with run.container.keeping_chunks():
             _answer_all(scope, answers, part_of(progress, index, len(opened)))
     names = [run.name for run in opened]
@@ -93,7 +107,7 @@ def _answer_all(scope: ReportScope, answers: "_Answers", progress: Progress) -> 
         advance(1, 1)
 
 
-def _open(runs: Runs) -> list[Run]:
+def _open(runs: Runs) -> dict[str, Run]:
     runs = [runs] if isinstance(runs, Run | str | os.PathLike) else runs
     given = list(runs.values() if isinstance(runs, Mapping) else runs)
     if not 1 <= len(given) <= MAX_RUNS:
@@ -106,7 +120,7 @@ def _open(runs: Runs) -> list[Run]:
         names = short_names(opened)
     if not any(run.steps for run in opened):
         raise InputError(f"{opened[0].address} has no steps yet, so there is nothing to report.")
-    return [open_to_share(run, name) for run, name in zip(opened, names, strict=True)]
+    return dict(zip(names, opened, strict=True))
 
 
 class _Answers:
@@ -119,13 +133,14 @@ class _Answers:
         self.blocks: list[str] = []
 
     def add(
-        self, view: str, options: Data, runs: Sequence[Run], progress: Progress = lambda done, total: None
+        self, view: str, options: Data, runs: Sequence[SharedRun], progress: Progress = lambda done, total: None
     ) -> Data | None:
         names = [run.name for run in runs]
         entry: Data = {"view": view, "parameters": {"run": names if names[1:] else names[0], **options}}
         self.entries.append(entry)
         try:
-            found = all_views()[view].answer(runs, progress, **options)
+            asked = all_views()[view]
+            found = asked.answer([run.for_totals if asked.is_totals else run for run in runs], progress, **options)
         except PenultError as error:
             if isinstance(error, StorageError):  # not the run's own answer: a later attempt may succeed
                 raise

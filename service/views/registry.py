@@ -28,6 +28,7 @@ class View:
     compute: Callable[..., Any]  # takes `run` or `runs`, then `progress`, then its options
     lane: Lane = "quick"  # a view with a `method` is slow unless that method is quick
     is_table: bool = False  # its `rows` can be had as CSV
+    is_totals: bool = False  # it says nothing of single rows or classes, so it may be computed from private text
     in_report: Callable[[ReportScope], Iterable[Data]] = lambda scope: ()  # the options of each answer in a report
 
     @property

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ...common.errors import InputError
 from ...common.wording import listed
-from ...store import Run
+from ...store import Run, SharedRun
 from .plain import Data
 from .steps import MOST_STEPS
 
@@ -15,13 +15,12 @@ _STEPS, _FEWEST_STEPS = 3 * MOST_STEPS, 20
 
 @dataclass(frozen=True)
 class ReportScope:
-    run: Run
+    run: SharedRun
     layers: list[Data]  # each with its `probe` and `layer`
     shares: int  # how many of those the whole report has
     runs: int
     methods: Sequence[str] | None = None
     frames: int | None = None
-    keep_ids: bool = False
     kept_step: int | None = None  # every picture includes it
 
     def each_layer(self) -> list[Data]:

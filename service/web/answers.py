@@ -3,18 +3,15 @@
 import pandas as pd
 
 from ...common.text import to_csv, to_json
-from ..viewer.naming import open_as
 from ..views.plain import Progress
 from ..views.registry import all_views
-from .catalogue import require_inside
+from .catalogue import open_served
 from .downloads import file_name
 from .messages import Answer, Query
 
 
 def compute(query: Query, progress: Progress) -> Answer:
-    for name, address in query.runs.items():
-        require_inside(name, address)  # again, since the job may have waited
-    runs = [open_as(address, name) for name, address in query.runs.items()]
+    runs = [open_served(name, address) for name, address in query.runs.items()]
     view, options = all_views()[query.view], dict(query.options)
     as_csv = view.is_table and options.pop("format") == "csv"
     with runs[0].container.keeping_chunks():

@@ -9,11 +9,12 @@ from fastapi.exceptions import RequestValidationError
 from starlette.responses import FileResponse, HTMLResponse, Response
 
 from ...common.errors import PenultError
-from ...store import Address, RunNotFoundError
+from ...store import Address
 from ..viewer.page import plotly_path, served_page
 from ..viewer.script import STATIC, viewer_script
 from .api import api_router
 from .api_docs import docs_page
+from .catalogue import ServedFolderError, UnknownRunError
 from .dispatch import Dispatcher, json_response
 from .guards import HEALTH_PATH, Access, Guard
 from .jobs import QueueFullError
@@ -46,7 +47,7 @@ def create_app(root: Address, access: Access | None = None, *, workers: int = 2,
     app.state.dispatcher = dispatcher
     app.add_middleware(Guard, access=access or Access())
     app.include_router(api_router(dispatcher))
-    for kind in (PenultError, OSError, QueueFullError, RequestValidationError):
+    for kind in (PenultError, OSError, QueueFullError, ServedFolderError, RequestValidationError):
         app.add_exception_handler(kind, _refuse)
 
     @app.get(HEALTH_PATH)
@@ -82,7 +83,9 @@ async def _refuse(request: Request, error: Exception) -> Response:
         return json_response({"detail": str(error)}, 429, {"Retry-After": "2"})
     if isinstance(error, RequestValidationError):
         return json_response({"detail": " ".join(f"{each['loc'][-1]}: {each['msg']}." for each in error.errors())}, 422)
-    if isinstance(error, RunNotFoundError):
+    if isinstance(error, UnknownRunError):
         return json_response({"detail": str(error)}, 404)
+    if isinstance(error, ServedFolderError):
+        return json_response({"detail": str(error)}, 503)
     # The message of any other error may name a path on this machine.
     return json_response({"detail": f"The served folder cannot be read ({type(error).__name__})."}, 503)

@@ -7,14 +7,33 @@ from typing import Any, NamedTuple
 
 from ...common.errors import PenultError
 from ...common.threads import map_in_order
-from ...store import HEAD_KEY, PARTS_SUFFIX, Address, RunNotFoundError, files_at, find_runs, is_remote
-from ..viewer.naming import as_text, explain, open_as
+from ...store import (
+    HEAD_KEY,
+    PARTS_SUFFIX,
+    Address,
+    Run,
+    RunNotFoundError,
+    files_at,
+    find_runs,
+    is_remote,
+    named_view,
+    shared_view,
+)
+from ..viewer.naming import as_text, explain
 
 _LISTING_SECONDS = 1
 _REMOTE_SECONDS = 5  # an object store is asked about a run at most this often
 
 
-class Entry(NamedTuple):
+class ServedFolderError(Exception):
+    """Stands in for an error whose message names the folder."""
+
+
+class UnknownRunError(RunNotFoundError):
+    """Its message names the run alone, and so may be sent."""
+
+
+class ListedRun(NamedTuple):
     address: str
     stamp: object
     summary: dict[str, Any]
@@ -23,47 +42,58 @@ class Entry(NamedTuple):
 def require_inside(name: str, address: str) -> None:
     """Addresses are made without links, so one that now passes through a link may lead anywhere."""
     if not is_remote(address) and os.path.realpath(address) != address:
-        raise RunNotFoundError(f"There is no run {name!r} here: links are not followed.")
+        raise UnknownRunError(f"There is no run {name!r} here: links are not followed.")
+
+
+def open_served(name: str, address: str) -> Run:
+    """Whoever may ask sees ids and text, but no folder of the checkpoints, and nothing that the privacy rule omits."""
+    require_inside(name, address)  # again, since a job may have waited
+    return shared_view(
+        address, name=name, keep_ids=True, keep_text=True, keep_settings=True, keep_previews=True, keep_metadata=True
+    )
 
 
 class Catalogue:
     """A request's text is only ever looked up among the names found, and never joined to a path."""
 
     def __init__(self, root: Address) -> None:
-        self._root = os.fspath(root) if is_remote(root) else os.path.realpath(os.path.expanduser(root))
+        self.root = os.fspath(root) if is_remote(root) else os.path.realpath(os.path.expanduser(root))
         self._lock = threading.Lock()
-        self._entries: dict[str, Entry] = {}
+        self._entries: dict[str, ListedRun] = {}
         self._list()
 
     def _list(self) -> None:
-        self._addresses = {as_text(name): address for name, address in find_runs(self._root).items()}
+        self._addresses = {as_text(name): address for name, address in find_runs(self.root).items()}
         self._listed_at = time.monotonic()
         self._entries = {name: entry for name, entry in self._entries.copy().items() if name in self._addresses}
 
     def names(self) -> list[str]:
         with self._lock:
-            if time.monotonic() - self._listed_at > (_REMOTE_SECONDS if is_remote(self._root) else _LISTING_SECONDS):
-                self._list()
+            if time.monotonic() - self._listed_at > (_REMOTE_SECONDS if is_remote(self.root) else _LISTING_SECONDS):
+                try:
+                    self._list()
+                except (PenultError, OSError):
+                    raise ServedFolderError("The served folder cannot be read: it may have been moved.") from None
             return list(self._addresses)
 
     def summaries(self, names: list[str]) -> list[dict[str, Any]]:
         def summary(name: str) -> dict[str, Any] | None:
             try:
                 return self.entry(name).summary
-            except RunNotFoundError:  # removed since the listing
+            except UnknownRunError:  # removed since the listing
                 return None
 
-        return list(filter(None, map_in_order(summary, names, files_at(self._root).requests_at_once)))
+        return list(filter(None, map_in_order(summary, names, files_at(self.root).requests_at_once)))
 
-    def entry(self, name: str) -> Entry:
+    def entry(self, name: str) -> ListedRun:
         if name not in self._addresses:
             self.names()
         if not (address := self._addresses.get(name)):
-            raise RunNotFoundError(f"There is no run {name!r} here: /api/runs lists them.")
+            raise UnknownRunError(f"There is no run {name!r} here: /api/runs lists them.")
         require_inside(name, address)
         stamp, known = _stamp(address), self._entries.get(name)
         if not known or known.stamp != stamp or "error" in known.summary:
-            self._entries[name] = known = Entry(address, stamp, _summary(name, address))
+            self._entries[name] = known = ListedRun(address, stamp, _summary(name, address))
         return known
 
 
@@ -83,9 +113,9 @@ def _stamp(address: str) -> object:
 
 def _summary(name: str, address: str) -> dict[str, Any]:
     try:
-        run = open_as(address, name)
+        run = named_view(address, name)
     except RunNotFoundError:
-        raise RunNotFoundError(f"The run {name!r} is no longer here.") from None
+        raise UnknownRunError(f"The run {name!r} is no longer here.") from None
     except (PenultError, OSError) as error:
         return {"name": name, "error": explain(error, {name: address})}
     return {

@@ -66,9 +66,9 @@ def download(
     progress: Progress,
     scratch: str,
     keep_ids: KeepIds = False,
-    heads: Annotated[bool, Meta(description="Include the heads, which are model weights.")] = True,
+    heads: Annotated[bool, Meta(description="Include the heads, which are weights, unless rows are tokens.")] = True,
 ) -> Answer:
     """The run as one compressed HDF5 file."""
     path = Path(scratch, f"{uuid.uuid4().hex}.h5")
-    convert(run, path, share=True, keep_ids=keep_ids, heads=heads, progress=progress)
+    convert(run, path, share=True, keep_ids=keep_ids, heads=None if heads else False, progress=progress)
     return Answer(filename=f"{file_name([run])}.h5", path=str(path), size=path.stat().st_size)

@@ -21,8 +21,9 @@ def command(
         int | None, typer.Option(help="The most steps to embed. Default: up to 200 for PCA, 6 for slow methods.")
     ] = None,
     keep_ids: Annotated[
-        bool, typer.Option("--keep-ids", help="Keep the real sample ids, and next-token labels.")
+        bool, typer.Option("--keep-ids", help="Keep the real sample ids, and the labels of tokens.")
     ] = False,
+    keep_settings: Annotated[bool, typer.Option("--keep-settings", help="Keep settings that hold text.")] = False,
     title: Annotated[str | None, typer.Option(help="Default: the runs' names.")] = None,
     overwrite: OverwriteOption = False,
 ) -> None:
@@ -38,6 +39,7 @@ def command(
             layers=layer,
             frames=frames,
             keep_ids=keep_ids,
+            keep_settings=keep_settings,
             title=title,
             overwrite=overwrite,
             progress=advance,

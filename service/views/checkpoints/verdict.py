@@ -10,13 +10,13 @@ from ..plain import Data, Progress, records
 from ..registry import view
 
 
-@view()
+@view(is_totals=True)
 def verdict(run: Run, progress: Progress, using: Using = "auto", objective: Objective = "loss") -> Data:
     """Which checkpoint to keep, the state of the run, and how far to trust that."""
     return asdict(analyze.best_step(run, using=using, objective=objective, progress=progress))
 
 
-@view()
+@view(is_totals=True)
 def comparison(runs: Sequence[Run], progress: Progress, using: Using = "auto", objective: Objective = "loss") -> Data:
     """Two or more runs ranked, each at its own best step."""
     found = analyze.compare(runs, using=using, objective=objective, progress=progress)

@@ -15,7 +15,7 @@ Metrics = Annotated[list[str] | None, Meta(description="Repeat it for each. By d
 Against = Annotated[str | None, text("By default the test loss, else the validation loss.")]
 
 
-@view(is_table=True, in_report=ReportScope.each_layer)
+@view(is_table=True, is_totals=True, in_report=ReportScope.each_layer)
 def metrics(run: Run, progress: Progress, metric: Metrics = None, probe: Probe = None, layer: Layer = None) -> Data:
     """A row for each step and a column for each metric."""
     table = analyze.metrics(run, metric, probe=probe, layer=layer, skip_damaged=True, progress=progress)
@@ -24,7 +24,7 @@ def metrics(run: Run, progress: Progress, metric: Metrics = None, probe: Probe =
     return table_data(table) | {"signals": signals}
 
 
-@view(is_table=True, in_report=lambda scope: scope.layers or [{}])
+@view(is_table=True, is_totals=True, in_report=lambda scope: scope.layers or [{}])
 def correlations(
     run: Run, progress: Progress, against: Against = None, probe: Probe = None, layer: Layer = None
 ) -> Data:

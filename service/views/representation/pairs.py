@@ -17,7 +17,7 @@ from ..plain import Data, Progress, on_grid
 from ..registry import view
 from ..report_scope import ReportScope
 from ..samples.predictions import has_classes, predictions
-from ..samples.trajectory import SHOWN_ROWS, is_labelled
+from ..samples.trajectory import SHOWN_ROWS
 from ..steps import spaced
 
 _PAIR_GRID = 99
@@ -30,7 +30,7 @@ Classes = Annotated[list[str] | None, Meta(description="A class. Repeat it for e
 def _in_report(scope: ReportScope) -> Iterator[Data]:
     run, kept, count = scope.run, scope.kept_step, _GRIDS_IN_REPORT // scope.shares
     for choice in scope.layers:
-        if is_labelled(scope, choice["probe"]) and has_classes(run, choice["probe"]):
+        if has_classes(run, choice["probe"]):
             steps = [step for step in run.steps_with(**choice) if run.is_finite(step, **choice)]
             shown = spaced(steps, count, kept) if count > 1 else [kept] if kept in steps else steps[-1:]
             yield from (choice | {"step": step} for step in shown)

@@ -31,7 +31,7 @@ def _tables(
     return tables, [*reasons, *thinning_note(steps, held)]
 
 
-@view(in_report=ReportScope.each_layer_thinned)
+@view(is_totals=True, in_report=ReportScope.each_layer_thinned)
 def units(run: Run, progress: Progress, probe: Probe = None, layer: Layer = None, most_steps: int = MOST_STEPS) -> Data:
     """The importance of the most important units at each step."""
     tables, notes = _tables(analyze.unit_table, run, progress, probe, layer, most_steps)
@@ -51,7 +51,7 @@ def units(run: Run, progress: Progress, probe: Probe = None, layer: Layer = None
     }
 
 
-@view(in_report=ReportScope.each_layer_thinned)
+@view(is_totals=True, in_report=ReportScope.each_layer_thinned)
 def spectrum(
     run: Run, progress: Progress, probe: Probe = None, layer: Layer = None, most_steps: int = MOST_STEPS
 ) -> Data:
@@ -63,7 +63,7 @@ def spectrum(
     return {"steps": list(tables), "values": values, "notes": notes}
 
 
-@view(in_report=ReportScope.each_layer_thinned)
+@view(is_totals=True, in_report=ReportScope.each_layer_thinned)
 def cka(run: Run, progress: Progress, probe: Probe = None, layer: Layer = None, most_steps: int = MOST_STEPS) -> Data:
     """The similarity of the representation between steps."""
     held = run.steps_with(probe, layer)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
@@ -13,7 +12,7 @@ from ....analyze.embedding import Embedding
 from ....analyze.embedding.registry import find_method
 from ....analyze.embedding.source import Source
 from ....common.errors import InputError
-from ....store import MAX_STEP, Run, opaque_ids, sample_rows
+from ....store import MAX_STEP, Run, sample_rows
 from ..parameters import QUICK_METHODS, Layer, Method, Probe
 from ..plain import Data, Progress, on_grid, part_of
 from ..registry import view
@@ -34,23 +33,11 @@ Frames = Annotated[int | None, Meta(description="The most steps to embed.", ge=2
 FurtherStep = Annotated[int | None, Meta(description="A further step to embed.", ge=-MAX_STEP, le=MAX_STEP)]
 
 
-def is_labelled(scope: ReportScope, probe: str) -> bool:
-    """In order, a next-token task's labels are its input text, and its predictions nearly so."""
-    return scope.keep_ids or scope.run.probes[probe].task != "next-token"
-
-
-@view(
-    in_report=lambda s: [
-        each | {"keep_ids": s.keep_ids, "labelled": is_labelled(s, each["probe"])} for each in s.layers
-    ]
-)
-def samples(
-    run: Run, progress: Progress, probe: Probe = None, layer: Layer = None, keep_ids: bool = True, labelled: bool = True
-) -> Data:
+@view(in_report=ReportScope.each_layer)
+def samples(run: Run, progress: Progress, probe: Probe = None, layer: Layer = None) -> Data:
     """The id and label of each row that `trajectory` places."""
     shown = Source(run, probe, layer, None, SHOWN_ROWS, is_sequence=True).samples
-    ids = shown.sample_ids if keep_ids else opaque_ids(run.sample_ids(probe))[shown.rows]
-    shown = shown if labelled else replace(shown, labels=None, class_names=None)
+    ids = shown.sample_ids
     is_one_value = shown.labels is not None or head_shape(run)[0] == 1
     return {
         "kind": "classes" if shown.classes is not None else "targets" if is_one_value else None,
@@ -84,7 +71,7 @@ def _in_report(scope: ReportScope) -> Iterator[Data]:
                 frames = max(3, min(_SLOW_FRAMES, 2 * _SLOW_FRAMES // scope.shares))
             else:
                 continue
-            shown = {"frames": scope.frames or frames, "step": scope.kept_step, "labelled": is_labelled(scope, probe)}
+            shown = {"frames": scope.frames or frames, "step": scope.kept_step}
             yield choice | {"method": method.name} | shown
 
 
@@ -97,15 +84,12 @@ def trajectory(
     layer: Layer = None,
     frames: Frames = None,
     step: FurtherStep = None,
-    labelled: bool = True,
 ) -> Data:
     """Aligned frames with predictions, rounded for display: a coordinate is `centre + scale * x`."""
     probe = run.probe_name(probe)
     steps = spaced(run.steps_with(probe, layer), frames or default_frames(run, method), step)
     rows = sample_rows(run.probes[probe].rows, SHOWN_ROWS)
-    whole, damage = at_each_step(
-        lambda step: predictions(run, step, probe, rows) if labelled else {}, steps, part_of(progress, 0, 10)
-    )
+    whole, damage = at_each_step(lambda step: predictions(run, step, probe, rows), steps, part_of(progress, 0, 10))
     if damage and not whole:
         raise InputError(damage[0])
     # Scoring a linear picture takes longer than making it, and its share of the variance says as much.

@@ -16,7 +16,7 @@ from penult.service.viewer.naming import short_names
 from penult.service.views.registry import all_views
 from penult.service.views.report_scope import ReportScope, shown_layers
 from penult.service.views.steps import spaced
-from penult.store import convert, create_run, open_run
+from penult.store import convert, create_run, open_run, shared_view
 from tests.docs_examples import commands, examples
 from tests.service.viewer.made_runs import add_step, bare_run, damage, make_run, regression_run
 
@@ -133,7 +133,9 @@ def test_a_long_run_with_many_layers_stays_within_the_budget(tmp_path):
                     at.add(np.zeros((5000, 1), np.float16), layer=f"layer {layer}")
     run = open_run(tmp_path / "run.zarr")
     (layers,) = shown_layers([run], None, None)
-    questions = list(all_views()["trajectory"].in_report(ReportScope(run, layers, len(layers), 1, kept_step=7)))
+    questions = list(
+        all_views()["trajectory"].in_report(ReportScope(shared_view(run), layers, len(layers), 1, kept_step=7))
+    )
     assert [question["method"] for question in questions] == ["pca", "tsne", *["pca"] * 5]
     assert sum(5000 * question["frames"] for question in questions) < 1_100_000
     assert {question["step"] for question in questions} == {7}

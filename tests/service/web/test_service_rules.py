@@ -2,10 +2,12 @@
 
 import socket
 
+import numpy as np
 import pytest
 from fastapi.testclient import TestClient
 
 from penult.service import create_app, report_html
+from penult.service.viewer.naming import explain
 from penult.service.web import catalogue, jobs
 from penult.service.web.guards import Access
 from penult.service.web.messages import Answer, Query
@@ -47,6 +49,22 @@ def test_the_command_refuses_a_missing_folder_and_a_taken_port(tmp_path, penult)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         finished = penult("serve", tmp_path, "--port", taken.getsockname()[1])
     assert (finished.code, "Cannot listen" in finished.err) == (1, True)
+
+
+def test_no_answer_names_a_path_on_the_server(tmp_path):
+    root = tmp_path / "private" / "runs"
+    with create_run(root / "a.zarr") as writer:
+        for step in (1, 2):
+            writer.add(step, np.eye(3), checkpoint=str(tmp_path / "private" / f"epoch{step}.pt"))
+    with TestClient(create_app(root, workers=1), base_url="http://localhost") as client:
+        replies = [client.get("/api/runs/a.zarr/info?wait=300")]
+        assert replies[0].json()["step_info"][0]["checkpoint"] == "epoch1.pt"
+        root.rename(root.with_name("moved"))
+        client.app.state.dispatcher.catalogue._listed_at = -np.inf
+        replies += [client.get(f"/api/runs{path}") for path in ("/a.zarr/info", "", "/b.zarr/status")]
+    assert [reply.status_code for reply in replies] == [200, 404, 503, 503]
+    assert "private" not in "".join(reply.text for reply in replies)
+    assert explain(InputError(f"The plugin {tmp_path}/mine.py fails on 1/2."), {}) == "The plugin mine.py fails on 1/2."
 
 
 def test_old_answers_are_forgotten_with_their_files(tmp_path, monkeypatch):
