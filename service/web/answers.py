@@ -1,22 +1,49 @@
 """What a worker process does with a query."""
 
-import pandas as pd
+import os
+import traceback
 
+from ... import analyze
+from ...common.errors import PenultError
 from ...common.text import to_csv, to_json
+from ...store import RunNotFoundError
+from ..viewer.naming import explain
 from ..views.plain import Progress
 from ..views.registry import all_views
 from .catalogue import open_served
 from .downloads import file_name
 from .messages import Answer, Query
 
+_NICENESS = 5  # the server's own answers come first
 
-def compute(query: Query, progress: Progress) -> Answer:
+
+def load_analyses() -> None:
+    """Imports what most first queries need."""
+    all_views()
+    _ = analyze.best_step, analyze.metrics
+
+
+def answer_query(query: Query, progress: Progress) -> Answer:
+    if hasattr(os, "nice"):
+        os.nice(max(0, _NICENESS - os.nice(0)))
+    try:
+        return _compute(query, progress)
+    except (PenultError, OSError) as error:
+        return Answer.failure(404 if isinstance(error, RunNotFoundError) else 422, explain(error, query.runs))
+    except Exception as error:
+        traceback.print_exc()
+        return Answer.failure(500, f"The job failed with {type(error).__name__}: see the server's log.")
+
+
+def _compute(query: Query, progress: Progress) -> Answer:
     runs = [open_served(name, address) for name, address in query.runs.items()]
     view, options = all_views()[query.view], dict(query.options)
     as_csv = view.is_table and options.pop("format") == "csv"
     with runs[0].container.keeping_chunks():
         found = view.answer(runs, progress, **options)
     if as_csv:
+        import pandas as pd
+
         name = file_name(runs, query.view, *(options.get(each) for each in ("probe", "layer", "step")))
         return Answer(to_csv(pd.DataFrame(found["rows"], dtype=object)).encode(), filename=f"{name}.csv")
     return found if isinstance(found, Answer) else Answer(to_json(found))

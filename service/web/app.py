@@ -25,9 +25,22 @@ _DESCRIPTION = (
 )
 
 
-def create_app(root: Address, access: Access | None = None, *, workers: int = 2, queue_size: int = 64) -> FastAPI:
-    """An ASGI application for the runs under `root`. By default it answers to loopback names only."""
-    dispatcher = Dispatcher(root, workers, queue_size)
+def create_app(
+    root: Address, access: Access | None = None, *, workers: int = 2, queue_size: int = 64, warm: bool = False
+) -> FastAPI:
+    """An ASGI application for the runs under `root`.
+
+    Args:
+        root: A folder or bucket prefix that holds runs, or one run.
+        access: Who may ask. By default it answers to loopback names only.
+        workers: Processes for quick jobs, and as many for slow ones.
+        queue_size: The most unfinished jobs of each kind.
+        warm: Start the processes for quick jobs now, and not with the first request.
+
+    Example:
+        >>> site.mount("/penult", create_app("runs"))
+    """
+    dispatcher = Dispatcher(root, workers, queue_size, warm)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:

@@ -16,7 +16,7 @@ from starlette.responses import FileResponse, Response
 from ...store import Address
 from ..views.registry import Lane
 from .catalogue import Catalogue
-from .jobs import Job, Jobs
+from .jobs import Jobs, QueuedQuery
 from .messages import Query
 
 
@@ -25,9 +25,9 @@ def json_response(value: Any, status: int = 200, headers: dict[str, str] | None 
 
 
 class Dispatcher:
-    def __init__(self, root: Address, workers: int, queue_size: int) -> None:
+    def __init__(self, root: Address, workers: int, queue_size: int, warm: bool) -> None:
         self.catalogue = Catalogue(root)
-        self.jobs = Jobs(workers, queue_size)
+        self.jobs = Jobs(workers, queue_size, warm)
         # For answers that are too large to hold in memory.
         self.scratch = TemporaryDirectory(prefix="penult-", ignore_cleanup_errors=True)
 
@@ -46,12 +46,12 @@ class Dispatcher:
         query = Query(view, {name: entry.address for name, entry in entries.items()}, options)
         return await self.respond(self.jobs.submit(id, query, lane), wait)
 
-    def job(self, id: str) -> Job:
+    def job(self, id: str) -> QueuedQuery:
         if not (job := self.jobs.find(id)):
             raise HTTPException(404, "There is no such job, or its answer is no longer kept: repeat the request.")
         return job
 
-    async def respond(self, job: Job, wait: float) -> Response:
+    async def respond(self, job: QueuedQuery, wait: float) -> Response:
         if wait and not job.answer.done():
             await asyncio.wait([asyncio.wrap_future(job.answer)], timeout=wait)
         if not job.answer.done():

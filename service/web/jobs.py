@@ -1,11 +1,5 @@
-"""A bounded queue of jobs, which worker processes compute and whose answers are kept for a while.
+"""A bounded queue of jobs, which worker processes compute and whose answers are kept for a while."""
 
-In a process of its own a job can neither hold the server's interpreter lock nor bring the server down.
-"""
-
-import pickle
-import subprocess
-import sys
 import threading
 import time
 from collections import OrderedDict
@@ -16,7 +10,9 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
+from ..processes import WorkerDiedError, WorkerProcess
 from ..views.registry import Lane
+from .answers import answer_query, load_analyses
 from .messages import Answer, Query
 
 _KEPT_JOBS = 4096
@@ -30,7 +26,7 @@ class QueueFullError(Exception):
 
 
 @dataclass
-class Job:
+class QueuedQuery:
     id: str
     query: Query
     answer: Future[Answer] = field(default_factory=Future)
@@ -43,6 +39,15 @@ class Job:
             return "done" if self.answer.result().status == 200 else "failed"
         return "running" if self.answer.running() else "queued"
 
+    def compute(self, worker: WorkerProcess) -> Answer:
+        def advance(done: int, total: int) -> None:
+            self.progress = done / max(total, 1)
+
+        try:
+            return worker.call(answer_query, self.query, progress=advance)
+        except (WorkerDiedError, OSError):
+            return Answer.failure(500, "The worker process stopped, perhaps for lack of memory: ask for fewer rows.")
+
     def description(self) -> dict[str, Any]:
         return {
             "id": self.id,
@@ -54,77 +59,37 @@ class Job:
         }
 
 
-class Worker:
-    """One process, started when it is first needed and again after it has died."""
-
-    def __init__(self) -> None:
-        self._process: subprocess.Popen[bytes] | None = None
-
-    def start(self) -> subprocess.Popen[bytes]:
-        if not self._process or self._process.poll() is not None:
-            self.stop()
-            # -P keeps the working directory, which may hold another team's files, off the import path.
-            command = [sys.executable, "-P", "-m", f"{__package__}.worker"]
-            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        return self._process
-
-    def compute(self, job: Job) -> Answer:
-        try:
-            process = self.start()
-            assert process.stdin and process.stdout
-            pickle.dump(job.query, process.stdin)
-            process.stdin.flush()
-            while not isinstance(message := pickle.load(process.stdout), Answer):
-                job.progress = message
-            return message
-        except (EOFError, OSError, ValueError, pickle.UnpicklingError):
-            self.stop()
-            return Answer.failure(500, "The worker process stopped, perhaps for lack of memory: ask for fewer rows.")
-
-    def stop(self) -> None:
-        process, self._process = self._process, None
-        if process:
-            process.kill()
-            with suppress(OSError), process:  # closes the pipes and waits
-                pass
-
-
 class Jobs:
-    def __init__(self, workers: int, queue_size: int) -> None:
+    def __init__(self, workers: int, queue_size: int, warm: bool = False) -> None:
+        """`warm` starts the workers of quick jobs at once, so that the first page waits for no import."""
         self._queue_size = queue_size
         self._lock = threading.Lock()
-        self._jobs: OrderedDict[str, Job] = OrderedDict()  # the least recently used first
+        self._jobs: OrderedDict[str, QueuedQuery] = OrderedDict()  # the least recently used first
         sizes: dict[Lane, int] = {"light": 1, "quick": workers, "slow": workers}
-        self._queues: dict[Lane, SimpleQueue[Job | None]] = {lane: SimpleQueue() for lane in sizes}
+        self._queues: dict[Lane, SimpleQueue[QueuedQuery | None]] = {lane: SimpleQueue() for lane in sizes}
         self._unfinished = dict.fromkeys(sizes, 0)
-        self._workers = [(lane, Worker()) for lane, size in sizes.items() for _ in range(size)]
+        self._workers = [(lane, WorkerProcess()) for lane, size in sizes.items() for _ in range(size)]
         self._closed = False
         for lane, worker in self._workers:
-            threading.Thread(target=self._work, args=(lane, worker), daemon=True).start()
+            threading.Thread(target=self._work, args=(lane, worker, warm and lane != "slow"), daemon=True).start()
 
-    def warm_up(self) -> None:
-        """Before any job is submitted: start the workers of quick jobs, so that the first page waits for no import."""
-        for lane, worker in self._workers:
-            if lane != "slow":
-                worker.start()
-
-    def submit(self, id: str, query: Query, lane: Lane) -> Job:
+    def submit(self, id: str, query: Query, lane: Lane) -> QueuedQuery:
         """The job with this id, which is queued unless it is under way or done."""
         with self._lock:
             job = self._jobs.get(id)
             if not job or (job.state == "failed" and time.monotonic() - job.finished_at > _RETRY_SECONDS):
                 if self._unfinished[lane] >= self._queue_size:
                     raise QueueFullError(f"{self._queue_size} jobs are under way already: try again shortly.")
-                self._jobs[id] = job = Job(id, query)
+                self._jobs[id] = job = QueuedQuery(id, query)
                 self._unfinished[lane] += 1
                 self._queues[lane].put(job)
             self._jobs.move_to_end(id)
             return job
 
-    def find(self, id: str) -> Job | None:
+    def find(self, id: str) -> QueuedQuery | None:
         return self._jobs.get(id)
 
-    def unfinished(self) -> list[Job]:
+    def unfinished(self) -> list[QueuedQuery]:
         with self._lock:
             return [job for job in self._jobs.values() if not job.answer.done()]
 
@@ -132,19 +97,21 @@ class Jobs:
         self._closed = True
         for lane, worker in self._workers:
             self._queues[lane].put(None)
-            worker.stop()
+            worker.close()
 
-    def _work(self, lane: Lane, worker: Worker) -> None:
+    def _work(self, lane: Lane, worker: WorkerProcess, warm: bool) -> None:
+        if warm:
+            with suppress(WorkerDiedError):
+                worker.call(load_analyses)
         while (job := self._queues[lane].get()) and not self._closed:
             job.answer.set_running_or_notify_cancel()
-            answer = worker.compute(job)
+            answer = job.compute(worker)
             with self._lock:
                 job.progress, job.finished_at = 1.0, time.monotonic()
                 self._unfinished[lane] -= 1
                 self._forget_old_answers()
                 self._jobs.move_to_end(job.id)
                 job.answer.set_result(answer)
-        worker.stop()
 
     def _forget_old_answers(self) -> None:
         in_memory = on_disk = 0

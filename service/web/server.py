@@ -26,7 +26,7 @@ def serve(
 ) -> None:
     """Serve the runs under `root` until interrupted. `announce` gets the address to open; port 0 takes a free one."""
     access = Access.for_host(host, token, no_token, allowed_hosts)
-    app = create_app(root, access, workers=workers, queue_size=queue_size)
+    app = create_app(root, access, workers=workers, queue_size=queue_size, warm=True)
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
@@ -35,7 +35,6 @@ def serve(
     with listener, suppress(KeyboardInterrupt):
         # Accepted connections inherit this. Without it each small answer waits 40 ms for an acknowledgement.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        app.state.dispatcher.jobs.warm_up()
         shown = "localhost" if host in ("0.0.0.0", "::", "") else f"[{host}]" if ":" in host else host
         # A token that the user chose stays out of the log.
         secret = f"?token={access.token}" if access.token and not token else ""

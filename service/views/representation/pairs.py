@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Meta
 
 from .... import analyze
-from ....analyze.embedding.source import Source
+from ....analyze.embedding.source import StepMatrices
 from ....store import DamagedRunError, Run, sample_rows
 from ..parameters import Layer, Probe, Step
 from ..plain import Data, Progress, on_grid
@@ -41,7 +41,9 @@ def pairs(
     run: Run, progress: Progress, step: Step = None, probe: Probe = None, layer: Layer = None, label: Classes = None
 ) -> Data:
     """A PCA of each pair of classes, rounded for display."""
-    every = Source(run, probe, layer, None, None, is_sequence=False).samples.required_classes("The class-pair grid")
+    every = StepMatrices(run, probe, layer, None, None, is_sequence=False).samples.required_classes(
+        "The class-pair grid"
+    )
     count = len(np.unique(every[every >= 0]))
     shown, selection = (label, None) if label or count <= _PAIR_CLASSES else _hardest(run, probe, every, count)
     most_rows = _PAIR_ROWS_A_CLASS * count * len(every) // np.count_nonzero(every >= 0)

@@ -10,7 +10,7 @@ from msgspec import Meta
 from .... import analyze
 from ....analyze.embedding import Embedding
 from ....analyze.embedding.registry import find_method
-from ....analyze.embedding.source import Source
+from ....analyze.embedding.source import StepMatrices
 from ....common.errors import InputError
 from ....store import MAX_STEP, Run, sample_rows
 from ..parameters import QUICK_METHODS, Layer, Method, Probe
@@ -36,7 +36,7 @@ FurtherStep = Annotated[int | None, Meta(description="A further step to embed.",
 @view(in_report=ReportScope.each_layer)
 def samples(run: Run, progress: Progress, probe: Probe = None, layer: Layer = None) -> Data:
     """The id and label of each row that `trajectory` places."""
-    shown = Source(run, probe, layer, None, SHOWN_ROWS, is_sequence=True).samples
+    shown = StepMatrices(run, probe, layer, None, SHOWN_ROWS, is_sequence=True).samples
     ids = shown.sample_ids
     is_one_value = shown.labels is not None or head_shape(run)[0] == 1
     return {

@@ -68,11 +68,11 @@ def test_no_answer_names_a_path_on_the_server(tmp_path):
 
 
 def test_old_answers_are_forgotten_with_their_files(tmp_path, monkeypatch):
-    def compute(worker, job):
+    def compute(job, worker):
         (tmp_path / job.id).write_bytes(b"x")
         return Answer(path=str(tmp_path / job.id), size=2**31)
 
-    monkeypatch.setattr(jobs.Worker, "compute", compute)
+    monkeypatch.setattr(jobs.QueuedQuery, "compute", compute)
     queue = jobs.Jobs(1, 4)
     for id in "abcde":
         queue.submit(id, Query("download", {}, {}), "slow").answer.result()
