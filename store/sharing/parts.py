@@ -103,8 +103,8 @@ class PartOfRun(RunView):
         rows = np.flatnonzero(np.isin(read_ids(self._source.array, record.sample_ids), left))
 
         def fewer(strings: Strings) -> Strings:
-            items = read_strings(self._source.array, strings, rows.tolist())
-            data = np.frombuffer(b"".join([*items, b"\0"]), np.uint8)  # no array is empty
+            items = [item + b"\0" for item in read_strings(self._source.array, strings, rows.tolist())]
+            data = np.frombuffer(b"".join(items), np.uint8)
             ends = np.cumsum([*map(len, items)], dtype=np.int64)
             return Strings(self._with_values(strings.data, data), self._with_values(strings.ends, ends))
 
