@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from ...store import Container, Run, is_remote
+from ...store import Run, absolute_address, shown_address
 
 _FOLDERS = re.compile(r"""(?<![^\s'"(])(?:[A-Za-z]:)?[\\/](?:[^\s\\/'"]+[\\/])+""")
 
@@ -28,8 +28,7 @@ def short_names(runs: Sequence[Run]) -> list[str]:
 
 
 def _parts(run: Run) -> list[str]:
-    location = run.container.location
-    return re.findall(r"[^\\/]+", run.container.file.address.partition("://")[2] if is_remote(location) else location)
+    return re.findall(r"[^\\/]+", run.location.rpartition("://")[2])
 
 
 def _is_home(path: list[str], place: int) -> bool:
@@ -42,7 +41,6 @@ def explain(error: Exception, addresses: Mapping[str, str]) -> str:
         return f"A file cannot be used: {error.strerror}."
     message = str(error)
     for name, address in addresses.items():
-        container = Container(address)
-        for place in sorted({container.location, container.address} - {name}, key=len, reverse=True):
+        for place in sorted({absolute_address(address), shown_address(address)} - {name}, key=len, reverse=True):
             message = message.replace(place, name)
     return as_text(_FOLDERS.sub("", message))

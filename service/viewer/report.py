@@ -86,7 +86,7 @@ def report_html(
     shown, answers = shown_layers(opened, probes, layers), _Answers(opened)
     for index, run in enumerate(opened):
         scope = ReportScope(run, shown[index], max(1, sum(map(len, shown))), len(opened), methods, frames)
-        with run.container.keeping_chunks():
+        with run.keeping_chunks():
             _answer_all(scope, answers, part_of(progress, index, len(opened)))
     names = [run.name for run in opened]
     if len(opened) > 1:
@@ -116,7 +116,7 @@ def _open(runs: Runs) -> dict[str, Run]:
     if isinstance(runs, Mapping):
         names = [as_text(str(name)) for name in runs]
     else:
-        opened = list({(run.container.location, run.digest): run for run in opened}.values())
+        opened = list({(run.location, run.digest): run for run in opened}.values())
         names = short_names(opened)
     if not any(run.steps for run in opened):
         raise InputError(f"{opened[0].address} has no steps yet, so there is nothing to report.")
@@ -127,7 +127,7 @@ class _Answers:
     """A question that a run cannot answer leaves its reason in the report, and the other panels as they are."""
 
     def __init__(self, runs: Sequence[Run]) -> None:
-        self._addresses = {run.name: run.container.location for run in runs}
+        self._addresses = {run.name: run.location for run in runs}
         self._damaged: set[tuple[str, int]] = set()
         self.entries: list[Data] = []
         self.blocks: list[str] = []

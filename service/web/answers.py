@@ -2,6 +2,7 @@
 
 import os
 import traceback
+from dataclasses import replace
 
 from ... import analyze
 from ...common.errors import PenultError
@@ -39,11 +40,12 @@ def _compute(query: Query, progress: Progress) -> Answer:
     runs = [open_served(name, address) for name, address in query.runs.items()]
     view, options = all_views()[query.view], dict(query.options)
     as_csv = view.is_table and options.pop("format") == "csv"
-    with runs[0].container.keeping_chunks():
+    with runs[0].keeping_chunks():
         found = view.answer(runs, progress, **options)
     if as_csv:
         import pandas as pd
 
         name = file_name(runs, query.view, *(options.get(each) for each in ("probe", "layer", "step")))
-        return Answer(to_csv(pd.DataFrame(found["rows"], dtype=object)).encode(), filename=f"{name}.csv")
-    return found if isinstance(found, Answer) else Answer(to_json(found))
+        found = Answer(to_csv(pd.DataFrame(found["rows"], dtype=object)).encode(), filename=f"{name}.csv")
+    answer = found if isinstance(found, Answer) else Answer(to_json(found))
+    return replace(answer, is_partial=any(run.met_damage for run in runs))

@@ -43,7 +43,7 @@ def _add_runs(router: APIRouter, dispatcher: Dispatcher) -> None:
         limit: Annotated[int, Query(description="The most runs to list.", ge=1, le=10_000)] = 100,
     ) -> Response:
         """The runs by name, a page at a time, and their `total`. One that cannot be read has an `error`."""
-        names = [name for name in dispatcher.catalogue.names() if search.casefold() in name.casefold()]
+        names = [name for name in dispatcher.catalogue.names() if search.strip().casefold() in name.casefold()]
         page = dispatcher.catalogue.summaries(names[offset : offset + limit])
         return json_response({"total": len(names), "runs": page})
 

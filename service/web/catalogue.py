@@ -6,18 +6,18 @@ import time
 from typing import Any, NamedTuple
 
 from ...common.errors import PenultError
+from ...common.step_names import natural_order
 from ...common.threads import map_in_order
 from ...store import (
-    HEAD_KEY,
-    PARTS_SUFFIX,
     Address,
     Run,
     RunNotFoundError,
+    change_stamp,
     files_at,
-    find_runs,
     is_remote,
     named_view,
     shared_view,
+    survey_runs,
 )
 from ..viewer.naming import as_text, explain
 
@@ -57,58 +57,50 @@ class Catalogue:
     """A request's text is only ever looked up among the names found, and never joined to a path."""
 
     def __init__(self, root: Address) -> None:
-        self.root = os.fspath(root) if is_remote(root) else os.path.realpath(os.path.expanduser(root))
+        self._root = os.fspath(root) if is_remote(root) else os.path.realpath(os.path.expanduser(root))
         self._lock = threading.Lock()
         self._entries: dict[str, ListedRun] = {}
         self._list()
 
     def _list(self) -> None:
-        self._addresses = {as_text(name): address for name, address in find_runs(self.root).items()}
+        runs, unusable = ({as_text(name): each for name, each in part.items()} for part in survey_runs(self._root))
+        self._addresses, self._unusable = runs, unusable
+        self._names = sorted([*runs, *unusable], key=natural_order)
         self._listed_at = time.monotonic()
         self._entries = {name: entry for name, entry in self._entries.copy().items() if name in self._addresses}
 
     def names(self) -> list[str]:
         with self._lock:
-            if time.monotonic() - self._listed_at > (_REMOTE_SECONDS if is_remote(self.root) else _LISTING_SECONDS):
+            if time.monotonic() - self._listed_at > (_REMOTE_SECONDS if is_remote(self._root) else _LISTING_SECONDS):
                 try:
                     self._list()
                 except (PenultError, OSError):
                     raise ServedFolderError("The served folder cannot be read: it may have been moved.") from None
-            return list(self._addresses)
+            return self._names
 
     def summaries(self, names: list[str]) -> list[dict[str, Any]]:
         def summary(name: str) -> dict[str, Any] | None:
+            if reason := self._unusable.get(name):
+                return {"name": name, "error": reason}
             try:
                 return self.entry(name).summary
             except UnknownRunError:  # removed since the listing
                 return None
 
-        return list(filter(None, map_in_order(summary, names, files_at(self.root).requests_at_once)))
+        return list(filter(None, map_in_order(summary, names, files_at(self._root).requests_at_once)))
 
     def entry(self, name: str) -> ListedRun:
         if name not in self._addresses:
             self.names()
         if not (address := self._addresses.get(name)):
-            raise UnknownRunError(f"There is no run {name!r} here: /api/runs lists them.")
+            reason = self._unusable.get(name, "The list of runs has their names.")
+            raise UnknownRunError(f"There is no run {name!r} here. {reason}")
         require_inside(name, address)
-        stamp, known = _stamp(address), self._entries.get(name)
+        stamp = time.monotonic() // _REMOTE_SECONDS if is_remote(address) else change_stamp(address)
+        known = self._entries.get(name)
         if not known or known.stamp != stamp or "error" in known.summary:
             self._entries[name] = known = ListedRun(address, stamp, _summary(name, address))
         return known
-
-
-def _stamp(address: str) -> object:
-    """Changes whenever the run may have. Every commit replaces one of these files."""
-    if is_remote(address):
-        return time.monotonic() // _REMOTE_SECONDS
-    stamps = []
-    for path in (address, f"{address}/{HEAD_KEY}", f"{address}{PARTS_SUFFIX}/{HEAD_KEY}"):
-        try:
-            status = os.lstat(path)
-        except OSError:
-            continue
-        stamps.append((path, status.st_ino, status.st_size, status.st_ctime_ns))
-    return stamps
 
 
 def _summary(name: str, address: str) -> dict[str, Any]:
@@ -126,5 +118,5 @@ def _summary(name: str, address: str) -> dict[str, Any]:
         "steps": len(run.steps),
         "last_step": run.steps[-1] if run.steps else None,
         "probes": list(run.probes),
-        "closed": run.contents.closed,
+        "closed": run.closed,
     }

@@ -58,6 +58,7 @@ class Dispatcher:
             description = job.description()
             return json_response(description, 202, {"Location": description["result"], "Retry-After": "1"})
         answer, headers = job.answer.result(), {"Cache-Control": "no-store"}
+        headers |= {"Penult-Partial": "true"} if answer.is_partial else {}
         media_type = "application/json"
         if answer.filename:
             media_type = mimetypes.guess_type(answer.filename)[0] or "application/octet-stream"

@@ -18,7 +18,7 @@ from .messages import Answer, Query
 _KEPT_JOBS = 4096
 _KEPT_BYTES = 2**28
 _KEPT_FILE_BYTES = 2**32
-_RETRY_SECONDS = 2  # until then, those who repeat a failed request share its failure
+_RETRY_SECONDS = 2  # until then, those who repeat a request share its failure, or its partial answer
 
 
 class QueueFullError(Exception):
@@ -38,6 +38,12 @@ class QueuedQuery:
         if self.answer.done():
             return "done" if self.answer.result().status == 200 else "failed"
         return "running" if self.answer.running() else "queued"
+
+    def is_stale(self) -> bool:
+        """Files may arrive or be restored with no change to the manifest, so only a whole answer lasts."""
+        if not self.answer.done() or time.monotonic() - self.finished_at < _RETRY_SECONDS:
+            return False
+        return self.state == "failed" or self.answer.result().is_partial
 
     def compute(self, worker: WorkerProcess) -> Answer:
         def advance(done: int, total: int) -> None:
@@ -77,7 +83,7 @@ class Jobs:
         """The job with this id, which is queued unless it is under way or done."""
         with self._lock:
             job = self._jobs.get(id)
-            if not job or (job.state == "failed" and time.monotonic() - job.finished_at > _RETRY_SECONDS):
+            if not job or job.is_stale():
                 if self._unfinished[lane] >= self._queue_size:
                     raise QueueFullError(f"{self._queue_size} jobs are under way already: try again shortly.")
                 self._jobs[id] = job = QueuedQuery(id, query)

@@ -20,6 +20,7 @@ class Answer:
     filename: str | None = None  # to save it under; an answer without one is JSON
     path: str | None = None  # a file that holds the body
     size: int = 0  # of that file
+    is_partial: bool = False  # some of a run could not be read, as while it is being copied in
 
     @classmethod
     def failure(cls, status: int, detail: str) -> "Answer":

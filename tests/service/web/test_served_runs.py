@@ -157,6 +157,16 @@ def test_a_failed_job_leaves_the_service_up_and_names_no_path(client, root, gate
     eventually(lambda: client.get(f"{RUN}/metrics?metric=gated&probe=test").status_code == 200)
 
 
+def test_a_partial_answer_is_made_again_once_the_run_is_whole(client, root, tmp_path):
+    whole = make_run(tmp_path / "whole.zarr", 3, probes=["train"], seed=7)
+    damage(shutil.copytree(whole, root / "arriving.zarr"), 2)
+    eventually(lambda: "arriving.zarr" in listed(client))
+    reply = client.get("/api/runs/arriving.zarr/spectrum")
+    assert (reply.json()["steps"], reply.headers["penult-partial"]) == ([1, 3], "true")
+    shutil.copytree(whole, root / "arriving.zarr", dirs_exist_ok=True)
+    eventually(lambda: client.get("/api/runs/arriving.zarr/spectrum").json()["steps"] == [1, 2, 3])
+
+
 def test_it_stays_inside_its_folder_and_writes_nothing(client, root):
     outside = bare_run(root.parent / "outside" / "secret.zarr", 1)
     (root / "link.zarr").symlink_to(outside)
@@ -169,7 +179,8 @@ def test_it_stays_inside_its_folder_and_writes_nothing(client, root):
     before = {path: path.lstat().st_mtime_ns for path in root.rglob("*")}
     for name in ("swapped/secret.zarr", "link.zarr", "linked folder/secret.zarr", "../outside/secret.zarr", outside):
         assert client.get("/api/report", params={"run": str(name)}).status_code == 404
-    assert not [name for name in listed(client) if "link" in name or "secret" in name]
+    assert not [name for name in listed(client) if "secret" in name]
+    assert "links are not followed" in listed(client)["link.zarr"]["error"]
     assert client.get("/api/runs/bytes\\udcff\\n.zarr/info").json()["steps"] == [1]
     assert client.get("/static/%2e%2e/page.py").status_code == 404
     for method in ("POST", "PUT", "DELETE"):

@@ -1,5 +1,6 @@
 """Rules for addresses that no test binds to, roots in a bucket, and the command's refusals."""
 
+import shutil
 import socket
 
 import numpy as np
@@ -49,6 +50,17 @@ def test_the_command_refuses_a_missing_folder_and_a_taken_port(tmp_path, penult)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         finished = penult("serve", tmp_path, "--port", taken.getsockname()[1])
     assert (finished.code, "Cannot listen" in finished.err) == (1, True)
+
+
+def test_what_should_be_a_run_is_listed_with_its_reason_in_natural_order(tmp_path):
+    shutil.rmtree(make_run(tmp_path / "seed10.zarr", 1, probes=["train"]) / "manifest")
+    (tmp_path / "seed2.h5").touch()
+    (tmp_path / "seed3.zarr").symlink_to(make_run(tmp_path / "seed1.zarr", 0))
+    with TestClient(create_app(tmp_path), base_url="http://localhost") as client:
+        runs = client.get("/api/runs", params={"search": " seed "}).json()["runs"]
+    assert [run["name"] for run in runs] == ["seed1.zarr", "seed2.h5", "seed3.zarr", "seed10.zarr"]
+    assert "error" not in runs[0]
+    assert all(word in run["error"] for word, run in zip(["empty", "link", "manifest"], runs[1:], strict=True))
 
 
 def test_no_answer_names_a_path_on_the_server(tmp_path):
