@@ -10,8 +10,12 @@ from ..measure.classes import output_task
 
 def steps_with_scores(run: Run, probe: str) -> list[int]:
     """The steps at which `row_scores` has an answer."""
-    through_head = set(_steps_through_head(run, probe))
-    return [step for step in run.steps if step in through_head or run.row_scores(step, probe) is not None]
+    is_scored = output_task(run, probe).has_loss
+    return [
+        step
+        for step in run.steps
+        if run.row_scores(step, probe) is not None or (is_scored and _has_outputs(run, step, probe))
+    ]
 
 
 def row_scores(run: Run, step: int, probe: str, rows: np.ndarray | None = None) -> np.ndarray | None:
@@ -19,18 +23,16 @@ def row_scores(run: Run, step: int, probe: str, rows: np.ndarray | None = None) 
     stored, of_data_set = run.row_scores(step, probe), run.probes[probe].data_set
     if stored is not None and not of_data_set:
         return stored[slice(None) if rows is None else rows]
-    if _steps_through_head(run, probe, step):
-        task = output_task(run, probe)
+    if _has_outputs(run, step, probe) and (task := output_task(run, probe)).has_loss:
         content = run.activations(step, probe).digest, run.head_digest(step), run.labels_digest(probe)
         return cached(("row scores", content, task.name, rows), lambda: _through_head(run, step, probe, task, rows))
     return None if stored is None else stored[_places_in_data_set(run, probe)[slice(None) if rows is None else rows]]
 
 
-def _steps_through_head(run: Run, probe: str, only: int | None = None) -> list[int]:
-    if not run.layers or not run.layers[run.layer_name()].last or not output_task(run, probe).has_loss:
-        return []
-    steps = (step for step in run.steps_with(probe) if only in (step, None))
-    return [step for step in steps if run.head_arrays(step) and run.is_finite(step, probe)]
+def _has_outputs(run: Run, step: int, probe: str) -> bool:
+    """Whether the step holds the probe's finite activations at the last layer, and the head that reads them."""
+    layer = next((name for name, each in run.layers.items() if each.last), None)
+    return (probe, layer) in run.recorded_at(step) and bool(run.head_arrays(step)) and run.is_finite(step, probe)
 
 
 def _through_head(run: Run, step: int, probe: str, task: Task, rows: np.ndarray | None) -> np.ndarray:

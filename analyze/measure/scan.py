@@ -77,7 +77,7 @@ class StepScan:
     def threads(self) -> int:
         """As many as memory allows, where they pay. Those that read a remote run mostly wait, so it gets more."""
         size = self.activations.nbytes + 4 * self._outputs * self.probe_layer.units * ("head" in self.needs)
-        waiting, cores = self.probe_layer.run.container.files.requests_at_once, thread_count()
+        waiting, cores = self.probe_layer.run.requests_at_once, thread_count()
         if cores == 1 or (size < _THREADS_FROM_BYTES and waiting == 1):
             return 1
         return min(max(cores, waiting), max(2, _BYTES_FOR_THREADS // (_READING_BYTES + self.working_bytes)))

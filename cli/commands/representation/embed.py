@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ....common.errors import InputError
+from ...measure_options import EveryOption, choose_steps
 from ...options import Format, FormatOption, LayerOption, OverwriteOption, ProbeOption, split_names
 from ...output import note, print_table, progress, say
 
@@ -44,7 +45,10 @@ def command(
     overwrite: OverwriteOption = False,
     step: Annotated[int | None, typer.Option(help="The step to embed. Default: the last.")] = None,
     all_steps: Annotated[bool, typer.Option("--all-steps", help="A trajectory: one aligned frame a step.")] = False,
-    every: Annotated[int, typer.Option(min=1, help="With --all-steps, take every Nth step.", metavar="N")] = 1,
+    steps: Annotated[
+        list[str] | None, typer.Option(metavar="N,A..B", help="A trajectory over these steps, or ranges of them.")
+    ] = None,
+    every: EveryOption = 1,
     pairs: Annotated[bool, typer.Option("--class-pairs", help="A grid of PCA plots, one a pair of classes.")] = False,
     classes: Annotated[list[str] | None, typer.Option(help="The grid's classes. Default: the ten largest.")] = None,
     probe: ProbeOption = None,
@@ -67,15 +71,19 @@ def command(
     """Picture the activations in two or three dimensions, at one step or across training."""
     from ....analyze.embedding import Result, class_pairs, embed, trajectory
     from ....analyze.embedding.registry import find_method
+    from ....analyze.embedding.source import StepMatrices
     from ....service.figures.files import output_format, save_embedding
     from ...embed_input import read_input
 
-    if all_steps and (step is not None or pairs):
-        raise InputError("--all-steps cannot be combined with --step or --class-pairs: give one of them.")
+    if all_steps + bool(steps) + (step is not None or pairs) > 1:
+        raise InputError("--all-steps and --steps cannot be combined with each other, --step or --class-pairs.")
+    all_steps = all_steps or bool(steps)
     if pairs and (method != "pca" or dims != 2 or settings):
         raise InputError("--class-pairs always draws PCA in two dimensions: leave out --method, --dims and --set.")
     if (every != 1 and not all_steps) or (classes and not pairs):
-        raise InputError("--every goes with --all-steps, and --classes with --class-pairs: add the missing option.")
+        raise InputError(
+            "--every goes with --all-steps or --steps, and --classes with --class-pairs: add the missing option."
+        )
     parameters = find_method(method).complete(_parse_settings(settings))
     for path in output or []:
         output_format(path, all_steps, overwrite)
@@ -89,7 +97,8 @@ def command(
         options |= {"dims": dims, "seed": seed, "quality": quality, **parameters}
         with progress(f"Embedding by {method}") as report:
             if all_steps:
-                result = trajectory(data, method, slice(None, None, every), progress=report, **options)
+                held = StepMatrices(data, probe, layer, None, None, is_sequence=True).steps
+                result = trajectory(data, method, choose_steps(held, steps, every), progress=report, **options)
                 last = result.frames[-1]
             else:
                 result = last = embed(data, method, step, progress=report, **options)

@@ -49,6 +49,12 @@ def test_a_users_own_file_is_replaced_only_when_asked(penult, write_run, driftin
     )
 
 
+@pytest.mark.parametrize(("options", "steps"), [("--steps 1,4..", [1, 4, 5]), ("--all-steps --every 3", [1, 4, 5])])
+def test_a_trajectory_over_chosen_steps_ends_at_the_last_of_them(penult, write_run, drifting, options, steps):
+    table = pd.read_csv(io.StringIO(penult("embed", path := write_run(drifting), *options.split()).out))
+    np.testing.assert_allclose(table[["x", "y"]], np.vstack(trajectory(path, steps=steps).coords), rtol=1e-6)
+
+
 def test_trajectory_files(penult, write_run, drifting, tmp_path):
     outputs = [part for suffix in ("npz", "csv", "png", "gif") for part in ("-o", tmp_path / f"t.{suffix}")]
     assert penult("embed", write_run(drifting), "--all-steps", "--every", 2, *outputs).code == 0
