@@ -34,6 +34,8 @@ _COMPILE_FROM_BYTES = 3 * 2**29
 _planned_bytes = 0
 # Steps that take more memory than this are worked on one at a time.
 _LARGE_STEP_BYTES = 2**28
+# With more, as in a language model, metrics of classes are slow and say little: most classes have hardly any rows.
+_MOST_CLASSES_BY_DEFAULT = 5_000
 
 
 def metrics(
@@ -49,11 +51,24 @@ def metrics(
     cache: bool = True,
     progress: Callable[[int, int], None] | None = None,
 ) -> pd.DataFrame:
-    """A column for each metric, by default all that apply, indexed by step.
+    """Metrics of the activations: a column for each, indexed by step.
 
-    A value that does not apply is NaN, and `attrs["notes"]` says why. `max_rows` takes a seeded sample of the
-    probe. `reference` is the step that stands for the ideal model in the layer error. A damaged step raises
-    DamagedRunError, unless `skip_damaged` leaves it out; `attrs["damaged"]` lists those.
+    Args:
+        run: A run or its address.
+        names: By default all that apply. `known_metrics()` lists them.
+        probe, layer: By default the training probe and the last hidden layer.
+        steps: By default all.
+        max_rows: Use a seeded sample of so many rows, the same at every step.
+        reference: The step that stands for the ideal model in the layer error.
+        skip_damaged: Leave a damaged step out, and list it in `attrs["damaged"]`, in place of raising.
+        cache: Use and fill the result cache.
+        progress: Called with the steps done and their total.
+
+    Returns:
+        The table. A value that does not apply is NaN, and `attrs["notes"]` says why.
+
+    Example:
+        >>> metrics("run.zarr", ["vovu", "diversity"]).vovu.idxmin()
     """
     wanted = None if names is None else find_metrics(names)
     plan = MetricPlan(open_run(run), wanted, probe, layer, steps, max_rows, cache, reference)
@@ -95,10 +110,12 @@ class MetricPlan:
     ) -> None:
         self._probe_layer = probe_layer = ProbeLayer(run, probe, layer, max_rows, reference)
         self._only_applicable = wanted is None
+        self._left_out: list[str] = []
         if wanted is None:
-            wanted = [
-                metric for metric in find_metrics(None) if reference is not None or "reference" not in metric.needs
-            ]
+            wanted = [each for each in find_metrics(None) if reference is not None or "reference" not in each.needs]
+            if probe_layer.class_count > _MOST_CLASSES_BY_DEFAULT:
+                self._left_out = [each.name for each in wanted if each.cost == "classes"]
+                wanted = [each for each in wanted if each.cost != "classes"]
         self.run, self.wanted, self._cache = run, wanted, cache
         self.probe, self.layer = probe_layer.probe, probe_layer.layer
         self._steps = {
@@ -187,6 +204,9 @@ class MetricPlan:
         if self._only_applicable and whole:
             table = table.dropna(axis="columns", how="all")
         notes += self._sampling_notes(table.columns[table.notna().any()])
+        if self._left_out:
+            count = self._probe_layer.class_count
+            notes.append(f"With {count:,} classes, these are computed only if named: {', '.join(self._left_out)}.")
         probe = self.run.probes[self.probe]
         if probe.role_assumed:
             notes.append(f"Probe {probe.name!r} was given no role, and is taken to be {probe.role} data.")

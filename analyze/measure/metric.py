@@ -18,7 +18,7 @@ NEEDS: dict[str, tuple[str, ...]] = {
     "zeros": (),
     "rows": (),
     "head": (),
-    "output_squares": ("head",),
+    "output_squares": (),
     "classifier": ("head",),
     "classes": (),
     "class_moments": ("classes",),

@@ -78,12 +78,26 @@ class ProbeLayer:
         return self._previous.get(step)
 
     def head_shape(self, step: int) -> tuple[int, ...]:
-        arrays = self.run.head_arrays(step, self.layer)
-        return arrays[0].shape if arrays else (0, self.units)
+        return self.run.head_outputs(step, self.layer) or 0, self.units
+
+    def stored_totals(self, step: int) -> LazyArray | None:
+        """What stands in for a large head that was not kept. It covers all rows, so a sample has none."""
+        if self.count < self._stored_rows or self.run.head_arrays(step, self.layer):
+            return None
+        return self.run.output_totals(step, self.probe, self.layer)
+
+    @lazy_property
+    def class_count(self) -> int:
+        """The most classes that a metric may meet, among the labels or as the outputs of a classifier."""
+        occurring = 0 if isinstance(self._classes, str) else len(self._classes.numbers)
+        is_classifier = self._task.has_classes and self.run.layers[self.layer].last
+        return max(occurring, *(self.head_shape(step)[0] * is_classifier for step in self.steps))
 
     def content(self, step: int) -> tuple[Any, ...]:
         """What every result at a step depends on."""
-        return self.activations(step).digest, self.run.head_digest(step, self.layer), self.count
+        totals = self.stored_totals(step)
+        head = self.run.head_digest(step, self.layer) if totals is None else totals.digest
+        return self.activations(step).digest, head, self.count
 
     def context(self, step: int, needs: frozenset[str]) -> list[Any]:
         """What else a result with these needs depends on, given that it applies."""
@@ -94,6 +108,9 @@ class ProbeLayer:
         if "classes" in needs:
             context.append(self.run.labels_digest(self.probe))
         return context
+
+    def reads_head(self, step: int, needs: frozenset[str] | set[str]) -> bool:
+        return "head" in needs or ("output_squares" in needs and self.stored_totals(step) is None)
 
     def why_absent(self, step: int, needs: frozenset[str] | set[str]) -> str | None:
         """Why these needs cannot be met at a step, as far as that shows without reading its activations."""
@@ -107,7 +124,7 @@ class ProbeLayer:
             return self._classes
         if "class_moments" in needs and (reason := self._why_no_class_moments()):
             return reason
-        if "head" in needs and (reason := self.run.why_no_head(step, self.layer)):
+        if self.reads_head(step, needs) and (reason := self.run.why_no_head(step, self.layer)):
             return reason
         if "reference" in needs and self.reference is not None:
             outputs, expected = self.head_shape(step)[0], self.head_shape(self.reference)[0]

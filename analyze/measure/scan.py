@@ -54,7 +54,8 @@ class StepScan:
     def __init__(self, probe_layer: ProbeLayer, step: int, needs: Iterable[str], compiled: bool = False) -> None:
         self.probe_layer, self.step, self.needs, self._compiled = probe_layer, step, frozenset(needs), compiled
         self.activations = probe_layer.activations(step)
-        self._outputs, units = probe_layer.head_shape(step)
+        units = probe_layer.units
+        self._outputs = probe_layer.head_shape(step)[0] if probe_layer.reads_head(step, self.needs) else 0
         # With many outputs, as in a language model, their mean squares come cheaper from the covariance.
         many_outputs = "output_squares" in self.needs and 2 * self._outputs > units and units <= MOST_COVARIANCE_UNITS
         self._covariance = "covariance" in self.needs or many_outputs
@@ -69,14 +70,12 @@ class StepScan:
         units, needs = self.probe_layer.units, self.needs
         classes = len(self.probe_layer.classes.numbers) if "class_moments" in needs else 0
         sums = 4 + classes + units * (self._covariance + self._labelled_apart)
-        return units * (
-            32 * sums + 12 * (self.probe_layer.held_count * ("rows" in needs) + self._outputs * ("head" in needs))
-        )
+        return units * (32 * sums + 12 * (self.probe_layer.held_count * ("rows" in needs) + self._outputs))
 
     @property
     def threads(self) -> int:
         """As many as memory allows, where they pay. Those that read a remote run mostly wait, so it gets more."""
-        size = self.activations.nbytes + 4 * self._outputs * self.probe_layer.units * ("head" in self.needs)
+        size = self.activations.nbytes + 4 * self._outputs * self.probe_layer.units
         waiting, cores = self.probe_layer.run.requests_at_once, thread_count()
         if cores == 1 or (size < _THREADS_FROM_BYTES and waiting == 1):
             return 1
@@ -133,7 +132,7 @@ class StepScan:
     def _gather(self, start: int, block: np.ndarray) -> Totals:
         probe_layer, needs, stop = self.probe_layer, self.needs, start + len(block)
         totals = Totals(Moments.of(block, covariance=self._covariance, compiled=self._compiled))
-        if "output_squares" in needs and not self._covariance:
+        if "output_squares" in needs and self._outputs and not self._covariance:
             totals.sums["output_squares"] = output_squares(block, self._wide_weight, self._compiled)
         if "zeros" in needs:
             totals.sums["zeros"] = np.add.reduce(block == 0, dtype=np.int32).astype(np.int64)

@@ -8,8 +8,8 @@ from typing import TypeVar
 import numpy as np
 
 from ...common.errors import InputError
-from ...store import DamagedRunError, Head, sample_rows, split
-from ..blocks import take
+from ...store import DamagedRunError, Head, sample_rows
+from ..blocks import spans, take
 from ..lazy_property import lazy_property
 from .absent import Absent
 from .classes import ClassMoments
@@ -79,30 +79,33 @@ class StepSummary:
         self._needs("head")
         return _read_only(require_finite(self._scan.head))
 
-    def by_output(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """`function` of the head's rows in float64, a block of them at a time."""
-        weight = self.head.weight
-        blocks = split(weight, max(1, _VALUES_AT_A_TIME // weight.shape[1]))
-        return np.concatenate([function(block.astype(np.float64)) for block in blocks])
-
     @lazy_property
+    def _output_totals(self) -> np.ndarray:
+        """Outputs by the two `member_squares` and `output_squares`."""
+        self._needs("output_squares")
+        if (stored := self._probe_layer.stored_totals(self.step)) is not None:
+            return _read_only(stored[:])
+        weight, moments = require_finite(self._scan.head).weight, self.moments
+        mean_square, totals = moments.mean_square, np.empty((len(weight), 3))
+        for span in spans(len(weight), max(1, _VALUES_AT_A_TIME // weight.shape[1])):
+            signed = weight[span].astype(np.float64)
+            for column, w in enumerate([np.abs(signed), signed]):
+                totals[span, column] = w.sum(axis=1) * (w @ mean_square)
+            if "output_squares" in self._totals.sums:
+                totals[span, 2] = self._totals.sums["output_squares"][span] / moments.count
+            else:
+                totals[span, 2] = np.vecdot(w @ moments.scatter, w) / moments.count + (w @ moments.mean) ** 2
+        return _read_only(totals)
+
+    @property
     def member_squares(self) -> np.ndarray:
         """By output, `S sum_i w_i E[a_i^2]` with `S = sum_i w_i`, for `|w|` and then for `w`."""
-        mean_square = self.moments.mean_square
+        return self._output_totals[:, :2]
 
-        def of_rows(signed: np.ndarray) -> np.ndarray:
-            return np.column_stack([w.sum(axis=1) * (w @ mean_square) for w in (np.abs(signed), signed)])
-
-        return _read_only(self.by_output(of_rows))
-
-    @lazy_property
+    @property
     def output_squares(self) -> np.ndarray:
         """The mean square of each output, without the bias."""
-        self._needs("output_squares")
-        count, mean, scatter = self.moments.count, self.moments.mean, self.moments.scatter
-        if "output_squares" in self._totals.sums:
-            return _read_only(self._totals.sums["output_squares"] / count)
-        return _read_only(self.by_output(lambda w: np.vecdot(w @ scatter, w) / count + (w @ mean) ** 2))
+        return self._output_totals[:, 2]
 
     @property
     def output_gap(self) -> float:

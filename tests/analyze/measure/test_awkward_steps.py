@@ -131,3 +131,34 @@ def test_any_tiny_step_gives_a_number_in_range_or_a_reason(tmp_path, seed):
     assert "not a finite number" not in notes
     shares = ["dead_units", "sparsity", "unit_correlation", "selectivity", "diversity_ratio", "saturation", "nc4"]
     assert found.filter(shares).between(0, 1).all()
+
+
+def test_stored_totals_stand_in_for_a_head_that_was_not_kept(training, run_path):
+    _, values, labels, weight, _ = training[3]
+    wanted = definitions.diversities(values, weight)
+    members = [w.sum(axis=1) * (w @ (values**2).mean(axis=0)) for w in (np.abs(weight), weight)]
+    totals = np.column_stack([*members, ((values @ weight.T) ** 2).mean(axis=0)])
+    with create_run(run_path) as writer:
+        for number in 1, 2:
+            with writer.step(number) as step:
+                step.add(values, labels=labels)
+                step.no_head("penultimate", "the head is too large", outputs=10)
+                step.output_totals("train", "penultimate", number * totals)
+    metrics(run_path, steps=[1])
+    table = metrics(run_path)
+    assert table.loc[1, list(wanted)].to_dict() == pytest.approx(wanted, rel=1e-10)
+    assert table.diversity[2] == pytest.approx(2 * wanted["diversity"]) and DEFAULT - set(table) == OF_CLASSIFIER
+    assert "too large" in metrics(run_path, "diversity", max_rows=100).attrs["notes"][0]
+
+
+def test_with_very_many_classes_their_metrics_wait_to_be_named(record):
+    path = record(steps=[1], weight=lambda weight: np.tile(weight, (600, 1)), bias=None)
+    table = metrics(path)
+    assert DEFAULT - set(table) == OF_LABELS | {"prediction_changes", "cka"}
+    assert "With 6,000 classes, these are computed only if named: selectivity, sdr" in " ".join(table.attrs["notes"])
+    assert metrics(path, "nc1").notna().all(axis=None)
+
+
+def test_an_encoders_output_is_not_read_as_classes(record):
+    table = metrics(record(task="none"), steps=[2])
+    assert DEFAULT - set(table) == OF_CLASSIFIER and "the task is none" in " ".join(table.attrs["notes"])
