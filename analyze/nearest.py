@@ -9,7 +9,7 @@ from .blocks import spans
 
 EXACT_ROWS = 12_000
 _CANDIDATES = 8_192  # rows that each cell is compared with, above EXACT_ROWS
-_CELL_ROWS = 192
+_CELL_ROWS, _TILE_ROWS = 192, 320
 _BLOCK_VALUES = 1 << 20  # distances held at once by a thread: about what its cache keeps
 _FAR = 1e30
 
@@ -52,18 +52,18 @@ def nearest(queries: np.ndarray, targets: np.ndarray, count: int, own: np.ndarra
             squared[rows, own[span]] = _FAR
         best_groups = _smallest(squared.reshape(len(block), group, groups).min(axis=1), count)
         columns = (best_groups[:, None, :] + groups * np.arange(group)[:, None]).reshape(len(block), -1)
-        values = squared.ravel().take(columns + len(lifted) * rows[:, None])
-        chosen = _smallest(values, count)
-        chosen = np.take_along_axis(chosen, np.take_along_axis(values, chosen, 1).argsort(axis=1), 1)
-        distances = np.sqrt(np.take_along_axis(values, chosen, 1).clip(min=1e-30))
-        return Neighbours(np.take_along_axis(columns, chosen, 1).astype(np.int32), distances.astype(np.float32))
+        return _closest(columns, squared.ravel().take(columns + len(lifted) * rows[:, None]), count)
 
     # Wide rows need tall blocks to keep the product efficient.
     block_rows = max(min(128, lifted.shape[1]), _BLOCK_VALUES // max(lifted.shape))
     parts = on_threads(search, spans(len(queries), block_rows))
-    found = Neighbours(*map(np.concatenate, zip(*parts, strict=True)))
+    return _sharpened(Neighbours(*map(np.concatenate, zip(*parts, strict=True))), queries, targets, own)
+
+
+def _sharpened(found: Neighbours, queries: np.ndarray, targets: np.ndarray, own: np.ndarray | None) -> Neighbours:
+    """Far from the origin, the distances inside a tight cluster cancel to noise in single precision."""
     if queries.dtype == np.float32:
-        # Far from the origin, the distances inside a tight cluster cancel to noise in single precision.
+        count = found.indices.shape[1]
         blurred = found.distances[:, 0] ** 2 < 1e-3 * np.vecdot(queries, queries)
         if blurred.any():
             found.indices[blurred], found.distances[blurred] = nearest(
@@ -72,15 +72,53 @@ def nearest(queries: np.ndarray, targets: np.ndarray, count: int, own: np.ndarra
     return found
 
 
+def _closest(candidates: np.ndarray, squared: np.ndarray, count: int) -> Neighbours:
+    chosen = _smallest(squared, count)
+    chosen = np.take_along_axis(chosen, np.take_along_axis(squared, chosen, 1).argsort(axis=1), 1)
+    distances = np.sqrt(np.take_along_axis(squared, chosen, 1).clip(min=1e-30))
+    return Neighbours(np.take_along_axis(candidates, chosen, 1).astype(np.int32), distances.astype(np.float32))
+
+
 def _smallest(values: np.ndarray, count: int) -> np.ndarray:
     return np.argpartition(values, count - 1, axis=1)[:, :count]
 
 
 def find_neighbours(data: np.ndarray, count: int) -> Neighbours:
     """The `count` nearest other rows of each row. It takes no seed, so every method can share the result."""
+    if 4 * count * _TILE_ROWS <= len(data) <= EXACT_ROWS:
+        return _search_tiles(data, count)
     if len(data) <= EXACT_ROWS:
         return nearest(data, data, count, own=np.arange(len(data)))
     return search_cells(data, count, max(_CANDIDATES, 8 * count))
+
+
+def _search_tiles(data: np.ndarray, count: int) -> Neighbours:
+    """Few neighbours in half the products: they lie in a row's nearest tiles, and each pair of tiles meets once."""
+    queries, targets, every = as_queries(data), as_targets(data), np.arange(len(data))
+    tiles = spans(len(data), _TILE_ROWS)
+    least = np.empty((len(tiles), len(data)), data.dtype)
+
+    def compare(first: int) -> None:
+        for second in range(first, len(tiles)):
+            squared = queries[tiles[first]] @ targets[tiles[second]].T
+            if first == second:
+                np.fill_diagonal(squared, _FAR)
+            least[second, tiles[first]], least[first, tiles[second]] = squared.min(axis=1), squared.min(axis=0)
+
+    on_threads(compare, range(len(tiles)))
+    nearest_tiles = _smallest(least.T, count)
+    indices, values = np.empty((len(data), count, count), np.int32), np.empty((len(data), count, count))
+    for number, tile in enumerate(tiles):
+        rows, slots = np.nonzero(nearest_tiles == number)
+        squared = np.where(rows[:, None] == every[tile], _FAR, queries[rows] @ targets[tile].T)
+        for rank in range(count):
+            best = np.arange(len(rows)), squared.argmin(axis=1)
+            indices[rows, slots, rank], values[rows, slots, rank], squared[best] = (
+                tile.start + best[1],
+                squared[best],
+                _FAR,
+            )
+    return _sharpened(_closest(indices.reshape(len(data), -1), values.reshape(len(data), -1), count), data, data, every)
 
 
 def search_cells(data: np.ndarray, count: int, candidates: int) -> Neighbours:

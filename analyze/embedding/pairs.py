@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 
 from ...common.errors import InputError
-from ...common.threads import one_blas_thread
+from ...common.threads import on_threads, one_blas_thread
+from ..cache import cached
+from .geometry.eigen import largest_of_operator
 from .geometry.principal import pad_columns, principal_axes, project
 from .results import ClassPairs, Panel
 from .rows import Rows
 from .source import Samples, StepMatrices
 
 _DEFAULT_CLASSES, _MOST_CLASSES = 10, 32
+_MOST_GRAM_ROWS = 4_096
 
 
-@one_blas_thread()
 def class_pairs(
     run: Any,
     step: int | None = None,
@@ -27,7 +29,15 @@ def class_pairs(
     classes: Sequence[int | str] | None = None,
     max_rows: int | None = None,
 ) -> ClassPairs:
-    """A separate PCA of each pair of `classes` (names or numbers; by default the ten largest) and of each alone."""
+    """A separate PCA of each pair of classes, and of each class alone.
+
+    Args:
+        run, step, probe, layer, labels, max_rows: As for `embed`.
+        classes: Up to 32 names or numbers. By default the ten largest.
+
+    Example:
+        >>> class_pairs("run.zarr", classes=[3, 5, 8]).panels[3, 8].coords
+    """
     source = StepMatrices(run, probe, layer, labels, max_rows, is_sequence=False)
     samples, step = source.samples, source.single_step(step)
     row_classes = samples.required_classes("The class-pair grid")
@@ -44,18 +54,43 @@ def class_pairs(
 
     rows = source.rows(step)
     rows.require_variation()
-    members = np.flatnonzero(np.isin(row_classes, shown))
-    data = rows.take(members)
+    pairs = list(combinations_with_replacement(shown, 2))
+    panels = cached(("class pairs", rows.digest, row_classes, pairs), lambda: _panels(rows, row_classes, pairs))
+    by_pair = {pair: Panel(*panel) for pair, panel in zip(pairs, panels, strict=True)}
+    return ClassPairs(**vars(samples), shown_classes=shown, panels=by_pair, step=step, notes=notes)
+
+
+@one_blas_thread()
+def _panels(rows: Rows, classes: np.ndarray, pairs: list[tuple[int, int]]) -> list[Panel]:
+    members = np.flatnonzero(np.isin(classes, pairs))
+    data, gram = rows.take(members), None
+    if len(data) <= min(data.shape[1], _MOST_GRAM_ROWS):  # then one product of the rows serves every panel
+        data = data - data.mean(axis=0, dtype=np.float64)
+        gram = data @ data.T
 
     def panel(pair: tuple[int, int]) -> Panel:
-        inside = np.isin(row_classes[members], pair)
-        part = Rows(data[inside])
-        axes = principal_axes(part, 2)
-        coords = pad_columns(project(part, axes.vectors, axes.mean), 2).astype(np.float32)
-        return Panel(members[inside], coords, coords.var(axis=0, dtype=float) / (axes.total_variance or 1))
+        inside = np.flatnonzero(np.isin(classes[members], pair))
+        coords, variance = _from_rows(data[inside]) if gram is None else _from_gram(gram[np.ix_(inside, inside)])
+        coords = pad_columns(coords, 2).astype(np.float32)
+        return Panel(members[inside], coords, coords.var(axis=0, dtype=float) / (variance or 1))
 
-    panels = {pair: panel(pair) for pair in combinations_with_replacement(shown, 2)}
-    return ClassPairs(**vars(samples), shown_classes=shown, panels=panels, step=step, notes=notes)
+    return on_threads(panel, pairs)
+
+
+def _from_rows(data: np.ndarray) -> tuple[np.ndarray, float]:
+    """The first two principal components, and the total variance."""
+    rows = Rows(data)
+    axes = principal_axes(rows, 2)
+    return project(rows, axes.vectors, axes.mean), axes.total_variance
+
+
+def _from_gram(gram: np.ndarray) -> tuple[np.ndarray, float]:
+    rounding = 1e-13 * gram.trace()
+    gram -= gram.mean(axis=0)
+    gram -= gram.mean(axis=1, keepdims=True)
+    values, vectors = largest_of_operator(lambda block: gram @ block, len(gram), 2)
+    lengths = np.sqrt(np.where(values > rounding, values, 0))
+    return vectors * np.copysign(lengths, (vectors**3).sum(axis=0)), gram.trace() / len(gram)
 
 
 def _class_numbers(wanted: Sequence[int | str], present: list[int], samples: Samples) -> list[int]:

@@ -14,7 +14,8 @@ Cost = Literal["pass", "units", "classes", "rows"]
 
 # What a metric may ask for beyond each unit's mean and variance, and what each need brings with it.
 NEEDS: dict[str, tuple[str, ...]] = {
-    "covariance": (),
+    "spectrum": (),
+    "covariance": ("spectrum",),
     "zeros": (),
     "rows": (),
     "head": (),
@@ -22,7 +23,7 @@ NEEDS: dict[str, tuple[str, ...]] = {
     "classifier": ("head",),
     "classes": (),
     "class_moments": ("classes",),
-    "labelled_covariance": ("classes", "covariance"),
+    "labelled_covariance": ("classes", "covariance", "spectrum"),
     "previous": ("rows",),
     "reference": ("head",),
 }

@@ -42,6 +42,8 @@ class ProbeLayer:
         self.units, self._stored_rows = run.layers[self.layer].units, run.probes[self.probe].rows
         self.count = min(self._stored_rows, int(max_rows or self._stored_rows))
         self.held_count = min(self.count, _MOST_HELD_ROWS, max(4, MOST_HELD_VALUES // self.units))
+        # Then the rows' inner products are the smaller matrix with the covariance's spectrum.
+        self.is_wide = self.held_count == self.count < self.units
         self.reference, self._task = reference, output_task(run, self.probe)
         if reference is not None and (reason := self.why_absent(reference, {"head"})):
             raise InputError(f"Step {reference} cannot be the reference: {reason}.")
@@ -109,6 +111,9 @@ class ProbeLayer:
             context.append(self.run.labels_digest(self.probe))
         return context
 
+    def gathers_covariance(self, needs: frozenset[str] | set[str]) -> bool:
+        return "covariance" in needs or ("spectrum" in needs and not self.is_wide)
+
     def reads_head(self, step: int, needs: frozenset[str] | set[str]) -> bool:
         return "head" in needs or ("output_squares" in needs and self.stored_totals(step) is None)
 
@@ -118,7 +123,7 @@ class ProbeLayer:
             return DIVERGED
         if "reference" in needs and self.reference is None:
             return "no reference step was named (--reference, or reference= in Python)"
-        if "covariance" in needs and self.units > MOST_COVARIANCE_UNITS:
+        if self.gathers_covariance(needs) and self.units > MOST_COVARIANCE_UNITS:
             return f"the layer has {self.units:,} units, and the limit for a covariance is {MOST_COVARIANCE_UNITS:,}"
         if "classes" in needs and isinstance(self._classes, str):
             return self._classes

@@ -58,7 +58,8 @@ class StepScan:
         self._outputs = probe_layer.head_shape(step)[0] if probe_layer.reads_head(step, self.needs) else 0
         # With many outputs, as in a language model, their mean squares come cheaper from the covariance.
         many_outputs = "output_squares" in self.needs and 2 * self._outputs > units and units <= MOST_COVARIANCE_UNITS
-        self._covariance = "covariance" in self.needs or many_outputs
+        self._covariance = probe_layer.gathers_covariance(self.needs) or many_outputs
+        self._holds_rows = "rows" in self.needs or ("spectrum" in self.needs and probe_layer.is_wide)
         self._labelled_apart = "labelled_covariance" in self.needs and probe_layer.classes.some_unlabelled
         rows, size = probe_layer.rows, self.activations.chunk_rows
         chunks = list(range(self.activations.chunk_count)) if rows is None else np.unique(rows // size).tolist()
@@ -70,7 +71,7 @@ class StepScan:
         units, needs = self.probe_layer.units, self.needs
         classes = len(self.probe_layer.classes.numbers) if "class_moments" in needs else 0
         sums = 4 + classes + units * (self._covariance + self._labelled_apart)
-        return units * (32 * sums + 12 * (self.probe_layer.held_count * ("rows" in needs) + self._outputs))
+        return units * (32 * sums + 12 * (self.probe_layer.held_count * self._holds_rows + self._outputs))
 
     @property
     def threads(self) -> int:
@@ -145,7 +146,7 @@ class StepScan:
             assert probe_layer.reference is not None
             reference = probe_layer.read(probe_layer.reference, np.arange(start, stop))
             totals.sums["output_gap"] = self._output_gap.sum_of_squares(block, reference)
-        if "rows" in needs:
+        if self._holds_rows:
             first, last = np.searchsorted(probe_layer.held, [start, stop])
             totals.rows.append(block if last - first == len(block) else block[probe_layer.held[first:last] - start])
         return totals

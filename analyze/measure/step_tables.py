@@ -80,7 +80,7 @@ def spectrum(
     probe_layer = ProbeLayer(open_run(run), probe, layer, max_rows)
     step = probe_layer.steps[-1] if step is None else step
     values = _of_step(
-        "spectrum", probe_layer, step, frozenset(["covariance"]), lambda summary: summary.eigenvalues, cache
+        "spectrum", probe_layer, step, frozenset(["spectrum"]), lambda summary: summary.eigenvalues, cache
     )
     table = pd.DataFrame(
         {

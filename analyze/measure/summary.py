@@ -14,7 +14,7 @@ from ..lazy_property import lazy_property
 from .absent import Absent
 from .classes import ClassMoments
 from .classifier import Classifier, require_finite, rows_through_head
-from .moments import Moments
+from .moments import Moments, add_products
 from .scan import StepScan, Totals
 
 Shared = TypeVar("Shared", np.ndarray, Head, Moments, ClassMoments)
@@ -60,12 +60,30 @@ class StepSummary:
         return self.moments.covariance
 
     @lazy_property
+    def gram(self) -> np.ndarray:
+        """The centred inner products of the units or of the rows, whichever are fewer. Both have one spectrum."""
+        self._needs("spectrum")
+        if self._probe_layer.is_wide:
+            rows = self._held_rows - self.moments.mean
+            return _read_only(rows @ rows.T)
+        live = np.flatnonzero(self.moments.mean_square)
+        return _read_only(self.moments.scatter[np.ix_(live, live)])
+
+    @property
+    def uncentred_gram(self) -> np.ndarray:
+        gram, mean = self.gram.copy(), self.moments.mean
+        if self._probe_layer.is_wide:
+            along = np.einsum("ij,j->i", self._held_rows, mean) - mean @ mean / 2
+            return gram + along + along[:, None]
+        mean = mean[self.moments.mean_square > 0]
+        add_products(gram, mean, self.moments.count * mean)
+        return gram
+
+    @lazy_property
     def eigenvalues(self) -> np.ndarray:
         """Of the covariance, largest first: one for each unit."""
-        self._needs("covariance")
         self.require_spread()
-        live = np.flatnonzero(self.moments.variance)
-        found = np.linalg.eigvalsh(self.moments.scatter[np.ix_(live, live)])[::-1][: self.moments.count - 1]
+        found = np.linalg.eigvalsh(self.gram)[::-1][: self.moments.count - 1]
         return _read_only(np.pad(found.clip(min=0) / self.moments.count, (0, len(self.moments.mean) - len(found))))
 
     @property
@@ -154,10 +172,14 @@ class StepSummary:
         self._needs("labelled_covariance")
         return _read_only(self._totals.labelled or self.moments)
 
-    @lazy_property
+    @property
     def rows(self) -> np.ndarray:
         """The activations, in float32 or wider. Of a very large probe, a seeded sample."""
         self._needs("rows")
+        return self._held_rows
+
+    @lazy_property
+    def _held_rows(self) -> np.ndarray:
         blocks, dtype = self._totals.rows, np.result_type(self._totals.rows[0], np.float32)
         rows = np.concatenate(blocks, dtype=dtype) if blocks[1:] else blocks[0].astype(dtype, copy=False)
         self._totals.rows = [rows]  # the blocks are let go

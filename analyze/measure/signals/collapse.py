@@ -3,7 +3,7 @@
 import numpy as np
 
 from ....store import Head
-from ...blocks import take
+from ...blocks import spans, take
 from ..absent import Absent
 from ..classifier import Classifier, rows_through_head
 from ..metric import metric
@@ -73,12 +73,13 @@ def cdnv(step: StepSummary) -> float:
     _require_classmates(step)
     offsets, variances = _class_offsets(step), step.class_moments.variances
     norms, total = np.vecdot(offsets, offsets), 0.0
-    for start in range(0, len(offsets), _CLASSES_AT_A_TIME):
-        span = slice(start, start + _CLASSES_AT_A_TIME)
-        sizes = norms[span, None] + norms
-        distances = sizes - 2 * (offsets[span] @ offsets.T)
-        np.fill_diagonal(distances[:, span], np.inf)
+    for span in spans(len(offsets), _CLASSES_AT_A_TIME):
+        later = slice(span.start, None)  # each pair is met once
+        sizes = norms[span, None] + norms[later]
+        distances = sizes - 2 * (offsets[span] @ offsets[later].T)
+        distances[np.tril_indices(len(distances))] = np.inf
         if (distances <= 1e-13 * sizes).any():
             raise Absent("two classes have the same mean")
-        total += variances[span] @ (1 / distances).sum(axis=1)
+        closeness = np.reciprocal(distances, out=distances)
+        total += variances[span] @ closeness.sum(axis=1) + closeness.sum(axis=0) @ variances[later]
     return total / (len(offsets) * (len(offsets) - 1))

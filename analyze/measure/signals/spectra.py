@@ -4,44 +4,38 @@ import numpy as np
 
 from ..absent import Absent
 from ..metric import metric
-from ..moments import add_products
 from ..summary import StepSummary
 
 _SATURATION_SHARE = 0.99
 _ROUNDING = 1e-12  # of the largest eigenvalue
 
 
-@metric("covariance", better="higher", cost="units")
+@metric("spectrum", better="higher", cost="units")
 def rankme(step: StepSummary) -> float:
     """The effective rank: exp of the entropy of the uncentred activations' singular values."""
-    moments = step.moments
-    used = np.flatnonzero(moments.mean_square)
-    if not len(used):
+    if not step.moments.mean_square.any():
         raise Absent("every activation is zero")
-    products = moments.scatter[np.ix_(used, used)]
-    add_products(products, moments.mean[used], moments.count * moments.mean[used])
-    squares = np.linalg.eigvalsh(products)[-moments.count :]
+    squares = np.linalg.eigvalsh(step.uncentred_gram)[-step.moments.count :]
     singular = np.sqrt(squares[squares > 4 * np.finfo(float).eps * squares[-1]])
     shares = singular / singular.sum()
     return np.exp(-shares @ np.log(shares))
 
 
-@metric("covariance", better="higher", cost="units")
+@metric("spectrum", better="higher", cost="units")
 def participation_ratio(step: StepSummary) -> float:
     """The number of directions that share the variance: the eigenvalues' squared sum over their sum of squares."""
     step.require_spread()
-    scatter = step.moments.scatter
-    return scatter.trace() ** 2 / np.vdot(scatter, scatter)
+    return step.gram.trace() ** 2 / np.vdot(step.gram, step.gram)
 
 
-@metric("covariance", cost="units")
+@metric("spectrum", cost="units")
 def saturation(step: StepSummary) -> float:
     """The share of directions that hold 99% of the variance."""
     held = np.cumsum(step.eigenvalues)
     return (np.searchsorted(held, (_SATURATION_SHARE - _ROUNDING) * held[-1]) + 1) / len(held)
 
 
-@metric("covariance", cost="units")
+@metric("spectrum", cost="units")
 def alpha(step: StepSummary) -> float:
     """The exponent of the power law by which the covariance's eigenvalues decay."""
     values = step.eigenvalues

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -36,7 +37,7 @@ def recall(data, coords):
 
 @pytest.mark.parametrize("rows, columns", [(400, 30), (9_000, 260), (150, 3_000)])
 @pytest.mark.parametrize("first_axis", [1, 3_000])
-def test_pca_and_svd_are_exact(rows, columns, first_axis):
+def test_pca_and_svd_are_exact(tile, most, rows, columns, first_axis):
     random = np.random.default_rng(0)
     spectrum = np.r_[first_axis, 0.9 ** np.arange(1, 30)]
     data = (random.normal(size=(rows, 30)) * spectrum @ random.normal(size=(30, columns)) + 5).astype(np.float32)
@@ -146,12 +147,14 @@ numpy.savez("theirs.npz", graph=model.graph_.toarray(), coords=model.embedding_,
     assert embed(data, "umap", iterations=100).quality.recall > 0.97 * recall(data, theirs["coords"])
 
 
-@given(st.integers(2, 400), st.integers(1, 20), st.integers(1, 40), st.sampled_from([0, 1e4]), st.integers(0, 99))
-def test_neighbours_are_exact(rows, columns, count, gap, seed):
+@pytest.mark.parametrize(("tile", "most"), [(320, 40), (9, 3)])
+@given(st.integers(2, 400), st.integers(1, 20), st.integers(0, 39), st.sampled_from([0, 1e4]), st.integers(0, 99))
+def test_neighbours_are_exact(tile, most, rows, columns, count, gap, seed):
     random = np.random.default_rng(seed)
     data = (random.normal(size=(rows, columns)) + gap * random.integers(2, size=(rows, 1))).astype(np.float32)
     distances = cdist(data, data) + np.diag([np.inf] * rows)
-    found = find_neighbours(data, min(count, rows - 1))
+    with patch("penult.analyze.nearest._TILE_ROWS", tile):
+        found = find_neighbours(data, min(1 + count % most, rows - 1))
     expected = np.sort(distances)[:, : found.indices.shape[1]]
     np.testing.assert_allclose(np.take_along_axis(distances, found.indices, 1), expected, rtol=1e-3, atol=2e-3)
     np.testing.assert_allclose(found.distances, expected, rtol=1e-3, atol=2e-3)

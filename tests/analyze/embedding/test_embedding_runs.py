@@ -212,3 +212,16 @@ def test_class_pairs_of_many_or_named_classes(digits):
     assert [len(panel.members) for panel in chosen.panels.values()] == [2, 3, 1]
     with pytest.raises(InputError, match="No row has the class 'cat'"):
         class_pairs(digits[0], labels=names, classes=["cat"])
+
+
+def test_class_pairs_of_a_wide_layer_are_exact_and_cached(monkeypatch):
+    random, labels = np.random.default_rng(0), np.arange(90) % 3
+    data = (random.normal(size=(90, 6)) * 0.6 ** np.arange(6) @ random.normal(size=(6, 500)) + 50).astype(np.float32)
+    data[labels == 2] = data[2]
+    grid = class_pairs(data, labels=labels)
+    exact = PCA(2, svd_solver="full").fit(values := data[labels < 2].astype(float))
+    np.testing.assert_allclose(np.abs(grid.panels[0, 1].coords), np.abs(exact.transform(values)), atol=1e-4)
+    assert grid.panels[0, 1].explained_variance == pytest.approx(exact.explained_variance_ratio_)
+    assert not grid.panels[2, 2].coords.any()
+    monkeypatch.setattr("penult.analyze.embedding.pairs._panels", None)
+    assert class_pairs(data, labels=labels).table().equals(grid.table())

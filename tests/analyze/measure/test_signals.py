@@ -85,6 +85,13 @@ def test_more_units_than_rows(measure):
     assert measure(values, wanted) == pytest.approx(wanted, rel=1e-7)
 
 
+def test_few_rows_give_a_spectrum_without_a_covariance(measure, monkeypatch):
+    monkeypatch.setattr(probe_layer, "MOST_COVARIANCE_UNITS", 50)
+    values = np.random.default_rng(0).gamma(0.5, size=(40, 90))
+    names, wanted = ["rankme", "participation_ratio", "saturation", "alpha"], definitions.unsupervised(values)
+    assert measure(values, names) == pytest.approx({name: wanted[name] for name in names}, rel=1e-7)
+
+
 def test_a_large_mean_does_not_cancel_the_spread(measure, training):
     values = (training[3].values + 10_000).astype(np.float32)
     wanted = definitions.unsupervised(values.astype(np.float64))
