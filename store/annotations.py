@@ -1,6 +1,7 @@
 """Previews, metadata and token names: what is stored once, beside the steps, and much of it text."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -9,13 +10,14 @@ import numpy as np
 
 from ..common.arrays import as_numpy
 from ..common.errors import InputError
-from ..common.wording import counted
+from ..common.wording import counted, listed
 from .array_writer import ArrayWriter
 from .arrays import LazyArray
 from .backends.zarr_folder import ZarrFolder
 from .checks import checked_ids, checked_name
 from .format.chunks import CHUNK_BYTES
 from .format.schema import MAX_ROWS, Annotations, Array, Dimension, Strings
+from .sharing.scrubbing import without_location
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,7 +42,8 @@ def write_strings(folder: ZarrFolder, path: str, items: Iterable[str | bytes], d
 
 def read_strings(read: Reader, strings: Strings, rows: Iterable[int] | None = None) -> list[bytes]:
     """Reads each chunk once, and only those that the rows lie in."""
-    data, bounds = read(strings.data), [0, *read(strings.ends)[:].clip(0, strings.data.shape[0]).tolist()]
+    data = read(strings.data)
+    bounds = [0, *np.maximum.accumulate(read(strings.ends)[:].clip(0, len(data))).tolist()]
     rows = range(len(bounds) - 1) if rows is None else list(rows)
     found, held, chunk = {}, -1, b""
     for row in sorted(rows):
@@ -62,6 +65,25 @@ def read_texts(read: Reader, strings: Strings, rows: Iterable[int] | None = None
 def read_ids(read: Reader, array: Array) -> np.ndarray:
     ids = read(array)[:]
     return ids if ids.ndim == 1 else np.strings.decode(ids.view(f"S{ids[0].nbytes}")[:, 0], "utf-8", "replace")
+
+
+def as_stored_ids(given: Any, own: list[Any], probe: str) -> list[Any]:
+    """The probe's `own` ids for those given, which may be numbers as text, or whole paths where it keeps their ends."""
+    known = dict(zip(map(str, own), own, strict=True))
+
+    def stored(text: str) -> Any:
+        if text in known or without_location(text) == text:
+            return known.get(text)
+        ends = (text[separator.end() :] for separator in re.finditer(r"[\\/]", text))
+        return next((known[end] for end in ends if end in known), None)
+
+    texts = list(map(str, np.atleast_1d(as_numpy(given)).tolist()))
+    ids = list(map(stored, texts))
+    if unknown := [text for text, id_ in zip(texts, ids, strict=True) if id_ is None]:
+        raise InputError(f"Probe {probe!r} has no sample {listed(unknown, 3)}: its ids look like {own[0]!r}.")
+    if not ids or len(set(ids)) < len(ids):
+        raise InputError("Give a list of sample ids, with each id once.")
+    return ids
 
 
 def write_annotations(

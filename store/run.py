@@ -21,7 +21,7 @@ from .format.chunks import content_digest
 from .format.contents import Contents, StepContents
 from .format.manifest import Manifest
 from .format.schema import Activations, Annotations, Array, Declaration, Origin, Rewind, StepInfo
-from .series import SeriesInfo, describe_series
+from .series import SeriesInfo, describe_series, used_origin
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -346,12 +346,11 @@ class Run(Displayed):
 
     def series_values(self, name: str, origin: Origin | None = None) -> Mapping[int, float]:
         """The same by step, without pandas."""
-        used = origin or (self.series_info[name].origin if name in self.series_info else None)
-        values = self.contents.series.get(name, {}).get(used) if used else None
-        if not values:
+        origins = self.values_by_origin(name)
+        if (used := origin or used_origin(name, origins, self.probes)) is None or used not in origins:
             self._known("series", name, self.series_info)
             raise InputError(f"{self.address} has no {origin} series {name!r}.")
-        return MappingProxyType(values)
+        return origins[used]
 
     def values_by_origin(self, name: str) -> dict[Origin, Mapping[int, float]]:
         """The logged and the computed values under one name, as far as there are any."""

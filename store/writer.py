@@ -11,10 +11,8 @@ from typing import Any, Literal
 import numpy as np
 from msgspec.structs import replace
 
-from ..common.arrays import as_numpy
 from ..common.errors import InputError, PenultError
-from ..common.wording import listed
-from .annotations import write_annotations
+from .annotations import as_stored_ids, write_annotations
 from .backends.container import Address, Container
 from .backends.journal import Journal
 from .checks import checked_name, checked_scalar, checked_step
@@ -285,15 +283,8 @@ class RunWriter:
             >>> writer.annotate("train", [4, 7], previews=["Who wrote it?", "Where is it?"], metadata={"age": [3, 9]})
         """
         self._require_no_open_step()
-        run, given = self.run, as_numpy(sample_ids).tolist()
-        own = [*run.sample_ids(probe).tolist(), *run.scored_rows(probe).sample_ids.tolist()]
-        known = dict(zip(map(str, own), own, strict=True))  # a file gives whole numbers as text
-        if not isinstance(given, list) or not given or len(set(map(str, given))) < len(given):
-            raise InputError("Give a list of sample ids, with each id once.")
-        if unknown := [str(id_) for id_ in given if str(id_) not in known]:
-            raise InputError(f"Probe {probe!r} has no sample {listed(unknown, 3)}: its ids look like {own[0]!r}.")
-        path = f"annotations/{slug(probe)}/{len(self.contents.annotations)}"
-        ids = [known[str(id_)] for id_ in given]
+        own = [*self.run.sample_ids(probe).tolist(), *self.run.scored_rows(probe).sample_ids.tolist()]
+        ids, path = as_stored_ids(sample_ids, own, probe), f"annotations/{slug(probe)}/{len(self.contents.annotations)}"
         with self._writing():
             columns = {} if metadata is None else metadata
             self.commit([write_annotations(self.container.folder, path, probe, ids, previews, columns)])

@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from ...common.errors import InputError
+from ...common.errors import InputError, PenultError
 from ..errors import ConflictError, DamagedRunError, NotARunError, RunNotFoundError, StorageError
 from ..format.chunks import checksum
 from ..format.contents import Contents
@@ -84,6 +84,7 @@ class Container:
         self.has_folder = self.has_newer_parts = False
         self.is_draft = False
         self.damage: set[str] = set()  # the places at which reads have failed; copies of this container share it
+        self._id: str | None = None
         self._unmoved: ZarrFolder | None = None
         self._kept: KeptChunks | None = None
 
@@ -135,6 +136,7 @@ class Container:
             # Every step of a copy may have arrived, but the file that was asked for has not.
             state[1].complete = any(isinstance(record, Closed) for record in state[1].records[:-1])
         header = state[1].header
+        self._id = header.id
         self.has_newer_parts = not self.sealed or state[0].digest() != self.sealed.manifest.digest()
         self.folder = ZarrFolder(self.files, header.compressed)
         self._unmoved = (
@@ -251,10 +253,17 @@ class Container:
                         continue
                 problem = "is missing" if isinstance(error, FileNotFoundError) else error
                 problem = f"is out of reach ({error})" if isinstance(error, LinkError) else problem
+                if not self.damage and self._was_replaced():
+                    raise ConflictError(f"{self.address} was overwritten while it was read: open it again.") from None
                 self.damage.add(place)
                 raise DamagedRunError(
                     f"{self.address} is damaged at {place}: chunk {index} of {array.path} {problem}."
                 ) from None
+
+    def _was_replaced(self) -> bool:
+        with suppress(PenultError, OSError):
+            return not self.is_draft and self._id not in (None, Container(self.location).load()[1].header.id)
+        return False
 
     def _read_from_folder(self, array: Array, index: int) -> np.ndarray:
         # A run that has just replaced another has chunks in its draft, from where they may move at any moment.

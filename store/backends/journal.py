@@ -19,7 +19,7 @@ from ...common.errors import PenultError
 from ..errors import ConflictError, RunNotFoundError
 from ..format.contents import Contents, arrays_in
 from ..format.manifest import HEAD_KEY, Manifest
-from ..format.schema import ARRAY_FOLDERS, AnyRecord, Array, Closed, Header
+from ..format.schema import ARRAY_FOLDERS, AnyRecord, Array, Closed, Detach, Header
 from .container import DRAFTS, Container, draft_key
 from .files import CLAIM_KEY, TEMPORARY_SUFFIX, Folder, Subfolder, is_remote
 from .local import LocalFiles
@@ -158,9 +158,7 @@ class Journal:
         container, target = self.container, self._target
         if not self.contents.closed:
             if container.format == "zarr":
-                for array, values, name in self.contents.series_arrays():
-                    container.folder.write_chunks(array, values)
-                    container.folder.write_metadata(array, name)
+                self._write_series()
             self.commit([Closed()])
         is_sealed = self._is_sealed()
         if container.format == "zarr":
@@ -174,6 +172,15 @@ class Journal:
                 is_sealed = True
         with self._unless_in_use():
             self._tidy(is_sealed)
+
+    def _write_series(self) -> None:
+        folder, series = self.container.folder, self.contents.series_arrays()
+        for array, values, name in series:
+            folder.write_chunks(array, values)
+            folder.write_metadata(array, name)
+        if any(isinstance(record, Detach) for record in self.contents.records):
+            stale = set(folder.files.walk("series")) - keys_of([array for array, _, _ in series])
+            folder.files.delete([key for key in stale if _OWN_FILE.fullmatch(key)])
 
     def _is_sealed(self) -> bool:
         sealed = self._target.sealed

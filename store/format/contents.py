@@ -89,8 +89,7 @@ class Contents:
             case Layer():
                 _require(self.layers.setdefault(record.name, record) == record, f"layer {record.name!r}")
             case Annotations():
-                rows = {array.shape[0] for array in arrays_in(record) if array.dims[0] != "offset"}
-                _require(record.probe in self.probes and len(rows) == 1, f"the annotations of probe {record.probe!r}")
+                _require(record.probe in self.probes, f"the annotations of probe {record.probe!r}")
                 self.annotations.append(record)
             case Vocabulary():
                 self.vocabulary = record
@@ -235,8 +234,8 @@ def _placed_arrays(record: AnyRecord) -> Iterator[tuple[Array, str]]:
                 columns = {"labels": rows.labels, "sample ids": rows.sample_ids, "positions": rows.positions}
                 found += [(array, f"the {kind} of probe {name!r}") for kind, array in columns.items()]
         case Annotations(probe):
-            strings = filter(None, (record.texts, record.images, *record.text_metadata.values()))
-            arrays = [record.sample_ids, *record.metadata.values(), *(a for s in strings for a in (s.data, s.ends))]
+            arrays = [record.sample_ids, *record.metadata.values()]
+            arrays += [array for strings in record.strings for array in (strings.data, strings.ends)]
             found = [(array, f"the previews and metadata of probe {probe!r}") for array in arrays]
         case Vocabulary(names):
             found = [(array, "the token names") for array in (names.data, names.ends)]

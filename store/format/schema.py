@@ -150,6 +150,15 @@ class Annotations(Record, frozen=True, tag="annotations"):
     metadata: dict[Name, Array] = {}
     text_metadata: dict[Name, Strings] = {}
 
+    def __post_init__(self) -> None:
+        columns = [*self.metadata.values(), *(strings.ends for strings in self.strings)]
+        if any(column.shape != self.sample_ids.shape[:1] for column in columns):
+            raise ValueError(f"the annotations of probe {self.probe!r} do not have a row for each sample")
+
+    @property
+    def strings(self) -> list[Strings]:
+        return [strings for strings in (self.texts, self.images, *self.text_metadata.values()) if strings]
+
 
 class Vocabulary(Record, frozen=True, tag="vocabulary"):
     """The name of each token, by its number."""

@@ -118,3 +118,19 @@ def test_info_shows_what_probes_hold_and_what_series_are(tmp_path, penult):
     shown = penult("info", path).out
     assert "6 rows, drawn from 20 samples, single-label, scores for 20 rows, previews, metadata ('age', 'by')" in shown
     assert "validation, f1, higher is better, monitored by the framework, logged, 1 value on 88 rows" in shown
+
+
+def test_plain_readers_no_longer_see_a_detached_series(tmp_path):
+    with create_run(path := tmp_path / "run.zarr") as writer:
+        writer.log_series({"wrong": {1: 1, 2: 2}, "right": {1: 1}})
+    with create_run(path) as writer:
+        writer.commit([Detach(names=("wrong",))])
+    assert list(xr.open_datatree(path, engine="zarr", consolidated=False)["series"]) == ["right"] and verify(path).whole
+
+
+def test_a_sample_is_found_by_the_whole_path_that_named_it(tmp_path):
+    paths = [f"/data/{kind}/{number}.png" for kind in ("cat", "dog") for number in range(3)]
+    with create_run(tmp_path / "run.zarr") as writer:
+        writer.add(1, ROWS, sample_ids=paths)
+        writer.annotate("train", paths[3:5], previews=["a", "b"])
+        assert writer.run.previews("train", writer.run.sample_ids()) == [None, None, None, "a", "b", None]

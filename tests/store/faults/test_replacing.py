@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from penult.store import (
+    ConflictError,
     DamagedRunError,
     RunBusyError,
     StorageError,
@@ -108,6 +109,15 @@ def test_an_interrupted_job_resumes_beside_the_old_run(run_path):
     write(run_path, {5: 5}, close=False, overwrite=True, job="copy", resume=True)
     with create_run(run_path, overwrite=True, job="another", resume=True) as writer:
         assert writer.steps == []
+
+
+def test_a_reader_of_the_old_run_is_told_that_it_was_overwritten(run_path):
+    write(run_path, OLD)
+    reader = open_run(run_path)
+    write(run_path, NEW, overwrite=True)
+    with pytest.raises(ConflictError, match="overwritten while it was read"):
+        reader.activations(1)[:]
+    assert reader.refresh().activations(1)[0, 0] == NEW[1] and not reader.met_damage
 
 
 def test_the_users_own_files_in_a_run_stay(tmp_path):
