@@ -1,0 +1,144 @@
+"""Gives the samples of a finished run their texts, thumbnails and metadata, from the user's own files."""
+
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ..common.errors import InputError
+from ..common.threads import on_threads
+from ..common.wording import listed
+from .backends.container import Address
+from .backends.files import require_local
+from .run import Run, open_run
+from .tasks import is_text, task_of
+from .writer import create_run
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Progress = Callable[[int, int], None] | None
+
+
+class Attached(NamedTuple):
+    probe: str
+    samples: int  # that were given something
+    missing: int  # samples of the probe that the source lacks
+    previews: str | None  # "texts" or "thumbnails"
+    columns: list[str]
+
+
+def attach(
+    run: Address,
+    source: str | os.PathLike[str],
+    *,
+    probe: str | None = None,
+    id_column: str | None = None,
+    text_column: str | None = None,
+    image_column: str | None = None,
+    columns: Iterable[str] | None = None,
+    progress: Progress = None,
+) -> Attached:
+    """Store previews and metadata for a probe's samples. What was stored for them under the same names is replaced.
+
+    Args:
+        run: The run's address.
+        source: A table, or a folder of images whose paths in it are the sample ids.
+        probe: By default the training probe.
+        id_column: The column of sample ids. By default `sample_id`, or else the row numbers where the table is shown
+            to be the probe's data in its order.
+        text_column: The column of texts to preview. By default `text`.
+        image_column: A column of image paths, from the table's folder, to make thumbnails of.
+        columns: The columns to keep as metadata. By default all others but `label`.
+        progress: Called with the number of thumbnails made, and their total.
+
+    Example:
+        >>> attach("run.zarr", "dev.csv", probe="validation", text_column="sentence")
+    """
+    from ..common.tables import cells_of, is_table, read_table
+
+    require_local(source, "What is attached")
+    opened, path = open_run(run), Path(os.path.expanduser(source))
+    probe = opened.probe_name(probe)
+    ids = list(dict.fromkeys(opened.scored_rows(probe).sample_ids.tolist()))
+    if path.is_dir() and not is_table(path):
+        if id_column or text_column or image_column or columns:
+            raise InputError(f"{path} is a folder of images, which has no columns: give a table that lists them.")
+        root, metadata, text_column = path, {}, None
+        # An id comes from the run, which may be a stranger's, so it must not lead out of the folder.
+        given = [id_ for id_ in ids if _lies_in(path, str(id_))]
+        previews: Any = given
+    else:
+        table = read_table(path)
+        columns = None if columns is None else list(columns)
+        if unknown := [
+            name for name in [id_column, text_column, image_column, *(columns or ())] if name and name not in table
+        ]:
+            raise InputError(f"{path} has no column {unknown[0]!r}, only {listed(table.columns)}.")
+        if text_column and image_column:
+            raise InputError("A sample has one preview: give --text-column or --image-column, not both.")
+        id_column = id_column or ("sample_id" if "sample_id" in table else None)
+        text_column = text_column or ("text" if "text" in table and not image_column else None)
+        rows = _rows_by_id(table, id_column, path) if id_column else _rows_by_number(table, opened, probe, path)
+        given = [id_ for id_ in ids if str(id_) in rows]
+        root, chosen = path.parent, [rows[str(id_)] for id_ in given]
+        if columns is None:
+            columns = [name for name in table if name not in (id_column, text_column, image_column, "label")]
+        metadata = {name: np.array([*cells_of(table[name]), None], object)[chosen].tolist() for name in columns}
+        shown = text_column or image_column
+        previews = shown and [cell if isinstance(cell, str) and cell else None for cell in table[shown].iloc[chosen]]
+    if not given:
+        raise InputError(f"{path} holds no sample of probe {probe!r}, whose ids are {listed(map(str, ids), 3)}.")
+    if not previews and not metadata:
+        raise InputError(f"{path} has no text and no other column to attach: name one with --text-column.")
+    if previews and not text_column:
+        previews = on_threads(lambda name: name and _thumbnail_of(root / name), previews, progress=progress)
+    with create_run(run) as writer:
+        writer.annotate(probe, given, previews=previews, metadata=metadata)
+    kind = None if not previews else "texts" if text_column else "thumbnails"
+    return Attached(probe, len(given), len(ids) - len(given), kind, list(metadata))
+
+
+def _lies_in(folder: Path, name: str) -> bool:
+    return not Path(name).is_absolute() and ".." not in Path(name).parts and os.path.isfile(folder / name)
+
+
+def _rows_by_id(table: "pd.DataFrame", column: str, path: Path) -> dict[str, int]:
+    ids = table[column].dropna().astype(str).str.strip()
+    if len(twice := ids[ids.duplicated() & (ids != "")]):
+        raise InputError(f"{path} has two rows whose {column} is {twice.iloc[0]!r}: keep one, or give --id-column.")
+    return dict(zip(ids, ids.index, strict=True))
+
+
+def _rows_by_number(table: "pd.DataFrame", run: Run, probe: str, path: Path) -> dict[str, int]:
+    """Row numbers serve only for a table of the right length, whose labels, if it has any, are the run's."""
+    record, (ids, labels, _, _) = run.probes[probe], run.scored_rows(probe)
+    count, remedy = record.drawn_from or len(np.unique(ids)), "name the column of sample ids with --id-column"
+    if ids.dtype.kind != "i" or record.ids_replaced or not 0 <= ids.min() <= ids.max() < len(table):
+        raise InputError(f"The ids of probe {probe!r}, such as {ids[-1]}, are not row numbers of {path}: {remedy}.")
+    classes = None if labels is None or is_text(record) else task_of(record).classes(labels)
+    if classes is not None and "label" in table:
+        pairs = set(
+            zip(classes[classes >= 0].tolist(), table["label"].iloc[ids[classes >= 0]].astype(str), strict=True)
+        )
+        if not len(pairs) == len(dict(pairs)) == len({label for _, label in pairs}):
+            raise InputError(f"Row by row, the labels of {path} are not those of probe {probe!r}: {remedy}.")
+        count = record.drawn_from or len(table)
+    if len(table) != count:
+        raise InputError(f"{path} has {len(table):,} rows, and the data of probe {probe!r} {count:,}: {remedy}.")
+    return {str(row): row for row in range(len(table))}
+
+
+def _thumbnail_of(path: Path) -> bytes:
+    from PIL import Image
+
+    from ..common.thumbnails import THUMBNAIL_PIXELS, thumbnail
+
+    try:
+        with Image.open(path) as image:
+            image.draft(None, (THUMBNAIL_PIXELS, THUMBNAIL_PIXELS))  # a JPEG then decodes at a fraction of its size
+            return thumbnail(image)
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise InputError(f"Cannot read the image {path} ({error}).") from None
