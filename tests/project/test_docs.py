@@ -95,7 +95,7 @@ def test_runs_and_format(run_commands):
         exec(block, names)
     run_commands(*shell("docs/runs.md")[0])
     exec(examples("docs/format.md")[0], names)
-    np.testing.assert_array_equal(names["steps"].sel(step="10")[:100], names["first_rows"])
+    np.testing.assert_array_equal(names["steps"].sel(step=10)[:100], names["first_rows"])
 
 
 def test_recording(run_commands, tmp_path, monkeypatch):
