@@ -14,7 +14,7 @@ import pandas as pd
 from ...common.errors import InputError
 from ...common.wording import listed
 from ...store import Origin, Role, Run
-from ...store.series import Direction, SeriesInfo, describe_series, score_from_name, why_not_logged
+from ...store.series import Direction, SeriesInfo, score_from_name, why_not_logged
 
 Kind = Literal["loss", "accuracy"]
 
@@ -55,7 +55,7 @@ def choose_series(
     else the one that the framework monitors, else the main one of another kind, which the result's `kind` shows.
     Raises AmbiguousSeriesError where several are left that would keep different steps.
     """
-    info, among = _info(run), run.steps if steps is None else list(steps)
+    info, among = run.series_info, run.steps if steps is None else list(steps)
     if maximize and minimize:
         raise InputError("Name one series, either to maximize or to minimize.")
     if named := maximize or minimize:
@@ -112,7 +112,7 @@ def _twins(run: Run, info: Mapping[str, SeriesInfo], name: str) -> dict[str, str
     """The computed series that a logged one of another name might stand for, each with the reason why it may not."""
     about = info[name]
     return {
-        other: why_not_logged(run.series_values(name), run.series_values(other), twin.rows)
+        other: why_not_logged(run.series_values(name), run.series_values(other), twin.kind, twin.rows)
         for other, twin in info.items()
         if not about.probe and twin.probe and (twin.role, twin.kind) == (about.role, about.kind)
         if about.origin == "logged" and twin.origin == "computed"
@@ -125,7 +125,7 @@ def _criterion(
     about = info[name]
     twin = next((info[other] for other, objection in _twins(run, info, name).items() if not objection), about)
     if about.has_both_origins and about.origin == "computed":
-        objection = why_not_logged(run.series_values(name, "logged"), run.series_values(name), about.rows)
+        objection = why_not_logged(run.series_values(name, "logged"), run.series_values(name), about.kind, about.rows)
         notes = [f"The computed {name} is used in place of the logged one, which {objection}.", *notes]
     return Criterion(name, about.role, about.kind, direction, about.rows or twin.rows, twin.probe, tuple(notes))
 
@@ -135,14 +135,6 @@ def _finite_at(run: Run, name: str, steps: Iterable[int]) -> dict[int, float]:
     return {step: values[step] for step in steps if math.isfinite(values.get(step, math.nan))}
 
 
-def _info(run: Run) -> dict[str, SeriesInfo]:
-    described = {
-        name: describe_series(name, run.contents.series[name], run.probes, role=about.role)
-        for name, about in run.series_info.items()
-    }
-    return {name: about for name, about in described.items() if about}
-
-
 def kind_of(name: str) -> Kind | None:
     score = score_from_name(name)
     return next((kind for kind in get_args(Kind) if score and score.kind == kind), None)
@@ -150,7 +142,7 @@ def kind_of(name: str) -> Kind | None:
 
 def series_named(run: Run, role: Role, kind: Kind) -> list[str]:
     """The series of this role and kind that have a value at one of the run's steps, to show: the whole score first."""
-    info = _info(run)
+    info = run.series_info
     names = [name for name in info if (info[name].role, info[name].kind) == (role, kind)]
     names.sort(key=lambda name: (not info[name].monitored, not info[name].is_whole, len(name), name))
     return [name for name in names if _finite_at(run, name, run.steps)]
@@ -158,7 +150,7 @@ def series_named(run: Run, role: Role, kind: Kind) -> list[str]:
 
 def off_steps_note(run: Run, role: Role, kind: Kind) -> str | None:
     """Why a series that the user can see in the run is of no use, if it was logged only between the run's steps."""
-    names = [name for name, about in _info(run).items() if (about.role, about.kind) == (role, kind)]
+    names = [name for name, about in run.series_info.items() if (about.role, about.kind) == (role, kind)]
     return _off_steps(run, names[0]) if names and not series_named(run, role, kind) else None
 
 

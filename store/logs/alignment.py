@@ -1,17 +1,15 @@
-"""Decides which of a log's numbers stand for which of a run's steps, and refuses where they may be one apart."""
+"""Decides which of a log's numbers stand for which of a run's steps, by what both declare and by their ranges."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from ...common.errors import InputError
-from ..format.contents import Contents
-from .reading import Axis, Log
+from ..run import Run
+from .axes import Axis, SeriesGroup
 
-# A count that ends this many times beyond the run's, or short of it, counts something else.
-_MISFIT = 5
+# Two counts of updates whose epochs differ this much in length count different things.
+_OTHER_PACE = 1.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,12 +23,16 @@ class Scale:
     def __str__(self) -> str:
         return "the run's step numbers" if self.own else f"each step's completed {self.unit}s"
 
+    @property
+    def known(self) -> np.ndarray:
+        return np.unique(self.positions[~np.isnan(self.positions)])
+
 
 class Scales:
-    def __init__(self, contents: Contents) -> None:
-        self.steps = sorted(contents.steps)
-        self.own = Scale(contents.header.step_unit, np.array(self.steps, float), own=True)
-        infos = [contents.steps[step].info for step in self.steps]
+    def __init__(self, run: Run) -> None:
+        self.steps = run.steps
+        self.own = Scale(run.step_unit, np.array(self.steps, float), own=True)
+        infos = [run.step_info(step) for step in self.steps]
         stated: dict[str, list[float | None]] = {
             "epoch": [info.epoch for info in infos],
             "update": [info.updates for info in infos],
@@ -38,7 +40,7 @@ class Scales:
         self.stated = {
             unit: Scale(unit, np.array(values, float))
             for unit, values in stated.items()
-            if 2 * values.count(None) <= len(values) > 0
+            if values.count(None) < len(values) and (unit != run.step_unit or 2 * values.count(None) <= len(values))
         }
         # A count that only repeats the step numbers is no surer than they are.
         if self.own.unit in self.stated and self.is_numbered_by(self.stated[self.own.unit]):
@@ -53,77 +55,151 @@ class Scales:
         return scale.unit == self.own.unit and np.array_equal(scale.positions[known], self.own.positions[known])
 
 
-def choose(log: Log, rows: np.ndarray | slice, scales: Scales, told: bool) -> tuple[Axis, Scale] | None:
-    """The axis and the scale on which to join these rows. If `told`, the user has named the column or an offset."""
-    own = scales.own
-    axes = [axis for axis in log.axes if np.isfinite(axis.positions[rows]).any()]
-    if told and len(log.axes) == 1:
-        return (axes[0], own) if axes else None
-    if log.framework != "plain":
-        pairs = [(axis, scale) for axis in axes if (scale := scales.of(axis.unit))]
-    else:
+class Match(NamedTuple):
+    """Equal numbers on these two belong together."""
+
+    axis: Axis
+    scale: Scale
+
+    def __str__(self) -> str:
+        shift = self.axis.shift
+        moved = f" {'+' if shift > 0 else '-'} {abs(shift)}" if shift else ""
+        return f"its {self.axis.column!r}{moved} to {self.scale}"
+
+
+def possible_matches(group: SeriesGroup, scales: Scales) -> list[Match]:
+    """Those whose units do not contradict each other, the likeliest first."""
+    own, axes = scales.own, group.axes
+    by_unit = [Match(axis, scale) for axis in axes if (scale := scales.of(axis.unit))]
+    if not all(axis.counts_completed for axis in axes):
         # A plain log and the run's step numbers most likely came from one variable of one script.
-        alike = [axis for axis in axes if axis.unit == own.unit]
-        if own.unit == "step":
-            alike = [a for a in axes if a.unit is None and np.isin(own.positions, a.positions[rows]).any()]
-        if not log.axis_by_series and own.unit == "update":
-            alike += [axis for axis in axes if axis.unit is None]
-        pairs = [(axis, own) for axis in alike]
-        pairs += [(axis, scales.stated[axis.unit]) for axis in reversed(axes) if axis.unit in scales.stated]
-    if pairs or not scales.steps:
-        return pairs[0] if pairs else next(((axis, own) for axis in axes if axis.unit is None), None)
-
-    def misfit(pair: tuple[Axis, Scale]) -> float:
-        ends = [max(np.nanmax(positions), 0) + 1 for positions in (pair[0].positions[rows], pair[1].positions)]
-        return abs(math.log(ends[0] / ends[1]))
-
-    # One side does not say what it counts, so the ranges must.
-    pairs = [(axis, own) for axis in axes if axis.unit is None or own.unit not in ("epoch", "update")]
-    pairs += [(axis, scale) for axis in axes if axis.unit is None for scale in scales.stated.values()]
-    best = min(pairs, key=misfit, default=None)
-    if best and misfit(best) <= math.log(_MISFIT):
-        return best
-    # Nothing is finer than updates, so a log that goes far beyond such a run is only longer.
-    longer = (axis for axis in axes if axis.unit is None and np.nanmax(axis.positions[rows]) >= scales.steps[-1])
-    return next(((axis, own) for axis in longer if own.unit == "update"), None)
+        alike = [Match(axis, own) for axis in axes if axis.unit == own.unit and not axis.counts_completed]
+        by_unit = alike + by_unit[::-1]
+    unnamed = [axis for axis in axes if axis.unit is None or own.unit not in ("epoch", "update")]
+    by_range = [Match(axis, own) for axis in unnamed]
+    by_range += [Match(axis, scale) for axis in axes if axis.unit is None for scale in scales.stated.values()]
+    matches = by_range[:1] + by_unit + by_range[1:] if own.unit == "update" else by_unit + by_range
+    if _paces_differ(group, scales):
+        return [match for match in matches if match.scale.unit == "epoch" and match.axis.unit == "epoch"]
+    # A count that is known at only a few steps would leave the others without a value.
+    return sorted(matches, key=lambda match: 2 * len(match.scale.known) < len(scales.steps))
 
 
-def check_origin(log: Log, axis: Axis, scale: Scale, rows: Sequence[np.ndarray]) -> None:
-    """Refuse if the log and the run may count one from 0 and the other from 1."""
-    framework = log.framework != "plain"
-    if framework and (not scale.own or scale.unit == "update"):
-        return
-    logged = np.concatenate([axis.positions[part] for part in rows])
+def choose(group: SeriesGroup, scales: Scales, step_column: str | None, has_offset: bool) -> Match | None:
+    """The match that the user, the units or the ranges settle."""
+    first = group.axes[0]
+    if first.column == step_column and not first.is_assumed:
+        return _on_checkpoints(Match(first, scales.of(first.unit) or scales.own))
+    for axis, scale in possible_matches(group, scales):
+        if _is_declared(group, axis, scale) or _ranges_fit(group, axis, scale):
+            return _on_checkpoints(Match(axis, scale))
+    return Match(group.axes[-1], scales.own) if step_column or (has_offset and len(group.axes) == 1) else None
+
+
+def _is_declared(group: SeriesGroup, axis: Axis, scale: Scale) -> bool:
+    """Whether both sides name one unit. A script's `iteration` that goes on twice as far may count batches."""
+    if axis.unit != scale.unit or axis.is_assumed:
+        return False
+    if axis.unit == "epoch" or axis.counts_completed or not len(scale.known):
+        return True
+    return bool(group.positions(axis).max(initial=0) + 1 < 2 * scale.known[-1])
+
+
+def _ranges_fit(group: SeriesGroup, axis: Axis, scale: Scale) -> bool:
+    """Where one side does not say what it counts, both must end together, or be on one grid where they overlap."""
+    logged, stored = group.positions(axis), scale.known
+    if not len(stored) or not len(logged):
+        return not len(stored)
+    if -_interval(logged) <= logged[-1] - stored[-1] <= max(1, min(_interval(stored) - 1, stored[-1] / 2)):
+        return True
+    for column in group.series.values():
+        ours = np.unique(axis.positions[column.rows])
+        shared = np.intersect1d(ours, stored)
+        span = (max(ours[0], stored[0], 1), min(ours[-1], stored[-1]))
+        counts = {np.count_nonzero((span[0] <= numbers) & (numbers <= span[1])) for numbers in (ours, stored, shared)}
+        if len(counts) == 1 and counts.pop() > 1 and np.diff(shared).min() > 2:
+            return True
+    return False
+
+
+def _interval(positions: np.ndarray) -> float:
+    return max(1, float(np.median(np.diff(positions)))) if len(positions) > 1 else 1
+
+
+def _paces_differ(group: SeriesGroup, scales: Scales) -> bool:
+    """Whether the log's updates are not the run's: one counts batches, or the steps of each of two optimisers."""
+    logged = {axis.unit or "update": axis.positions for axis in group.axes if not axis.is_assumed}
+    epochs, updates = scales.of("epoch"), scales.of("update")
+    if len(logged) < 2 or not epochs or not updates:
+        return False
+    ratio = _pace(logged["epoch"], logged["update"]) / _pace(epochs.positions, updates.positions)
+    return ratio > _OTHER_PACE or ratio < 1 / _OTHER_PACE
+
+
+def _pace(epochs: np.ndarray, updates: np.ndarray) -> float:
+    """Updates in an epoch, or NaN."""
+    both = np.isfinite(epochs + updates)
+    distinct, last = np.unique(epochs[both][::-1], return_index=True)
+    paces = np.diff(updates[both][::-1][last]) / np.diff(distinct)
+    return float(np.median(paces[paces > 0])) if (paces > 0).any() else np.nan
+
+
+def _on_checkpoints(match: Match) -> Match:
+    """Takes a row's second position where that shows every checkpoint to have been saved at a validation."""
+    axis, scale = match
+    if axis.alternatives is None or scale.unit != "update":
+        return match
+    rows = np.flatnonzero(np.isfinite(axis.alternatives))
+    waiting = {step for step in scale.known.tolist() if 0 < step <= axis.positions[rows].max()}
+    if len(waiting) < 2 or waiting <= set(axis.positions[rows].tolist()):
+        return match
+    moves = {}
+    for first, second in sorted({*zip(axis.positions[rows], axis.alternatives[rows], strict=True)}, reverse=True):
+        moves[first] = second if first not in waiting and second in waiting else first
+        waiting.discard(moves[first])
+    positions = axis.positions.copy()
+    positions[rows] = [moves[position] for position in positions[rows]]
+    return match if waiting else Match(replace(axis, positions=positions), scale)
+
+
+def doubtful_shift(logged: np.ndarray, match: Match, checkpoints_from_zero: bool) -> int:
+    """What to add to these positions if the log and the run count one from 0 and the other from 1. Else 0."""
+    axis, scale = match
+    if _is_settled(match):
+        return 0
     # A framework's 0 is surely the untrained model, so it says nothing about how the run counts.
-    logged = np.unique(logged[(logged == np.floor(logged)) & (logged >= framework)])
-    stored = scale.positions[~np.isnan(scale.positions)]
+    logged, stored = logged[(logged == np.floor(logged)) & (logged >= axis.counts_completed)], scale.known
     if not logged.size or not stored.size:
-        return
-    first, last, has_zero = logged[0], logged[-1], bool((stored == 0).any())
-    shift = 0
-    if len(logged) > 1 and logged[1] == first + 1:
-        if first == 0 and not framework and last != stored.max():
-            shift = int(last + 1 == stored.max() or (not has_zero and scale.unit != "update"))
-        elif first == 1 and scale.own and scale.unit != "update":
-            # Counting from 0 leaves steps such as 0, 1, 2 or, when saving every fifth epoch, 4, 9, 14.
-            every_few = len(stored) > 1 and np.gcd.reduce(stored.astype(int) + 1) > np.gcd.reduce(stored.astype(int))
-            shift = -int(last > stored.max() and (has_zero or every_few))
-    else:
-        hits = {move: np.isin(logged + move, stored).sum() for move in (0, 1, -1)}
-        best = max(hits, key=hits.__getitem__)
-        shift = best if hits[best] > 2 * hits[0] else 0
-    if not shift:
-        return
-    if framework:
-        # Its own numbers are the ones that an offset applies to.
-        written = 0 if log.framework == "transformers" else 1
-        raise InputError(
-            f"The run does not say how many epochs were complete at its steps, which may count from 0. To join "
-            f"{log.path}, give --offset {written + shift} if the first epoch ends at step {1 + shift}, or "
-            f"--offset {written} if it ends at step 1."
-        )
-    raise InputError(
-        f"{axis.column!r} runs from {first:.15g} to {last:.15g} in {log.path}, but {scale} from {stored.min():.15g} to "
-        f"{stored.max():.15g}, so they may be one apart. Give --offset {shift} if the log's {first:.15g} is the run's "
-        f"{first + shift:.15g}, or --offset 0 if equal numbers belong together."
-    )
+        return 0
+    beyond = logged[-1] - stored[-1]
+    origin = 1 if axis.counts_completed else _origin(logged)
+    if beyond == -1 and origin != 1:
+        return 1
+    if scale.unit != "update" and origin == 0 and _origin(stored) != 0:
+        return 1
+    may_lag = beyond == 1 or checkpoints_from_zero or _origin(stored) == 0
+    if scale.unit != "update" and beyond > 0 and origin != 0 and scale.own and may_lag:
+        return -1
+    return missed_by_one(logged, match)
+
+
+def missed_by_one(logged: np.ndarray, match: Match) -> int:
+    """The shift by one that puts over twice as many of these positions on the run's steps. Else 0."""
+    if _is_settled(match):
+        return 0
+    hits = {move: np.isin(match.scale.known, logged + move).sum() for move in (0, 1, -1)}
+    best = max(hits, key=hits.__getitem__)
+    return best if hits[best] > 2 * hits[0] else 0
+
+
+def _is_settled(match: Match) -> bool:
+    """Both sides count what is completed."""
+    return match.axis.counts_completed and (not match.scale.own or match.scale.unit == "update")
+
+
+def _origin(numbers: np.ndarray) -> int | None:
+    """Where a count seems to start. Every fifth epoch is 4, 9, 14 from 0, and 5, 10, 15 from 1."""
+    whole = numbers.astype(int)
+    if whole[0] == 0 or (len(whole) > 1 and np.gcd.reduce(whole + 1) > np.gcd.reduce(whole)):
+        return 0
+    return 1 if whole[0] == 1 or np.gcd.reduce(whole) > 1 else None

@@ -1,33 +1,31 @@
-"""Attaches training logs to a run."""
+"""Attaches training logs to a run, and takes them off again."""
 
 import logging
 import os
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import asdict
 
 from ...common.errors import InputError
 from ...common.text import printable
-from ...common.wording import listed
+from ...common.wording import counted, listed
 from ..backends.container import Address
-from ..checks import checked_name
+from ..checks import checked_name, checked_scalar
 from ..format.chunks import checksum
-from ..format.schema import MAX_STEP
-from ..run import open_run
-from ..series.roles import checked_role, role_from_name
+from ..format.contents import Contents
+from ..format.schema import AnyRecord, Declaration, Detach, Scalar, Scalars
+from ..run import Run, open_run
+from ..series import SeriesInfo, checked_declarations, describe_series
 from ..writer import RunWriter, create_run
-from .alignment import Scale, Scales, check_origin, choose
-from .joining import RULES, Timeline, join, timeline
-from .reading import Axis, Log, read_log
-
-# Every command reads a run's series on opening it, so what lies between its steps is kept only up to this.
-MAX_VALUES_BETWEEN_STEPS = 100_000
-
-_NAMES = {"lightning": "Lightning", "transformers": "the Hugging Face Trainer", "timm": "timm"}
+from .joining import RULES
+from .placing import JoinOptions, PlacedLog, Placer
+from .reading import Log, read_log
+from .repeats import count_changed, starts_again
 
 
 class JoinedSeries(NamedTuple):
@@ -44,15 +42,6 @@ class AttachedLog:
     notes: list[str]
 
 
-@dataclass
-class _Joined:
-    """One log, ready to store."""
-
-    log: Log
-    report: AttachedLog
-    values: dict[str, dict[int, float]] = field(default_factory=dict)
-
-
 def attach_log(
     run: Address | RunWriter,
     logs: Address | Iterable[Address],
@@ -61,150 +50,206 @@ def attach_log(
     step_column: str | None = None,
     offset: int | None = None,
     join: str = "auto",
+    part: int | None = None,
+    replace: bool = False,
     roles: Mapping[str, str] | None = None,
+    declared: Mapping[str, Declaration] | None = None,
 ) -> AttachedLog:
     """Store the series of a log, or of several in the order written, at the run's steps. All of it or nothing.
 
-    A log is a CSV, TSV, JSON or event file, or a framework's folder. `framework` overrides what the file suggests:
-    "lightning", "transformers", "timm" or "plain". `step_column` names the column that holds the run's step numbers,
-    and `offset` is added to the log's numbers as written. `roles` overrides what the names of series suggest.
+    Raises InputError, naming the option that settles it, where the place of the values is in doubt.
 
-    A step gets the value that was logged exactly there. Failing that, `join="auto"` gives it the latest one of a
-    finer series, unless that measures held-out data; "last" the latest since the step before; and "exact" none.
-    "mean" always takes the mean since the step before.
+    Args:
+        run: The run's address, or its open writer.
+        logs: CSV, TSV, JSON or event files, or a framework's folders.
+        framework: What wrote them, in place of what they suggest: "lightning", "transformers", "timm", "ultralytics",
+            "mmengine" or "plain".
+        step_column: The column that holds the run's step numbers.
+        offset: Added to the log's numbers as written.
+        join: What a step with no value of its own gets. "auto": the latest of a finer series, unless that measures
+            held-out data; "last": the latest since the step before; "exact": none. "mean" always takes the mean
+            since the step before.
+        part: Which training to take, from 1, where the log's numbers start again.
+        replace: Take off all logs that were attached before.
+        roles: By series, "train", "validation" or "test", in place of what its name suggests.
+        declared: By series, its role, kind, direction or row count.
+
+    Example:
+        >>> attach_log("run.zarr", "history.csv", offset=1, roles={"holdout_loss": "validation"})  # doctest: +SKIP
     """
     if join not in RULES:
         raise InputError(f"{join!r} is not a way to join: use one of {', '.join(RULES)}.")
-    paths = [Path(log).expanduser() for log in ([logs] if isinstance(logs, str | os.PathLike) else logs)]
-    if not paths:
+    if not (paths := _paths(logs)):
         raise InputError("Name at least one log.")
-    told = {name: checked_role(role) for name, role in (roles or {}).items()}
-    contents = run.contents if isinstance(run, RunWriter) else open_run(run).contents
-    scales = Scales(contents)
-    read = [read_log(path, framework, step_column, raw=offset is not None) for path in paths]
+    stored = _opened(run)
+    read = [read_log(path, framework, step_column) for path in paths]
     names = dict.fromkeys(checked_name(name, "series") for log in read for name in log.series)
-    if unknown := told.keys() - names.keys():
-        raise InputError(f"The log has no series {min(unknown)!r} to give a role: it has {listed(names)}.")
-    known_roles = contents.series_roles | told
-    parts = [_join_log(log, scales, step_column is not None, offset, join, known_roles) for log in read]
-
-    values: dict[str, dict[int, float]] = {}
-    report = AttachedLog(" ".join(part.report.rule for part in parts), {}, [])
-    for part in parts:
-        report.notes += [f"{part.log.path.name}: {note}" for note in part.report.notes]
-        for name, series in part.report.series.items():
-            values[name] = values.get(name, {}) | part.values[name]
-            earlier = report.series.get(name, series._replace(logged=0))
-            report.series[name] = JoinedSeries(
-                series.role,
-                earlier.logged + series.logged,
-                len(values[name].keys() & contents.steps.keys()),
-                earlier.join if series.join == "exact" else series.join,
-            )
-    if not any(series.steps or (values[name] and not scales.steps) for name, series in report.series.items()):
-        raise _no_match(read[0], scales)
-    with ExitStack() as stack:
-        writer = run if isinstance(run, RunWriter) else stack.enter_context(create_run(run))
-        source = ", ".join(dict.fromkeys(log.path.name for log in read))
-        writer.log_series(values, roles=told, source=source, source_digest=_digest(read))
+    told = checked_declarations(declared, roles, [*names, *stored.series_info])
+    facts = {name: _facts(name, log, stored, told) for log in read for name in log.series}
+    placed = list(map(Placer(stored, JoinOptions(step_column, offset, join, part), facts).place, read))
+    report = _report(placed, facts, stored)
+    with _writer(run) as writer:
+        digests = [f"{_content_digest(one.log)}-{_place_digest(path)}" for one, path in zip(placed, paths, strict=True)]
+        _store(writer, dict(zip(digests, placed, strict=True)), told, replace, report.notes)
     for text in (report.rule, *report.notes):
         logging.getLogger("penult").info(printable(text))
     return report
 
 
-def _digest(logs: list[Log]) -> str:
-    """The same for the same logs however they are joined, so that a corrected join replaces the first."""
-    columns = (part for log in logs for name, column in log.series.items() for part in (name.encode(), column.values))
-    return checksum(b"".join(map(bytes, columns)))
+def remove_log(run: Address | RunWriter, logs: Address | Iterable[Address]) -> list[str]:
+    """Undo the attachment of logs, which brings back any values that they replaced. Gives the series that changed.
+
+    Args:
+        run: The run's address, or its open writer.
+        logs: Each the path by which a log was attached, its file's name, or the name of one logged series.
+
+    Example:
+        >>> remove_log("run.zarr", "metrics.csv")  # doctest: +SKIP
+        ['train_loss', 'val_loss']
+    """
+    stored = _opened(run)
+    attached = stored.attached_logs
+    logged = [name for name, origins in stored.contents.series.items() if origins.get("logged")]
+    found, series = [], []
+    for named in [logs] if isinstance(logs, str | os.PathLike) else logs:
+        (path,) = _paths(named)
+        same = [log for log in attached if log.digest.endswith(f"-{_place_digest(path)}")]
+        if same := same or [log for log in attached if os.fspath(named) in (log.source or "").split(", ")]:
+            found += same
+        elif named in logged:
+            series.append(str(named))
+        else:
+            sources = listed(dict.fromkeys(log.source or "" for log in attached)) or "none"
+            raise InputError(
+                f"{stored.address} has no log or logged series {os.fspath(named)!r}. Its logs are {sources}, and its "
+                f"logged series {listed(logged, 20) or 'none'}."
+            )
+    with _writer(run) as writer:
+        writer.commit([Detach(tuple(log.digest for log in found), tuple(series))])
+    return list(dict.fromkeys([*(name for log in found for name in log.names), *series]))
 
 
-def _join_log(
-    log: Log, scales: Scales, named_column: bool, offset: int | None, rule: str, roles: Mapping[str, str]
-) -> _Joined:
-    told = named_column or offset is not None
-    role_of = {name: roles.get(name) or role_from_name(name) for name in log.series}
-    held_out = {name for name, role in role_of.items() if role not in (None, "train")}
-    shared = None if log.axis_by_series else choose(log, slice(None), scales, told)
-    groups: dict[tuple[Axis, Scale], list[str]] = {}
-    for name, column in log.series.items():
-        if pair := choose(log, column.rows, scales, told) if log.axis_by_series else shared:
-            groups.setdefault(pair, []).append(name)
+def declare_series(run: Address | RunWriter, declared: Mapping[str, Declaration]) -> None:
+    """Say what some of a run's series are, in place of what their names suggest.
 
-    result = _Joined(log, AttachedLog("", {}, list(log.notes)))
-    between: dict[str, Timeline] = {}
-    rules = []
-    for (axis, scale), names in groups.items():
-        # One update more or less changes nothing about a training curve.
-        telling = [name for name in names if name in held_out] or (names if scale.unit != "update" else [])
-        if offset is None and telling:
-            check_origin(log, axis, scale, [log.series[name].rows for name in telling])
-        rules.append(_describe(log, axis, scale, offset) + (f" for {listed(names, 3)}" if len(groups) > 1 else ""))
-        numbering = _numbering_axis(log, axis, scale, scales)
-        for name in names:
-            rows, logged = log.series[name]
-            series = timeline(axis.positions[rows] + (offset or 0), logged)
-            joined, exact = join(series, scale.positions, rule, name in held_out)
-            result.values[name] = {scales.steps[at]: value for at, value in joined.items()}
-            how = "exact" if exact else "mean" if rule == "mean" else "last"
-            result.report.series[name] = JoinedSeries(role_of[name], len(rows), len(joined), how)
-            if numbering and rule != "mean":
-                between[name] = series if numbering is axis else timeline(numbering.positions[rows], logged)
-    _keep_between_steps(result, between, scales)
+    Args:
+        run: The run's address, or its open writer.
+        declared: By series, its role, kind, direction or row count. What is left None stays as it is.
 
-    by = f", written by {_NAMES[log.framework]}," if log.framework in _NAMES else ""
-    result.report.rule = f"Joined {log.path.name}{by} by matching {'; '.join(rules) or 'nothing'}."
-    if misfits := [name for name in log.series if name not in result.values]:
-        result.report.notes.append(
-            f"Left out, as not counted like the run's steps: {listed(misfits)}. --step-column step joins equal numbers."
-        )
-    if missed := [name for name, series in result.report.series.items() if not series.steps and scales.steps]:
-        result.report.notes.append(
-            f"Never logged at one of the run's steps: {listed(missed)}. --join last takes the latest value before each."
-        )
-    return result
+    Example:
+        >>> declare_series("run.zarr", {"reward": Declaration("validation", direction="higher")})  # doctest: +SKIP
+    """
+    told = checked_declarations(declared, None, _opened(run).series_info)
+    with _writer(run) as writer:
+        writer.log_series({}, declared=told)
 
 
-def _describe(log: Log, axis: Axis, scale: Scale, offset: int | None) -> str:
-    shift = 1 if log.framework in ("lightning", "timm") else offset or 0
-    moved = f" {'+' if shift > 0 else '-'} {abs(shift)}" if shift else ""
-    return f"its {axis.column!r}{moved} to {scale}"
+def _paths(logs: Address | Iterable[Address]) -> list[Path]:
+    return [Path(os.path.expanduser(log)) for log in ([logs] if isinstance(logs, str | os.PathLike) else logs)]
 
 
-def _numbering_axis(log: Log, axis: Axis, scale: Scale, scales: Scales) -> Axis | None:
-    """The axis, if any, that counts just as the run numbers its steps."""
-    if scales.is_numbered_by(scale):
-        return axis
-    in_own_unit = scales.of(scales.own.unit)
-    if log.framework != "plain" and in_own_unit and scales.is_numbered_by(in_own_unit):
-        return next((other for other in log.axes if other.unit == scales.own.unit), None)
-    return None
+def _opened(run: Address | RunWriter) -> Run:
+    return run.run if isinstance(run, RunWriter) else open_run(run)
 
 
-def _keep_between_steps(result: _Joined, series: Mapping[str, Timeline], scales: Scales) -> None:
-    """Values at steps with no checkpoint still show the curve, and serve checkpoints that are recorded later."""
-    room, too_long = MAX_VALUES_BETWEEN_STEPS, []
-    for name in sorted(series, key=lambda name: len(series[name].positions)):
-        positions, values = series[name]
-        free = (positions == np.floor(positions)) & (np.abs(positions) <= MAX_STEP)
-        free &= ~np.isin(positions, scales.own.positions)
-        if (count := int(np.count_nonzero(free))) > room:
-            too_long.append(name)
-            continue
-        room -= count
-        result.values[name] |= dict(zip(positions[free].astype(int).tolist(), values[free].tolist(), strict=True))
-    if too_long:
-        result.report.notes.append(f"Too long to keep between the run's steps, so kept at them: {listed(too_long)}.")
+@contextmanager
+def _writer(run: Address | RunWriter) -> Iterator[RunWriter]:
+    if isinstance(run, RunWriter):
+        yield run
+    else:
+        with create_run(run) as writer:
+            yield writer
 
 
-def _no_match(log: Log, scales: Scales) -> InputError:
-    spans = " and ".join(
-        f"{axis.column!r} {np.nanmin(axis.positions):.15g} to {np.nanmax(axis.positions):.15g}"
-        for axis in log.axes
-        if np.isfinite(axis.positions).any()
-    )
-    steps = f"goes from {scales.steps[0]} to {scales.steps[-1]}" if scales.steps else "has no steps yet"
+def _content_digest(log: Log) -> str:
+    """The same however the log is joined, so that a corrected join replaces the first."""
+    return checksum(b"".join(name.encode() + bytes(column.values) for name, column in log.series.items()))
+
+
+def _place_digest(path: Path) -> str:
+    """Tells two files called metrics.csv apart, without storing where they are."""
+    return checksum(os.fsencode(os.path.realpath(path)))
+
+
+def _facts(name: str, log: Log, run: Run, told: Mapping[str, Declaration]) -> SeriesInfo:
+    """By the user's word, else the run's, else the framework's, else the name."""
+    info = describe_series(name, {"logged": {0: 0.0}}, {}, **_merged(name, log.declared, run.contents.declared, told))
+    assert info
+    return info
+
+
+def _merged(name: str, *layers: Mapping[str, Declaration]) -> dict[str, Any]:
+    """The facts about one series, the later layer's winning."""
+    stated = (asdict(layer[name]) for layer in layers if name in layer)
+    return {fact: value for facts in stated for fact, value in facts.items() if value is not None}
+
+
+def _report(placed: list[PlacedLog], facts: Mapping[str, SeriesInfo], run: Run) -> AttachedLog:
+    report = AttachedLog(" ".join(one.rule for one in placed), {}, [])
+    values: dict[str, dict[int, float]] = {}
+    for one in placed:
+        if starts_again(values, one.values):
+            raise InputError(
+                f"{one.log.path} starts at the same step as the log before it, with other values, so it is of another "
+                "training: name only one of them or, if it was resumed with a new count, attach it with an --offset."
+            )
+        report.notes += [f"{one.log.path.name}: {note}" for note in one.notes]
+        for name, column in one.log.series.items():
+            if name in one.values:
+                values[name] = values.get(name, {}) | one.values[name]
+                earlier = report.series.get(name, JoinedSeries(facts[name].role, 0, 0, "exact"))
+                report.series[name] = earlier._replace(
+                    logged=earlier.logged + len(column.rows),
+                    steps=len(values[name].keys() & run.steps),
+                    join=earlier.join if one.joins[name] == "exact" else one.joins[name],
+                )
+    if not any(series.steps or (values[name] and not run.steps) for name, series in report.series.items()):
+        raise _no_match(placed[0].log, run)
+    return report
+
+
+def _no_match(log: Log, run: Run) -> InputError:
+    ranges = {axis.column: axis.positions - axis.shift for group in log.groups for axis in group.axes}
+    spans = " and ".join(f"{name!r} {np.nanmin(at):.10g} to {np.nanmax(at):.10g}" for name, at in ranges.items())
+    steps = f"goes from {run.steps[0]} to {run.steps[-1]}" if run.steps else "has no steps yet"
     return InputError(
-        f"No value in {log.path} falls on a step of the run: the log covers {spans}, and the run, by "
-        f"{scales.own.unit}, {steps}. Name the column that holds its step numbers with --step-column, shift them "
+        f"No value in {log.path} surely falls on a step of the run: the log covers {spans}, and the run, by "
+        f"{run.step_unit}, {steps}. Name the column that holds its step numbers with --step-column, shift them "
         "with --offset, or take the latest value before each step with --join last."
     )
+
+
+def _store(
+    writer: RunWriter, logs: Mapping[str, PlacedLog], told: dict[str, Declaration], replace: bool, notes: list[str]
+) -> None:
+    """`logs` are by digest. Each gets a record of its own, so that it can be removed alone."""
+    same = {digest.partition("-")[0] for digest in logs}
+    gone = tuple(log.digest for log in writer.run.attached_logs if replace or log.digest.partition("-")[0] in same)
+    records: list[AnyRecord] = [Detach(gone)] if gone else []
+    stored = writer.contents
+    contents = Contents([*stored.records, *records])
+    for digest, placed in logs.items():
+        earlier = {name: origins.get("logged", {}) for name, origins in contents.series.items()}
+        pairs: dict[str, list[tuple[int, Scalar | None]]] = {
+            name: [(step, checked_scalar(name, value)) for step, value in values.items()]
+            for name, values in placed.values.items()
+            if values
+        }
+        source = placed.log.path.name
+        if anew := starts_again({name: earlier[name] for name in contents.series_sources}, placed.values):
+            notes.append(f"{source} starts again, so it replaces all of {listed(anew)}. --remove undoes that.")
+            for name in anew:
+                pairs[name] += [(step, None) for step in sorted(earlier[name].keys() - placed.values[name].keys())]
+        elif changed := count_changed(earlier, placed.values):
+            notes.append(f"{source} replaces {counted(changed, 'earlier value')}.")
+        declared = {name: facts for name, facts in placed.log.declared.items() if name in pairs}
+        records.append(Scalars("logged", pairs, source=source, source_digest=digest, declared=declared))
+        contents.apply(records[-1])
+    # The user's word comes after the framework's, and outlasts the log.
+    said = [record.declared for record in contents.logs() if not record.source_digest]
+    if told := contents.not_yet_declared({name: Declaration(**_merged(name, *said, told)) for name in contents.series}):
+        records.append(Scalars("logged", {}, declared=told))
+        contents.apply(records[-1])
+    # A rerun of `replay` attaches its log again, which must leave the run as it is.
+    if set(gone) != logs.keys() or (contents.series, contents.declared) != (stored.series, stored.declared):
+        writer.commit(records)

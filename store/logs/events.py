@@ -13,20 +13,20 @@ import google_crc32c
 import numpy as np
 
 from ...common.errors import InputError
-from .table import Column, Table, check_series_count
+from ...common.wording import counted
+from .table import STEP, Column, Table, check_series_count
 
 _HEADER = struct.Struct("<QI")
 _FLOAT = struct.Struct("<f")
 _LARGEST_SCALAR_RECORD = 2**22  # larger ones hold pictures or graphs, and are passed over unread
 
 # Field numbers in event.proto, summary.proto and tensor.proto.
-_EVENT_STEP, _EVENT_SUMMARY = 2, 5
+_EVENT_STEP, _EVENT_SUMMARY, _EVENT_SESSION = 2, 5, 7
+_SESSION_START = b"\x08\x01"  # status: START
 _SUMMARY_VALUE = 1
 _VALUE_TAG, _VALUE_SIMPLE, _VALUE_TENSOR = 1, 2, 8
 _TENSOR_DTYPE, _TENSOR_SHAPE, _TENSOR_CONTENT, _TENSOR_FLOATS, _TENSOR_DOUBLES = 1, 2, 4, 5, 6
 _FORMAT_BY_DTYPE = {1: "<f", 2: "<d", 3: "<i", 9: "<q", 19: "<e"}
-
-STEP = "step"  # the column that holds each event's step
 
 
 def is_event_file(path: Path) -> bool:
@@ -56,10 +56,16 @@ def read_events(path: Path) -> Table:
     notes: list[str] = []
     series: dict[str, int] = {}
     indices, steps, values = array("q"), array("d"), array("d")
+    folder_starts: dict[Path, int] = {}
+    purges: list[tuple[slice, int]] = []
     for file in files:
+        start = folder_starts.setdefault(file.parent, len(steps))
         prefix = "".join(f"{part}/" for part in file.parent.absolute().relative_to(shared).parts)
         known: dict[bytes, int] = {}
         for step, tag, value in _scalars(file, notes):
+            if tag is None:
+                purges.append((slice(start, len(steps)), step))
+                continue
             if tag not in known:
                 name = prefix + tag.decode(errors="replace")
                 known[tag] = series.setdefault(f"{name} (tag)" if name == STEP else name, len(series))
@@ -67,11 +73,16 @@ def read_events(path: Path) -> Table:
             indices.append(known[tag])
             steps.append(step)
             values.append(value)
-    order = np.argsort(indices, kind="stable")
-    groups = np.split(order, np.cumsum(np.bincount(np.asarray(indices)))[:-1]) if series else []
-    columns = {name: Column(rows, np.asarray(values)[rows]) for name, rows in zip(series, groups, strict=True)}
-    columns[STEP] = Column(np.arange(len(steps)), np.asarray(steps))
-    return Table(path, len(steps), columns, names=list(columns), notes=notes, from_events=True)
+    kept = np.ones(len(steps), bool)
+    for earlier, step in purges:
+        kept[earlier] &= np.asarray(steps)[earlier] < step
+    if abandoned := np.count_nonzero(~kept):
+        notes.append(f"Left out, as abandoned by a later purge_step: {counted(int(abandoned), 'value')}.")
+    tags, at, numbers = (np.asarray(column)[kept] for column in (indices, steps, values))
+    groups = np.split(np.argsort(tags, kind="stable"), np.cumsum(np.bincount(tags, minlength=len(series))))
+    columns = {name: Column(rows, numbers[rows]) for name, rows in zip(series, groups, strict=False) if len(rows)}
+    columns[STEP] = Column(np.arange(len(at)), at)
+    return Table(path, len(at), columns, names=list(columns), notes=notes, from_events=True)
 
 
 def _masked_checksum(data: bytes) -> int:
@@ -109,7 +120,8 @@ def _records(path: Path, notes: list[str]) -> Iterator[tuple[int, bytes]]:
         notes.append(f"The last event of {path.name} is unfinished, and was left out.")
 
 
-def _scalars(path: Path, notes: list[str]) -> Iterator[tuple[int, bytes, float]]:
+def _scalars(path: Path, notes: list[str]) -> Iterator[tuple[int, bytes | None, float]]:
+    """Each scalar's step, tag and value. No tag marks a restart, which abandons the events from its step on."""
     # Nearly every event is a time, a step, and bytes that repeat for each tag, ending in one float.
     tags: dict[bytes, bytes] = {}
     for offset, record in _records(path, notes):
@@ -123,6 +135,8 @@ def _scalars(path: Path, notes: list[str]) -> Iterator[tuple[int, bytes, float]]
                 dict(_fields(value)) for n, value in _fields(event.get(_EVENT_SUMMARY, b"")) if n == _SUMMARY_VALUE
             ]
             step = _signed(int.from_bytes(event.get(_EVENT_STEP, b""), "little"))
+            if event.get(_EVENT_SESSION, b"").startswith(_SESSION_START):
+                yield step, None, 0.0
             for value in found:
                 if (tag := value.get(_VALUE_TAG)) and (number := _number(value)) is not None:
                     yield step, tag, number

@@ -10,21 +10,30 @@ _TRAINER_STATE = "trainer_state.json"
 
 
 def find_log(checkpoints: str | os.PathLike[str]) -> Path | None:
-    """The log that Lightning, the Trainer or timm wrote for a folder of checkpoints: a file, or a folder of events.
+    """The log that a framework wrote for a folder of checkpoints: a file, or a folder of events.
 
-    Only places that surely belong to the same training are tried.
+    Only places that surely belong to the same training are tried, so the result may be None.
+
+    Example:
+        >>> find_log("lightning_logs/version_0/checkpoints")  # doctest: +SKIP
+        PosixPath('/home/me/lightning_logs/version_0/metrics.csv')
     """
     folder = Path(os.path.abspath(checkpoints))
     folder = folder.parent if folder.is_file() else folder
     if state := _newest_trainer_state(folder):
         return state
-    places = [folder, folder.parent] if folder.name == "checkpoints" else [folder]
+    places = [folder, folder.parent] if folder.name in ("checkpoints", "weights") else [folder]
     if len(versions := [*folder.glob("version_*"), *folder.glob("lightning_logs/version_*")]) == 1:
         places += versions
     for place in places:
         for name in ("metrics.csv", "summary.csv"):
             if (place / name).is_file():
                 return place / name
+        # Ultralytics keeps its settings beside its results, and MMEngine begins a folder at each start.
+        if (place / "results.csv").is_file() and (place / "args.yaml").is_file():
+            return place / "results.csv"
+        if len(scalars := [*place.glob("vis_data/scalars.json"), *place.glob("*/vis_data/scalars.json")]) == 1:
+            return scalars[0]
         if any(place.glob("*tfevents*")):
             return place
     return None

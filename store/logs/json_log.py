@@ -4,6 +4,7 @@ import io
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -25,12 +26,13 @@ _EITHER = "give JSON Lines, a list of records, or a trainer_state.json"
 
 def read_json(path: Path, text: str, step_column: str | None) -> Table:
     columns = Columns(path, step_column, "record {}")
-    for records in _batches(path, text, columns.notes):
+    state: dict[str, Any] = {}
+    for records in _batches(path, text, columns.notes, state):
         if not isinstance(records, list) or set(map(type, records)) - {dict}:
             raise InputError(f"{path} holds a record that is not an object of names and values: {_EITHER}.")
         _add(columns, records, columns.rows + np.arange(len(records)), "", 1)
         columns.rows += len(records)
-    return columns.table()
+    return replace(columns.table(), state=state)
 
 
 def _add(columns: Columns, records: Sequence[dict[str, Any]], rows: np.ndarray, prefix: str, depth: int) -> None:
@@ -62,7 +64,7 @@ def _of_kinds(values: Sequence[Any], rows: np.ndarray, kinds: set[type]) -> tupl
     return tuple(compress(values, kept)), rows[kept]
 
 
-def _batches(path: Path, text: str, notes: list[str]) -> Iterable[Any]:
+def _batches(path: Path, text: str, notes: list[str], state: dict[str, Any]) -> Iterable[Any]:
     if re.match(r"\s*\{.*\}[ \t]*\n\s*\S", text):
         return _lines(path, text, notes)
     try:
@@ -73,6 +75,7 @@ def _batches(path: Path, text: str, notes: list[str]) -> Iterable[Any]:
         return [whole]
     lists = {name: value for name, value in whole.items() if isinstance(value, list) and value}
     if "log_history" in whole:
+        state.update(whole)
         return [lists.get("log_history", [])]
     if nested := [name for name, value in lists.items() if isinstance(value[0], dict)]:
         if others := lists.keys() - nested:

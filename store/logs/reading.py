@@ -2,92 +2,81 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from ...common.errors import InputError
 from ...common.text_files import read_text
-from ...common.wording import listed
+from ...common.wording import counted, listed
 from ..backends.files import require_local
-from ..series.roles import role_from_name
-from . import frameworks
+from ..format.schema import Declaration
+from ..series import role_from_name
+from .axes import Axis, SeriesGroup
 from .csv_log import read_csv
-from .events import STEP, event_files, is_event_file, read_events
+from .events import event_files, is_event_file, read_events
 from .finding import find_log
+from .frameworks import FRAMEWORKS, Framework
 from .json_log import read_json
-from .table import Column, Table, check_series_count, counter_column, epoch_column, is_position, plain
+from .table import Column, Table, check_series_count, is_position, plain
 
-# Columns that say which series a row's values belong to, as in `epoch,split,loss` or `step,tag,value`.
-_QUALIFIERS = ("run", "model", "seed", "fold", "dataset", "split", "subset", "set", "phase", "stage", "mode")
+# Columns that say which series a row's values belong to, as in `epoch,split,loss` or `run_id,key,value,step`.
+_TRAININGS = re.compile(r"(run|trial|experiment|exp|model|seed|fold)(id|uuid|name|no|num|number|idx|index)?")
+_QUALIFIERS = ("dataset", "split", "subset", "set", "phase", "stage", "mode")
 _QUALIFIERS_OF_VALUE = ("tag", "metric", "name", "key", "variable")
 _CLOCKS = ("walltime", "timestamp")
-
-
-@dataclass(eq=False)
-class Axis:
-    """One way in which a log says where its rows belong."""
-
-    column: str
-    unit: str | None  # "epoch", "update", or None if the log does not say
-    positions: np.ndarray  # for each row; NaN where it has none
 
 
 @dataclass
 class Log:
     path: Path
-    framework: str  # unless "plain", the axes count completed epochs and updates
-    axes: list[Axis]
-    series: dict[str, Column]
+    framework: Framework
+    groups: list[SeriesGroup]
+    declared: dict[str, Declaration]  # by the framework
     notes: list[str]
-    axis_by_series: bool  # each series of an event file may count something else
+
+    @property
+    def series(self) -> dict[str, Column]:
+        return {name: column for group in self.groups for name, column in group.series.items()}
 
 
-def read_log(path: Path, framework: str | None = None, step_column: str | None = None, raw: bool = False) -> Log:
-    """With `raw`, positions stay as the file gives them, whichever framework wrote it."""
-    if framework not in (None, *frameworks.FRAMEWORKS):
-        raise InputError(f"{framework!r} is not a framework: use one of {', '.join(frameworks.FRAMEWORKS)}.")
+def read_log(path: Path, framework: str | None = None, step_column: str | None = None) -> Log:
+    if framework not in (None, *FRAMEWORKS):
+        raise InputError(f"{framework!r} is not a framework: use one of {', '.join(FRAMEWORKS)}.")
     table = _read_table(path, step_column)
     if not table.rows:
         raise InputError(f"{table.path} holds no logged values yet.")
-    framework = framework or frameworks.recognise(table)
-    after = frameworks.rows_after_training(framework, table)
-    if after.any():
-        table.notes.append("What was logged after the training ended belongs to no step, and was left out.")
-    counted_by = "plain" if raw or step_column not in (None, "epoch", "step") else framework
-    if counted_by == "plain":
-        axes = _plain_axes(table, step_column, framework)
-    else:
-        epochs, updates = frameworks.progress(framework, table, after)
-        both = (("step", "update", updates), ("epoch", "epoch", epochs))
-        axes = [Axis(name, unit, at) for name, unit, at in both if at is not None and step_column in (None, name)]
-    if not axes:
+    writer = FRAMEWORKS[framework] if framework else next(known for known in FRAMEWORKS.values() if known.wrote(table))
+    if not (series := dict(_series(table, step_column))):
+        raise InputError(f"{table.path} holds no series of numbers, only {listed(table.names)}.")
+    groups = writer.groups(table, series)
+    if step_column:
+        named = [[axis for axis in group.axes if axis.column == step_column and writer.title] for group in groups]
+        given = [] if any(named) else [Axis(step_column, None, table.dense(step_column))]
+        groups = [group._replace(axes=own or given or group.axes) for group, own in zip(groups, named, strict=True)]
+    log = Log(table.path, writer, [placed for group in groups if (placed := _placed(table, group)).series], {}, [])
+    if not log.groups:
         wanted = repr(step_column) if step_column else "such as 'epoch' or 'step'"
         raise InputError(
             f"{table.path} has no column of numbers {wanted}, only {listed(table.names)}: "
             "add one, or name one with --step-column."
         )
-    placed = ~after & np.any([np.isfinite(axis.positions) for axis in axes], axis=0)
-    series, unplaced = {}, 0
-    for name, (rows, values) in _series(table, step_column):
-        kept = placed[rows]
-        unplaced += int(np.count_nonzero(~kept & ~after[rows]))
-        if kept.any() and not frameworks.is_bookkeeping(framework, name):
-            series[name] = Column(rows, values) if kept.all() else Column(rows[kept], values[kept])
-            check_series_count(table.path, len(series))
-    if unplaced:
-        table.notes.append(f"{unplaced:,} values are in rows with no {axes[0].column!r}, and were left out.")
-    if not series:
-        raise InputError(f"{table.path} holds no series of numbers, only {listed(table.names)}.")
-    return Log(
-        table.path,
-        counted_by,
-        axes,
-        series,
-        list(dict.fromkeys(table.notes)),
-        table.from_events and framework == "plain",
-    )
+    check_series_count(table.path, len(log.series))
+    return replace(log, declared=writer.declared(table, log.series), notes=list(dict.fromkeys(table.notes)))
+
+
+def _placed(table: Table, group: SeriesGroup) -> SeriesGroup:
+    """Without the rows that have no position, and the axes and series that have no row."""
+    rows = np.concatenate([np.empty(0, int), *(column.rows for column in group.series.values())])
+    axes = [axis for axis in group.axes if np.isfinite(axis.positions[rows]).any()]
+    placed = np.zeros(table.rows, bool)
+    for axis in axes:
+        placed[rows] |= np.isfinite(axis.positions[rows])
+    if unplaced := int(np.count_nonzero(~placed[rows])):
+        table.notes.append(f"Left out, as in rows with no epoch or step: {counted(unplaced, 'value')}.")
+    series = {name: column.where(placed) for name, column in group.series.items()}
+    return SeriesGroup(axes, {name: column for name, column in series.items() if len(column.rows)})
 
 
 def _read_table(path: Path, step_column: str | None) -> Table:
@@ -108,30 +97,6 @@ def _read_table(path: Path, step_column: str | None) -> Table:
     if is_json and not re.match(r"\s*[{\[]", text):
         raise InputError(f"{path} does not start with a JSON record: remove what stands before the first one.")
     return (read_json if is_json else read_csv)(path, text, step_column)
-
-
-def _plain_axes(table: Table, step_column: str | None, framework: str) -> list[Axis]:
-    def positions(name: str) -> np.ndarray:
-        return frameworks.spread_by_step(table, name) if table.from_events and name != STEP else table.dense(name)
-
-    if step_column:
-        return [Axis(step_column, None, positions(step_column))] if step_column in table.numbers else []
-    if table.from_events:
-        tags = [] if framework == "plain" else [tag for tag in ("epoch", "train/epoch") if tag in table.numbers]
-        return [*(Axis(tag, "epoch", positions(tag)) for tag in tags), Axis(STEP, None, positions(STEP))]
-    epoch, counter = epoch_column(table.numbers), counter_column(table.numbers)
-    axes = [Axis(epoch, "epoch", positions(epoch))] if epoch else []
-    if counter and not (axes and _restarts_each_epoch(positions(counter), axes[0].positions)):
-        axes.append(Axis(counter, None if plain(counter) in ("step", "steps") else "update", positions(counter)))
-    return axes
-
-
-def _restarts_each_epoch(counts: np.ndarray, epochs: np.ndarray) -> bool:
-    both = np.isfinite(counts + epochs)
-    counts, epochs = counts[both], epochs[both]
-    at_new_epoch = np.diff(counts)[np.diff(epochs) > 0]
-    # A count may stand still there, since the end of one epoch is the start of the next.
-    return bool(at_new_epoch.size) and ((at_new_epoch < 0).all() or counts.min() == counts.max())
 
 
 def _series(table: Table, step_column: str | None) -> Iterator[tuple[str, Column]]:
@@ -166,9 +131,10 @@ def _qualifiers(table: Table, step_column: str | None) -> dict[str, Column]:
         says_role = all(role_from_name(word) for word in distinct) and len(distinct) <= 10
         names_value = has_value and plain(name) in _QUALIFIERS_OF_VALUE
         tells_apart = plain(name) in _QUALIFIERS + _QUALIFIERS_OF_VALUE and 1 < len(distinct) < len(words)
-        if says_role or names_value or tells_apart:
+        if says_role or names_value or tells_apart or (_TRAININGS.fullmatch(plain(name)) and len(distinct) > 1):
             found[name] = Column(rows, words)
     for name, (rows, values) in table.numbers.items():
-        if not table.from_events and name != step_column and plain(name) in _QUALIFIERS and np.ptp(values):
+        is_known = plain(name) in _QUALIFIERS or _TRAININGS.fullmatch(plain(name))
+        if is_known and not table.from_events and name != step_column and np.ptp(values):
             found[name] = Column(rows, np.array([f"{name} {value:.15g}" for value in values.tolist()], object))
     return found

@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...common.errors import InputError
 
 MAX_SERIES = 10_000
+STEP = "step"  # the column that holds each event's step
 
 _EPOCH_NAMES = ("epoch", "epochs", "ep", "epochnum", "epochnumber", "epochno", "epochidx", "epochindex", "currentepoch")
 # "step" comes last but for its plural: it is also the usual name for a number that restarts in each epoch.
@@ -24,6 +25,10 @@ class Column(NamedTuple):
     rows: np.ndarray  # rising; a row that is not here is blank
     values: np.ndarray
 
+    def where(self, kept: np.ndarray) -> "Column":
+        """Only the rows that a mask over the whole table keeps."""
+        return Column(self.rows[kept[self.rows]], self.values[kept[self.rows]])
+
 
 @dataclass
 class Table:
@@ -34,15 +39,24 @@ class Table:
     names: list[str] = field(default_factory=list)  # of the columns, as the file orders them
     notes: list[str] = field(default_factory=list)
     from_events: bool = False
+    state: dict[str, Any] = field(default_factory=dict)  # what a JSON file holds beside its records
 
     def __post_init__(self) -> None:
         check_series_count(self.path, len(self.numbers))
 
     def dense(self, name: str) -> np.ndarray:
-        """A column with NaN for its blanks."""
+        """A column with NaN for its blanks. An event has no columns: it gets what was logged along with it."""
         values = np.full(self.rows, np.nan)
-        values[self.numbers[name].rows] = self.numbers[name].values
-        return values
+        if name in self.numbers:
+            values[self.numbers[name].rows] = self.numbers[name].values
+        if not self.from_events or name == STEP:
+            return values
+        changes = np.diff(self.numbers[STEP].values, prepend=np.nan) != 0
+        return np.fmax.reduceat(values, np.flatnonzero(changes))[np.cumsum(changes) - 1]
+
+    @property
+    def folder(self) -> Path:
+        return self.path if self.path.is_dir() else self.path.parent
 
 
 def check_series_count(path: Path, count: int) -> None:

@@ -1,6 +1,6 @@
 """What a series of scalars means: which data it describes, what it measures, and which way is better."""
 
-from .info import SeriesInfo, describe_series, used_origin, why_not_logged
+from .info import SeriesInfo, checked_declarations, describe_series, why_not_logged
 from .kinds import KINDS, Direction, score_from_name
 from .roles import assign_roles, role_from_name
 
@@ -9,9 +9,9 @@ __all__ = [
     "Direction",
     "SeriesInfo",
     "assign_roles",
+    "checked_declarations",
     "describe_series",
     "role_from_name",
     "score_from_name",
-    "used_origin",
     "why_not_logged",
 ]

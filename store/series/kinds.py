@@ -4,7 +4,6 @@ import re
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from ...common.errors import InputError
 from ...common.step_names import words_of
 from .roles import role_from_name
 
@@ -71,9 +70,3 @@ def score_from_name(name: str) -> Score | None:
             rest = pattern.sub("", _PLAIN.sub("", text) if kind == "accuracy" else text)
             return Score(kind, all(role_from_name(word) for word in _PLAIN.sub("", rest).split()))
     return None
-
-
-def checked_kind(kind: str) -> str:
-    if kind not in KINDS:
-        raise InputError(f"{kind!r} is not a kind of score: use one of {', '.join(KINDS)}, or give only a direction.")
-    return kind

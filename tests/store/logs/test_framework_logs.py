@@ -29,7 +29,7 @@ def run_of(path, unit, steps):
     return path
 
 
-def train_with_lightning(folder, every_updates=None, **options):
+def train_with_lightning(folder, every_updates=None, own_step=False, on_step=False, batch_size=2, **options):
     import lightning
     from lightning.pytorch.callbacks import LearningRateMonitor, ModelCheckpoint
     from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
@@ -45,13 +45,17 @@ def train_with_lightning(folder, every_updates=None, **options):
             return loss
 
         def validation_step(self, batch, index):
-            self.log("val/loss", mse_loss(self.layer(batch[0]), batch[1]))
+            self.log("val/loss", mse_loss(self.layer(batch[0]), batch[1]), on_step=on_step, on_epoch=True)
+
+        def on_validation_epoch_end(self):
+            if own_step:
+                self.log("step", float(self.current_epoch))
 
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 0.03)
 
     torch.manual_seed(0)
-    model, data = Model(), DataLoader(TensorDataset(INPUTS, TARGETS), 2)
+    model, data = Model(), DataLoader(TensorDataset(INPUTS, TARGETS), batch_size)
     untrained = loss_of(model.state_dict())
     trainer = lightning.Trainer(
         logger=[CSVLogger(folder / "csv"), TensorBoardLogger(folder / "events")],
@@ -62,10 +66,12 @@ def train_with_lightning(folder, every_updates=None, **options):
         enable_model_summary=False,
         **options,
     )
-    trainer.validate(model, data, verbose=False)
+    if not own_step:
+        trainer.validate(model, data, verbose=False)
     trainer.fit(model, data, data)
     paths = sorted(folder.glob("csv/*/*/checkpoints/*.ckpt"))
-    trainer.validate(model, data, ckpt_path=paths[0], verbose=False)
+    if not own_step:
+        trainer.validate(model, data, ckpt_path=paths[0], verbose=False)
     saved = [torch.load(path) for path in paths]
     losses = {checkpoint["global_step"]: loss_of(checkpoint["state_dict"]) for checkpoint in saved}
     logs = {"csv": find_log(paths[0].parent), "events": find_log(folder / "events")}
@@ -130,6 +136,37 @@ def test_lightning_validating_within_epochs_and_stopping_within_one(tmp_path):
     assert open_run(by_epoch).series("val/loss").drop(0).to_dict() == pytest.approx(expected)
 
 
+def assert_joined(trained, tmp_path, steps, name="val/loss"):
+    for log, path in trained.logs.items():
+        run = run_of(tmp_path / f"{log}{len(steps)}.zarr", "update", steps)
+        report = attach_log(run, path)
+        assert dict(open_run(run).series(name)[list(steps)]) == pytest.approx({n: trained.losses[n] for n in steps})
+    return report
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_lightning_with_the_epoch_as_its_step(tmp_path):
+    trained = train_with_lightning(tmp_path, own_step=True, max_epochs=4)
+    assert_joined(trained, tmp_path, {step: {"epoch": step / 10} for step in trained.losses})
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_lightnings_values_of_validation_batches_are_left_out(tmp_path):
+    trained = train_with_lightning(tmp_path, on_step=True, max_epochs=3)
+    report = assert_joined(trained, tmp_path, {step: {} for step in trained.losses}, "val/loss_epoch")
+    assert "val/loss_step" not in report.series and "batches of held-out data" in report.notes[0]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("batches", "every"), [(4, 0.25), (3, 0.25), (4, 7)])
+def test_lightning_validating_while_it_accumulates(tmp_path, batches, every):
+    options = {"accumulate_grad_batches": batches, "val_check_interval": every}
+    trained = train_with_lightning(tmp_path, batch_size=1, max_epochs=3, **options)
+    assert len(trained.losses) >= 6
+    for steps in (trained.losses, list(trained.losses)[1::3]):  # all checkpoints, or only the best few
+        assert_joined(trained, tmp_path, {step: {} for step in steps})
+
+
 @pytest.fixture(scope="module")
 def trainer_run(tmp_path_factory):
     from safetensors.torch import load_file
@@ -180,6 +217,9 @@ def test_trainer(trainer_run, tmp_path, log, unit):
     attach_log(path, trainer_run.folder / log)
     run = open_run(path)
     assert run.series("eval/loss" if log == "runs" else "eval_loss").to_dict() == pytest.approx(expected)
+    if log == "trainer_state.json":
+        about = run.series_info["eval_loss"]
+        assert (about.monitored, about.direction, about.rows) == (True, "higher", pytest.approx(20, abs=1))
     # Neither the timings, nor the mean over the whole training that the Trainer calls train_loss.
     assert {name.removeprefix("train/").replace("/", "_") for name in run.series_info} == {
         "eval_loss",

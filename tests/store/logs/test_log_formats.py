@@ -158,10 +158,10 @@ def test_reads_what_pandas_writes(tmp_path, rows, marks):
         assert dict(zip(*column, strict=True)) == table[name].dropna().to_dict()
 
 
-def write_events(folder, scalars, **options):
+def write_events(folder, scalars, purge_step=None, **options):
     from torch.utils.tensorboard import SummaryWriter
 
-    with SummaryWriter(folder, max_queue=10**5) as writer:
+    with SummaryWriter(folder, purge_step=purge_step, max_queue=10**5) as writer:
         writer.add_text("remark", "not a number")
         writer.add_histogram("weights", np.arange(5.0), 1)
         for tag, step, value in scalars:
@@ -199,6 +199,22 @@ def test_a_resumed_trainings_events_win_and_subfolders_stay_apart(attach, tmp_pa
     write_events(tmp_path / "events/train", [("loss", 2, 2), ("loss", 3, 1)])
     write_events(tmp_path / "events/validation", [("loss", 3, 4)])
     assert attach(tmp_path / "events") == {"train/loss": {1: 3, 2: 2, 3: 1}, "validation/loss": {3: 4}}
+
+
+def test_events_that_a_restart_abandons_are_left_out(attach, tmp_path):
+    write_events(tmp_path / "events/a", [(tag, step, 9) for step in (1, 2, 3) for tag in ("loss", "lr")])
+    write_events(tmp_path / "events/a", [("loss", 2, 2)], purge_step=2)
+    write_events(tmp_path / "events/b", [("loss", 1, 3), ("loss", 2, 4)], purge_step=0)
+    assert attach(tmp_path / "events", [1, 2]) == {"a/loss": {1: 9, 2: 2}, "a/lr": {1: 9}, "b/loss": {1: 3, 2: 4}}
+    assert "purge_step: 4 values" in attach.report.notes[0]
+
+
+def test_two_trainings_in_one_folder_of_events_are_a_question(attach, tmp_path):
+    for more in (0, 5):
+        write_events(tmp_path / "events", [("loss", step, step + more) for step in (1, 2, 3)])
+    with pytest.raises(InputError, match="holds 2 trainings"):
+        attach(tmp_path / "events")
+    assert attach(tmp_path / "events", part=2) == {"loss": {1: 6, 2: 7, 3: 8}}
 
 
 def test_each_series_of_events_may_count_something_else(attach, tmp_path):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from penult.store import InputError, attach_log, create_run, open_run
-from penult.store.logs import attaching
+from penult.store.logs import placing
 from penult.store.logs.joining import join, timeline
 
 
@@ -36,7 +36,7 @@ def test_a_coarser_log_leaves_gaps(attach):
 def test_values_between_steps_are_kept_up_to_a_limit(attach, monkeypatch):
     log = "epoch,loss,val_loss\n1,1,\n2,2,2\n3,3,\n4,4,4\n"
     assert attach(log, [4]) == {"loss": {1: 1, 2: 2, 3: 3, 4: 4}, "val_loss": {2: 2, 4: 4}}
-    monkeypatch.setattr(attaching, "MAX_VALUES_BETWEEN_STEPS", 2)
+    monkeypatch.setattr(placing, "MAX_VALUES_BETWEEN_STEPS", 2)
     assert attach(log, [4]) == {"loss": {4: 4}, "val_loss": {2: 2, 4: 4}}
     assert "Too long" in attach.report.notes[0]
 
@@ -74,6 +74,8 @@ def test_numbers_that_count_something_else_are_not_joined(attach, log, steps, un
         ("epoch", range(3), [1, 2, 3], "epoch", 1),
         ("epoch", range(3), [0, 1, 2, 3], "epoch", 1),
         ("epoch", range(12), [5, 10], "epoch", 1),
+        ("epoch", range(4), [1, 2, 3], "epoch", 1),
+        ("epoch", range(5, 10), range(1, 11), "epoch", 1),
         ("epoch", [1, 2, 3], [0, 1, 2], "epoch", -1),
         ("epoch", range(1, 11), [4, 9], "epoch", -1),
         ("step", [99, 199], [100, 200], "update", 1),
@@ -85,9 +87,7 @@ def test_numbers_that_may_be_one_apart_need_an_offset(attach, column, logged, st
     assert attach(table(column, logged), steps, unit, offset=offset)["val_loss"] == {at + offset: at for at in logged}
 
 
-@pytest.mark.parametrize(
-    ("logged", "steps"), [(range(3), range(3)), (range(4), [1, 2, 3]), ([1, 2, 3], range(4)), (range(10), [4, 9])]
-)
+@pytest.mark.parametrize(("logged", "steps"), [(range(3), range(3)), ([1, 2, 3], range(4)), (range(10), [4, 9])])
 def test_numbers_that_agree_need_no_offset(attach, logged, steps):
     assert attach(table("epoch", logged), steps)["val_loss"] == {at: at for at in logged}
 

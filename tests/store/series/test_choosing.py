@@ -5,6 +5,7 @@ import pytest
 
 from penult.analyze.curves.series import AmbiguousSeriesError, choose_series
 from penult.store import InputError, create_run, open_run
+from penult.store.series import why_not_logged
 
 EARLY, LATE = [0.9, 0.3, 0.5, 0.7], [0.9, 0.7, 0.5, 0.3]
 
@@ -68,3 +69,9 @@ def test_a_log_stands_for_the_computed_curve_only_where_it_covers_it_and_agrees(
     for logged, reason in ((LATE, "differs"), (EARLY[:2], "lacks 2 of the 4 steps")):
         chosen = choose_series(run_with({"val/loss": logged}, EARLY))
         assert chosen.name == "val_loss" and reason in chosen.notes[0]
+
+
+def test_an_accuracy_agrees_within_its_sampling_error_also_in_per_cent():
+    computed = {1: 0.6, 2: 0.8}
+    assert why_not_logged({1: 63, 2: 78}, computed, "accuracy", 400) is None
+    assert why_not_logged({1: 0.6, 2: 0.7}, computed, "accuracy", 400) == "differs from it"

@@ -1,0 +1,45 @@
+"""How a log says where its values belong in the training."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from .table import Column
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """One count that a log keeps."""
+
+    column: str
+    unit: str | None  # "epoch", "update", or None if the log does not say
+    positions: np.ndarray  # for each row; NaN where it has none
+    shift: int = 0  # that was added to the numbers as written
+    counts_completed: bool = False  # a framework's count, restated as epochs or updates completed
+    is_assumed: bool = False  # the unit is one of several that the numbers might have
+    alternatives: np.ndarray | None = None  # for each row, a second position that it may have, or NaN
+
+    def moved(self, offset: int) -> "Axis":
+        """With `offset` added to the numbers as written, in place of the framework's shift."""
+        positions = self.positions - self.shift + offset
+        if self.counts_completed:
+            positions[positions < 0] = np.nan  # the untrained model, where the first epoch is to be step 0
+        return replace(self, positions=positions, shift=offset, counts_completed=False, alternatives=None)
+
+
+class SeriesGroup(NamedTuple):
+    """Series that are counted alike."""
+
+    axes: list[Axis]  # of a framework's, the more exact first
+    series: dict[str, Column]
+
+    def moved(self, offset: int | None) -> "SeriesGroup":
+        return self if offset is None else self._replace(axes=[axis.moved(offset) for axis in self.axes])
+
+    def positions(self, axis: Axis) -> np.ndarray:
+        """The different positions at which any of the series has a value, in order."""
+        filled = np.zeros(len(axis.positions), bool)
+        for column in self.series.values():
+            filled[column.rows] = True
+        return np.unique(axis.positions[filled & np.isfinite(axis.positions)])

@@ -1,0 +1,121 @@
+"""Lightning's metrics.csv and events. It numbers updates and epochs from 0, and logs a result at its last update."""
+
+import re
+
+import numpy as np
+
+from ....common.wording import listed
+from ...series import role_from_name
+from ..axes import Axis, SeriesGroup
+from ..table import Column, Table
+from .plain import AFTER_TRAINING, Framework
+
+_HELD_OUT = ("validation", "test")
+_FROM_MONITORS = re.compile(r"lr-.*|DeviceStatsMonitor.*")  # these give the true step, and no epoch
+_BY_BATCH = re.compile(r".*_step(/dataloader_idx_\d+)?")
+
+
+class Lightning(Framework):
+    title = "Lightning"
+    names_checkpoints_from_zero = True
+
+    def wrote(self, table: Table) -> bool:
+        has_settings = (table.folder / "hparams.yaml").exists()
+        if table.from_events:
+            return has_settings or table.numbers.keys() >= {"hp_metric", "epoch"}
+        if "step" not in table.numbers or table.path.suffix.lower() not in (".csv", ".tsv"):
+            return False
+        if (has_name := table.path.name == "metrics.csv") and has_settings:
+            return True
+        # It gives each logging call a row of its own, and sorts the columns.
+        training, held_out = (_rows_of(table, table.numbers, roles) for roles in (("train",), _HELD_OUT))
+        apart = training.any() and held_out.any() and not (training & held_out).any()
+        return bool(apart and 0 in table.dense("epoch") and (has_name or table.names == sorted(table.names)))
+
+    def groups(self, table: Table, series: dict[str, Column]) -> list[SeriesGroup]:
+        steps, epochs = table.dense("step"), table.dense("epoch")
+        series = {name: column for name, column in series.items() if name != "hp_metric"}
+        # Lightning adds the epoch only where it chose the step itself.
+        others = {
+            name: column
+            for name, column in series.items()
+            if np.isnan(epochs[column.rows]).mean() > 0.5 and not _FROM_MONITORS.fullmatch(name)
+        }
+        if by_batch := [name for name in series if _BY_BATCH.fullmatch(name) and role_from_name(name) in _HELD_OUT]:
+            table.notes.append(f"Left out, as counted by batches of held-out data: {listed(by_batch)}.")
+        own = {name: column for name, column in series.items() if name not in others and name not in by_batch}
+        groups = [_given_steps(name, column, steps) for name, column in others.items() if name not in by_batch]
+        return [_own_steps(table, own, steps, epochs), *groups]
+
+
+def _rows_of(table: Table, series: dict[str, Column], roles: tuple[str, ...]) -> np.ndarray:
+    found = np.zeros(table.rows, bool)
+    for name, column in series.items():
+        found[column.rows] |= role_from_name(name) in roles
+    return found
+
+
+def _given_steps(name: str, column: Column, steps: np.ndarray) -> SeriesGroup:
+    """A series whose steps the user gave, as by `self.log("step", self.current_epoch)`."""
+    from_zero = bool(steps[column.rows[0]] == 0)
+    axes = [Axis("step", "epoch", steps + from_zero, from_zero, counts_completed=from_zero, is_assumed=True)]
+    # Held-out values at 0, 1, 2 and so on are by epoch or by batch.
+    if not from_zero or role_from_name(name) not in _HELD_OUT or 1 not in steps[column.rows]:
+        axes.append(Axis("step", "update", steps, is_assumed=True))
+    return SeriesGroup(axes, {name: column})
+
+
+def _own_steps(table: Table, series: dict[str, Column], steps: np.ndarray, epochs: np.ndarray) -> SeriesGroup:
+    training, held_out = (_rows_of(table, series, roles) for roles in (("train",), _HELD_OUT))
+    counted = np.isfinite(steps + epochs)
+    # An evaluation after training is logged one step on, and often measures the best checkpoint.
+    numbers, ends = _epoch_ends(steps[counted], epochs[counted])
+    if len(ends) > 1 and ends[-1] == ends[-2] + 1 and ends[-2] > numbers[-2] and not training[steps == ends[-1]].any():
+        table.notes.append(AFTER_TRAINING)
+        series = {name: column.where(steps != ends[-1]) for name, column in series.items()}
+        held_out, numbers, ends = held_out & (steps != ends[-1]), numbers[:-1], ends[:-1]
+    updates = steps + 1
+    if not (held_out & (steps == 1)).any():
+        updates[held_out & (steps == 0)] = 0  # `validate` before `fit`
+    alternatives = _mind_accumulation(updates, epochs, held_out & counted & (updates > 0))
+    axes = [Axis("step", "update", updates, 1, counts_completed=True, alternatives=alternatives)]
+    if len(ends) and (np.diff(ends) > 0).all():
+        marks = np.concatenate([[steps[counted].min() if numbers[0] else 0], ends + 1])
+        completed = np.concatenate([numbers[:1], numbers + 1])
+        lengths = np.diff(marks) / np.diff(completed)
+        if len(lengths) > 1 and lengths[-1] < 0.9 * lengths[:-1].min():  # the training stopped within an epoch
+            completed[-1] = completed[-2] + (marks[-1] - marks[-2]) / np.median(lengths[:-1])
+        axes.append(Axis("epoch", "epoch", np.interp(updates, marks, completed, right=np.nan), 1, True))
+    return SeriesGroup(axes, series)
+
+
+def _epoch_ends(steps: np.ndarray, epochs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The epochs, and the last step that was logged in each."""
+    numbers = np.unique(epochs[np.diff(epochs, prepend=np.nan) != 0])
+    ends = np.full(len(numbers), -np.inf)
+    np.maximum.at(ends, np.searchsorted(numbers, epochs), steps)
+    return numbers, ends
+
+
+def _mind_accumulation(updates: np.ndarray, epochs: np.ndarray, validated: np.ndarray) -> np.ndarray | None:
+    """Corrects `updates` for validations in the midst of gradient accumulation, and gives each one's other reading.
+
+    Such a validation is logged at the update that is still to come. If an epoch has one after every r updates, the
+    j-th is logged at ceil(j r) and measures floor(j r). So it is one lower wherever j r is surely no whole number.
+    """
+    marks = np.unique(np.column_stack([epochs, updates])[validated], axis=0)
+    numbers, firsts, sizes = np.unique(marks[:, 0], return_index=True, return_counts=True)
+    if not len(sizes) or sizes.max() == 1:
+        return None
+    alternatives = np.where(validated, updates - 1, np.nan)
+    first, last = np.flatnonzero(sizes == sizes.max())[[0, -1]]
+    epoch_length = (marks[firsts[last], 1] - marks[firsts[first], 1]) / max(numbers[last] - numbers[first], 1)
+    counts = marks[firsts[first] :, 1][: sizes.max()] - numbers[first] * epoch_length
+    ranks = np.arange(1, len(counts) + 1)
+    slowest, fastest = ((counts - 1) / ranks).max(), (counts / ranks).min()
+    if slowest < fastest and np.ptp(np.diff(marks[:, 1], prepend=0)):
+        lower = counts / ranks > fastest
+        lower[-1] &= counts[-1] < epoch_length  # an epoch's last batch always updates
+        rows = validated & np.isin(updates - epochs * epoch_length, counts[lower])
+        alternatives[rows], updates[rows] = updates[rows], updates[rows] - 1
+    return alternatives
