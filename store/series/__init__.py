@@ -1,6 +1,6 @@
 """What a series of scalars means: which data it describes, what it measures, and which way is better."""
 
-from .info import SeriesInfo, checked_declarations, describe_series, why_not_logged
+from .info import SeriesInfo, checked_declarations, describe_series, used_origin, why_not_logged
 from .kinds import KINDS, Direction, score_from_name
 from .roles import assign_roles, role_from_name
 
@@ -13,5 +13,6 @@ __all__ = [
     "describe_series",
     "role_from_name",
     "score_from_name",
+    "used_origin",
     "why_not_logged",
 ]

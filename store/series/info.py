@@ -49,7 +49,7 @@ def describe_series(
     probe: str | None = None,
 ) -> SeriesInfo | None:
     """The keywords are what the run declares. None if no value is left."""
-    if not (origin := _used_origin(name, origins, probes)):
+    if not (origin := used_origin(name, origins, probes)):
         return None
     is_whole = kind is not None
     if origins.get("computed"):
@@ -98,7 +98,7 @@ def checked_declarations(
     return told
 
 
-def _used_origin(name: str, origins: Mapping[Origin, Values], probes: Mapping[str, Probe]) -> Origin | None:
+def used_origin(name: str, origins: Mapping[Origin, Values], probes: Mapping[str, Probe]) -> Origin | None:
     """Which of the values under one name count. None if no value is left."""
     logged, computed = origins.get("logged"), origins.get("computed")
     if not logged or not computed:
