@@ -26,7 +26,7 @@ def row_scores(run: Run, step: int, probe: str, rows: np.ndarray | None = None) 
     if _has_outputs(run, step, probe) and (task := output_task(run, probe)).has_loss:
         content = run.activations(step, probe).digest, run.head_digest(step), run.labels_digest(probe)
         return cached(("row scores", content, task.name, rows), lambda: _through_head(run, step, probe, task, rows))
-    return None if stored is None else stored[_places_in_data_set(run, probe)[slice(None) if rows is None else rows]]
+    return None if stored is None else stored[places_in_data_set(run, probe)[slice(None) if rows is None else rows]]
 
 
 def _has_outputs(run: Run, step: int, probe: str) -> bool:
@@ -46,7 +46,9 @@ def _through_head(run: Run, step: int, probe: str, task: Task, rows: np.ndarray 
     return np.concatenate([task.row_scores(logits, labels[span]) for span, logits in blocks])
 
 
-def _places_in_data_set(run: Run, probe: str) -> np.ndarray:
+def places_in_data_set(run: Run, probe: str) -> np.ndarray:
+    """Where each of the probe's rows lies among the scored rows of the data set that it samples."""
+
     def keys(ids: np.ndarray, positions: np.ndarray | None) -> list:
         return ids.tolist() if positions is None else list(zip(ids.tolist(), positions.tolist(), strict=True))
 

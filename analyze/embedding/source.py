@@ -141,6 +141,3 @@ def _checked_array(values: Any, user: str) -> Any:
     if len(values.shape) < 2 or values.shape[0] < 2 or not all(values.shape):
         raise InputError(f"{user} needs two rows or more, each with some values, not shape {tuple(values.shape)}.")
     return values
-
-
-Source = StepMatrices
