@@ -114,8 +114,11 @@ class LocalFiles:
     def _inherit_permissions(self, path: str) -> None:
         if not self._model:
             return
-        is_folder = os.path.isdir(path)
         with suppress(FileNotFoundError, PermissionError):
+            made, model = os.stat(path), os.stat(self._model)
+            if (made.st_mode, made.st_uid, made.st_gid) == (model.st_mode, model.st_uid, model.st_gid):
+                return
+            is_folder = stat.S_ISDIR(made.st_mode)
             copy_permissions(os.path.dirname(path) if is_folder and path != self.root else self._model, path)
             # The writer must be able to go on, and whoever may read a sealed file may enter the folder of its parts.
             mode = stat.S_IMODE(os.stat(path).st_mode) | 0o600

@@ -1,6 +1,6 @@
 """What a run holds now: the result of applying its manifest's records in order."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -157,7 +157,9 @@ class Contents:
                     values[step] = float(value)
             if record.source:
                 self.series_sources[name] = record.source
-        for name, facts in ({name: Declaration(role) for name, role in record.roles.items()} | record.declared).items():
+        for name, role in record.roles.items():
+            self.declared[name] = replace(self.declared.get(name, Declaration()), role=role)
+        for name, facts in record.declared.items():
             self.declared[name] = _updated(self.declared.get(name, facts), facts)
 
     def not_yet_declared(self, declared: dict[str, Declaration]) -> dict[str, Declaration]:
@@ -217,11 +219,14 @@ def arrays_in(record: AnyRecord) -> list[Array]:
     return [array for array, _ in _placed_arrays(record)]
 
 
-def _placed_arrays(record: AnyRecord) -> Iterator[tuple[Array, str]]:
+def _placed_arrays(record: AnyRecord) -> list[tuple[Array, str]]:
     """Each array, with its place in words. The order is part of the format: HDF5's table of addresses follows it."""
     found: list[tuple[Array | None, str]] = []
     match record:
-        case Step(step):
+        case Scalars():  # most records are, and opening a run passes every one through here
+            return []
+        case Step():
+            step = record.step
             for entry in record.activations:
                 place = f"step {step} (probe {entry.probe!r}, layer {entry.layer!r})"
                 found += [(entry.array, place), (entry.totals, place)]
@@ -239,7 +244,7 @@ def _placed_arrays(record: AnyRecord) -> Iterator[tuple[Array, str]]:
             found = [(array, f"the previews and metadata of probe {probe!r}") for array in arrays]
         case Vocabulary(names):
             found = [(array, "the token names") for array in (names.data, names.ends)]
-    return ((array, place) for array, place in found if array)
+    return [(array, place) for array, place in found if array]
 
 
 def _drop_after(last: int | None, by_step: dict[int, StepContents] | dict[int, float]) -> list[int]:
