@@ -1,5 +1,7 @@
 from .arrays import LazyArray as LazyArray
 from .arrays import sample_rows as sample_rows
+from .attaching import Attached as Attached
+from .attaching import attach as attach
 from .backends.container import PARTS_SUFFIX as PARTS_SUFFIX
 from .backends.container import Address as Address
 from .backends.container import Container as Container

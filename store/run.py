@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from msgspec.structs import asdict
 
-from ..common.display import Displayed
 from ..common.errors import InputError
 from .annotations import metadata_table, read_ids, read_previews, read_texts
 from .arrays import LazyArray
@@ -21,6 +20,7 @@ from .format.chunks import content_digest
 from .format.contents import Contents, StepContents
 from .format.manifest import Manifest
 from .format.schema import Activations, Annotations, Array, Declaration, Origin, Rewind, StepInfo
+from .notebook import run_card
 from .series import SeriesInfo, describe_series, used_origin
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ def open_run(run: Address | Run, *, history: int | None = None) -> Run:
     return Run(run, history)
 
 
-class Run(Displayed):
+class Run:
     """A snapshot of a run: `refresh` shows what was recorded since. It holds no open file, and can be pickled.
 
     Wherever `probe` or `layer` is None, the default one is meant.
@@ -129,6 +129,9 @@ class Run(Displayed):
 
     def __repr__(self) -> str:
         return f"<Run {self.address}: {len(self.steps)} steps, probes {list(self.probes)}, layers {list(self.layers)}>"
+
+    def _repr_html_(self) -> str:
+        return run_card(self.name, self.contents, self.series_info)
 
     @property
     def name(self) -> str:

@@ -1,5 +1,7 @@
 """What a run holds beside its activations: row scores, totals, previews, metadata, token names and declarations."""
 
+from xml.etree import ElementTree
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -134,3 +136,13 @@ def test_a_sample_is_found_by_the_whole_path_that_named_it(tmp_path):
         writer.add(1, ROWS, sample_ids=paths)
         writer.annotate("train", paths[3:5], previews=["a", "b"])
         assert writer.run.previews("train", writer.run.sample_ids()) == [None, None, None, "a", "b", None]
+
+
+def test_a_notebook_shows_the_facts_and_the_losses_with_names_as_text(tmp_path):
+    with create_run(tmp_path / "<b>.zarr") as writer:
+        assert "<svg" not in writer.run._repr_html_()
+        writer.add(1, ROWS, probe="<i>")
+        writer.log_series({"<u>val_loss": {1: 3, 2: np.nan, 3: 1, 5: 2}, "lr": {1: 9}})
+    card = ElementTree.fromstring(writer.run._repr_html_())
+    assert {"<b>.zarr", "<i> (6 rows)", "<u>val_loss"} <= {*card.itertext()}
+    assert [line.get("points") for line in card.iter("polyline")] == ["60.0,10.0 60.0,10.0 250.0,160.0 440.0,85.0"]
