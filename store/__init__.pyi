@@ -2,7 +2,6 @@ from .arrays import LazyArray as LazyArray
 from .arrays import sample_rows as sample_rows
 from .attaching import Attached as Attached
 from .attaching import attach as attach
-from .backends.container import PARTS_SUFFIX as PARTS_SUFFIX
 from .backends.container import Address as Address
 from .backends.container import Container as Container
 from .backends.container import absolute_address as absolute_address
@@ -11,7 +10,6 @@ from .backends.container import files_at as files_at
 from .backends.container import shown_address as shown_address
 from .backends.files import is_remote as is_remote
 from .backends.files import require_local as require_local
-from .backends.local import LocalFiles as LocalFiles
 from .backends.local import sole_writer as sole_writer
 from .checks import checked_name as checked_name
 from .checks import checked_scalar as checked_scalar
@@ -30,17 +28,12 @@ from .errors import StorageError as StorageError
 from .format.chunks import checksum as checksum
 from .format.chunks import slug as slug
 from .format.chunks import split as split
-from .format.manifest import HEAD_KEY as HEAD_KEY
 from .format.schema import DEFAULT_LAYER as DEFAULT_LAYER
 from .format.schema import DEFAULT_PROBE as DEFAULT_PROBE
 from .format.schema import IGNORED_LABEL as IGNORED_LABEL
 from .format.schema import MAX_NAME_LENGTH as MAX_NAME_LENGTH
 from .format.schema import MAX_STEP as MAX_STEP
-from .format.schema import OUTPUT_TOTALS as OUTPUT_TOTALS
-from .format.schema import ROW_SCORES as ROW_SCORES
-from .format.schema import Array as Array
 from .format.schema import Declaration as Declaration
-from .format.schema import Detach as Detach
 from .format.schema import Layer as Layer
 from .format.schema import Origin as Origin
 from .format.schema import Probe as Probe
@@ -51,7 +44,9 @@ from .format.schema import Task as Task
 from .importing import import_arrays as import_arrays
 from .logs import AttachedLog as AttachedLog
 from .logs import attach_log as attach_log
+from .logs import declare_series as declare_series
 from .logs import find_log as find_log
+from .logs import remove_log as remove_log
 from .run import Head as Head
 from .run import Run as Run
 from .run import ScoredRows as ScoredRows

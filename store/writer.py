@@ -23,7 +23,6 @@ from .format.schema import (
     AnyRecord,
     Array,
     Declaration,
-    Detach,
     Header,
     NewProvenance,
     Provenance,
@@ -233,35 +232,28 @@ class RunWriter:
         *,
         roles: Mapping[str, str] | None = None,
         declared: Mapping[str, Declaration] | None = None,
-        source: str | None = None,
-        source_digest: str | None = None,
-        replacing: Detach | None = None,
     ) -> None:
-        """Store whole series, by name and step, in one commit.
+        """Store whole series in one commit. A later value replaces an earlier one.
 
-        `roles` and `declared` say what a series is, in place of what its name suggests. Values that were stored under
-        the same `source_digest`, and are not given again, are withdrawn. `replacing` is detached in the same commit.
+        Args:
+            series: Values by name and step. None stands for no value.
+            roles: By name, "train", "validation" or "test", where the name does not say so.
+            declared: By name, whatever else is known of a series.
+
+        Example:
+            >>> writer.log_series({"val_f1": {1: 0.7, 2: 0.8}}, declared={"val_f1": Declaration(rows=500)})
         """
-        contents = Contents([*self.contents.records, replacing]) if replacing else self.contents
-        own = contents.logged_from(source_digest) if source_digest else set()
         changed: dict[str, list[tuple[int, Scalar | None]]] = {}
-        for name, step in sorted(own):
-            if step not in series.get(name, ()):
-                changed.setdefault(name, []).append((step, None))
         for name, values in series.items():
-            stored = contents.series.get(name, {}).get("logged", {})
-            for step, value in ((checked_step(s), checked_scalar(name, v)) for s, v in values.items() if v is not None):
-                # A log keeps values that another gave too, so that they stay if that one is detached.
-                if repr(stored.get(step)) != repr(float(value)) or (source_digest and (name, step) not in own):
-                    changed.setdefault(name, []).append((step, value))
+            stored = self.contents.series.get(name, {}).get("logged", {})
+            given = ((checked_step(step), checked_scalar(name, v)) for step, v in values.items() if v is not None)
+            if pairs := [(step, value) for step, value in given if repr(stored.get(step)) != repr(float(value))]:
+                changed[name] = [*pairs]
         told = dict(declared or {})
         for name, role in (roles or {}).items():
             told[name] = replace(told.get(name, Declaration()), role=checked_role(role))
-        records: list[AnyRecord] = [replacing] if replacing else []
-        if (told := contents.not_yet_declared(told)) or changed:
-            records.append(Scalars("logged", changed, {}, source and without_location(source), source_digest, told))
-        if records:
-            self.commit(records)
+        if (told := self.contents.not_yet_declared(told)) or changed:
+            self.commit([Scalars("logged", changed, declared=told)])
 
     def annotate(
         self,

@@ -24,7 +24,6 @@ from .schema import (
     Origin,
     Probe,
     Rewind,
-    Role,
     Scalars,
     Step,
     StepInfo,
@@ -73,10 +72,6 @@ class Contents:
     @property
     def closed(self) -> bool:
         return isinstance(self.records[-1], Closed)
-
-    @property
-    def series_roles(self) -> dict[str, Role]:
-        return {name: facts.role for name, facts in self.declared.items() if facts.role}
 
     def apply(self, record: AnyRecord) -> None:
         match record:
@@ -184,20 +179,6 @@ class Contents:
     def logs(self) -> list[Scalars]:
         """The records of logged values that have not been detached, oldest first."""
         return [record for record in self.series_records if isinstance(record, Scalars) and record.origin == "logged"]
-
-    def logged_from(self, source_digest: str | None) -> set[tuple[str, int]]:
-        """The names and steps of the logged values that this source was the last to give."""
-        latest = {
-            (name, step): record.source_digest
-            for record in self.logs()
-            for name, pairs in record.values.items()
-            for step, _ in pairs
-        }
-        return {
-            (name, step)
-            for (name, step), digest in latest.items()
-            if digest == source_digest and step in self.series[name]["logged"]
-        }
 
     def series_arrays(self) -> list[tuple[Array, np.ndarray, str]]:
         """The series as arrays, each with its name, for readers that know nothing of the manifest."""

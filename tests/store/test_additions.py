@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from penult.store import ConflictError, Declaration, Detach, InputError, create_run, open_run, verify
+from penult.store import ConflictError, Declaration, InputError, create_run, open_run, verify
 from penult.store.format import chunks
+from penult.store.format.schema import Detach, Scalars
 from penult.store.tasks import prepare_labels
 
 ROWS = np.random.default_rng(0).normal(size=(6, 3)).astype(np.float32)
@@ -101,11 +102,11 @@ def test_scores_must_cover_the_same_rows_at_every_step(tmp_path):
 def test_detaching_a_log_brings_back_what_it_replaced(run_path):
     with create_run(run_path) as writer:
         writer.log_series({"score": {1: 0.5}}, declared={"score": Declaration(kind="f1")})
-        wrong = {"score": {1: 9, 2: 9}, "extra": {1: 1}}
-        writer.log_series(wrong, roles={"score": "test"}, source="wrong.csv", source_digest="wrong")
-        writer.log_series({"extra": {1: 1}}, source="other.csv", source_digest="other")
+        wrong = {"score": [(1, 9), (2, 9)], "extra": [(1, 1)]}
+        writer.commit([Scalars("logged", wrong, {"score": "test"}, "wrong.csv", "wrong")])
+        writer.commit([Scalars("logged", {"extra": [(1, 1)]}, {}, "other.csv", "other")])
         assert (writer.run.series_info["score"].role, writer.run.series_info["score"].kind) == ("test", "f1")
-        writer.log_series({"score": {3: 0.7}}, source="right.csv", source_digest="right", replacing=Detach(("wrong",)))
+        writer.commit([Detach(("wrong",)), Scalars("logged", {"score": [(3, 0.7)]}, {}, "right.csv", "right")])
     run = open_run(run_path)
     assert run.series("score").to_dict() == {1: 0.5, 3: 0.7} and run.series("extra").to_dict() == {1: 1}
     assert run.series_info["score"].role is None
