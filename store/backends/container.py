@@ -16,7 +16,7 @@ from ..format.chunks import checksum
 from ..format.contents import Contents
 from ..format.manifest import HEAD_KEY, Manifest, NewerFormatError
 from ..format.schema import FORMAT_VERSION, MAX_MANIFEST_BYTES, Array, Closed, Header
-from .files import SCHEME, Files, Folder, LinkError, Subfolder, is_remote, is_web
+from .files import SCHEME, Files, FileTree, LinkError, Subfolder, is_remote, is_web
 from .hdf5_file import SealedFile, read_user_block
 from .local import LocalFiles
 from .remote.kept_chunks import KeptChunks
@@ -91,10 +91,10 @@ class Container:
     def _set_format(self, is_hdf5: bool) -> None:
         self.format: Literal["zarr", "hdf5"] = "hdf5" if is_hdf5 else "zarr"
         self.root = files_at(self._given, PARTS_SUFFIX) if is_hdf5 else self.file
-        self.files: Folder = self.root
+        self.files: FileTree = self.root
         self.folder = ZarrFolder(self.files, compressed=False)
 
-    def draft_in(self, files: Folder) -> "Container":
+    def draft_in(self, files: FileTree) -> "Container":
         """A run under the same name that lies in `files` alone."""
         draft = copy.copy(self)
         draft.files, draft.sealed, draft._unmoved, draft.is_draft = files, None, None, True
@@ -146,8 +146,8 @@ class Container:
 
     def is_moving_in(self) -> bool:
         """Whether the run has taken over from another, but not all of its files are in place."""
-        with suppress(FileNotFoundError, PermissionError):
-            return bool(self._unmoved and self._unmoved.files.read(HEAD_KEY, _MAX_HEAD_BYTES))
+        with suppress(OSError, ValueError):
+            return bool(self._unmoved and self._unmoved.files.read(HEAD_KEY, _MAX_HEAD_BYTES)[:1] == b"{")
         return False
 
     def _is_behind(self, parts: Contents, sealed: Contents) -> bool:

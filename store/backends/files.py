@@ -18,7 +18,7 @@ class LinkError(OSError, ValueError):
     """To a reader this is damage, and to a writer a place that cannot be written."""
 
 
-class Folder(Protocol):
+class FileTree(Protocol):
     """Files under one root, by key.
 
     Reads raise FileNotFoundError for what is missing, and ValueError for what is there but unacceptable.
@@ -39,7 +39,7 @@ class Folder(Protocol):
     def delete(self, keys: list[str]) -> None: ...
 
 
-class Files(Folder, Protocol):
+class Files(FileTree, Protocol):
     """All that lies at an address. The empty key is the root itself, for a run that is a single file."""
 
     def read_range(self, key: str, start: int, length: int) -> Any:
@@ -81,7 +81,7 @@ def require_local(path: str | os.PathLike[str], what: str) -> None:
 class Subfolder:
     """The files below `prefix`, as a root of their own."""
 
-    def __init__(self, files: Folder, prefix: str) -> None:
+    def __init__(self, files: FileTree, prefix: str) -> None:
         self._files, self._prefix = files, f"{prefix}/"
         self.address, self.requests_at_once = files.address, files.requests_at_once
 

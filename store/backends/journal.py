@@ -21,7 +21,7 @@ from ..format.contents import Contents, arrays_in
 from ..format.manifest import HEAD_KEY, Manifest
 from ..format.schema import ARRAY_FOLDERS, AnyRecord, Array, Closed, Detach, Header
 from .container import DRAFTS, Container, draft_key
-from .files import CLAIM_KEY, TEMPORARY_SUFFIX, Folder, Subfolder, is_remote
+from .files import CLAIM_KEY, TEMPORARY_SUFFIX, FileTree, Subfolder, is_remote
 from .local import LocalFiles
 from .zarr_folder import ZarrFolder, keys_of
 
@@ -243,7 +243,7 @@ class Journal:
         self._target.root.delete([HEAD_KEY])
         self._target.has_folder = False
 
-    def _drafts(self) -> list[Folder]:
+    def _drafts(self) -> list[FileTree]:
         root = self._target.root
         prefixes = {"/".join(key.split("/")[:2]) for key in root.walk("manifest") if key.startswith(DRAFTS)}
         return [Subfolder(root, prefix) for prefix in sorted(prefixes)]

@@ -13,7 +13,7 @@ import numpy as np
 from ...common.threads import map_in_order
 from ..format import chunks
 from ..format.schema import FORMAT_VERSION, Array, Dimension
-from .files import Folder
+from .files import FileTree
 
 
 def chunk_key(path: str, index: int, axes: int) -> str:
@@ -64,7 +64,7 @@ def keys_of(arrays: list[Array]) -> set[str]:
 
 
 class ZarrFolder:
-    def __init__(self, files: Folder, compressed: bool) -> None:
+    def __init__(self, files: FileTree, compressed: bool) -> None:
         self.files = files
         self.codec: chunks.Codec = "zstd" if compressed else None
         self._groups_written: set[str] = set()

@@ -6,7 +6,7 @@ import msgspec
 
 from ...common.errors import InputError
 from ...common.threads import map_in_order
-from ..backends.files import Folder
+from ..backends.files import FileTree
 from .chunks import checksum
 from .schema import FORMAT_VERSION, MAX_MANIFEST_BYTES, AnyRecord
 
@@ -47,7 +47,7 @@ class Manifest:
         return cls(tail=msgspec.json.Encoder().encode_lines(records))
 
     @classmethod
-    def parse(cls, head: bytes, files: Folder) -> "Manifest":
+    def parse(cls, head: bytes, files: FileTree) -> "Manifest":
         first_line, _, body = _with_line_feeds(head).partition(b"\n")
         if msgspec.json.decode(first_line, type=Preamble).checksum != checksum(body):
             raise ValueError("does not match its checksum")
@@ -84,7 +84,7 @@ class Manifest:
         """The manifest as one head file that needs no segment."""
         return _head({}, self._lines())
 
-    def append(self, records: Sequence[AnyRecord], files: Folder) -> None:
+    def append(self, records: Sequence[AnyRecord], files: FileTree) -> None:
         """Commit `records`, all or none."""
         lines = msgspec.json.Encoder().encode_lines(records)
         try:

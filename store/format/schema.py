@@ -35,11 +35,11 @@ Scalar = float | Literal["nan", "inf", "-inf"]
 Setting = bool | int | float | str | list[int | float | str] | None
 
 
-class Entry(Struct, frozen=True, omit_defaults=True):
+class ManifestPart(Struct, frozen=True, omit_defaults=True):
     """Anything that the manifest holds."""
 
 
-class Array(Entry, frozen=True):
+class Array(ManifestPart, frozen=True):
     """A stored array, cut into chunks along its first axis only."""
 
     path: ArrayPath
@@ -64,7 +64,7 @@ class Array(Entry, frozen=True):
         return (self.chunk_rows, *self.shape[1:])
 
 
-class Strings(Entry, frozen=True):
+class Strings(ManifestPart, frozen=True):
     """Byte strings of any length, each followed by a zero byte, and the offset after each of those."""
 
     data: Array
@@ -75,7 +75,7 @@ class Strings(Entry, frozen=True):
             raise ValueError(f"{self.data.path} does not hold strings")
 
 
-class Provenance(Entry, frozen=True):
+class Provenance(ManifestPart, frozen=True):
     """Where a run came from. The list of fields is fixed, so that sharing a run shares nothing unforeseen."""
 
     source: str | None = None  # what wrote the run: "recorder", "replay", "import", ...
@@ -90,7 +90,7 @@ class Provenance(Entry, frozen=True):
     versions: dict[str, str] = {}
 
 
-class Record(Entry, frozen=True, tag_field="record"):
+class Record(ManifestPart, frozen=True, tag_field="record"):
     """One line of the manifest."""
 
 
@@ -109,7 +109,7 @@ class NewProvenance(Record, frozen=True, tag="provenance"):
     provenance: Provenance
 
 
-class DataSet(Entry, frozen=True):
+class DataSet(ManifestPart, frozen=True):
     """Every row of the data that a probe is a sample of."""
 
     rows: Rows
@@ -176,7 +176,7 @@ class Layer(Record, frozen=True, tag="layer"):
     pooling: str | None = None
 
 
-class StepInfo(Entry, frozen=True):
+class StepInfo(ManifestPart, frozen=True):
     epoch: float | None = None
     updates: int | None = None
     fingerprint: str | None = None  # of the weights
@@ -184,7 +184,7 @@ class StepInfo(Entry, frozen=True):
     checkpoint_digest: str | None = None
 
 
-class Activations(Entry, frozen=True):
+class Activations(ManifestPart, frozen=True):
     probe: Name
     layer: Name
     array: Array
@@ -192,12 +192,12 @@ class Activations(Entry, frozen=True):
     totals: Array | None = None  # outputs by `OUTPUT_TOTALS`, of a head that this step does not keep
 
 
-class RowScores(Entry, frozen=True):
+class RowScores(ManifestPart, frozen=True):
     probe: Name
     array: Array  # rows by `ROW_SCORES`
 
 
-class StoredHead(Entry, frozen=True):
+class StoredHead(ManifestPart, frozen=True):
     layer: Name
     weight: Array | None = None
     bias: Array | None = None
@@ -213,7 +213,7 @@ class Step(Record, frozen=True, tag="step"):
     scores: tuple[RowScores, ...] = ()
 
 
-class Declaration(Entry, frozen=True):
+class Declaration(ManifestPart, frozen=True):
     """What is known of a series. A later declaration replaces the fields that it states."""
 
     role: Role | None = None

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
 
 from penult.store import ConflictError, Declaration, InputError, create_run, open_run, verify
 from penult.store.format import chunks
@@ -72,7 +74,7 @@ def test_later_annotations_win_and_ids_may_come_as_text(run_path):
 
 
 @pytest.mark.parametrize(
-    ("ids", "given", "message"),
+    ("ids", "told", "message"),
     [
         ([2, 20], {"previews": ["a", "b"]}, "no sample '20'"),
         ([2, 2], {"previews": ["a", "b"]}, "each id once"),
@@ -81,10 +83,20 @@ def test_later_annotations_win_and_ids_may_come_as_text(run_path):
         ([2, 4], {"metadata": {"age": "ab"}}, "a value for each sample"),
     ],
 )
-def test_annotations_that_do_not_fit_are_refused(tmp_path, ids, given, message):
+def test_annotations_that_do_not_fit_are_refused(tmp_path, ids, told, message):
     write_everything(tmp_path / "run.zarr")
     with create_run(tmp_path / "run.zarr") as writer, pytest.raises(InputError, match=message):
-        writer.annotate("train", ids, **given)
+        writer.annotate("train", ids, **told)
+
+
+@given(st.lists(st.dictionaries(st.integers(0, 5), st.text() | st.binary(max_size=200), min_size=1), max_size=3))
+def test_any_previews_come_back_as_last_given(tmp_path_factory, batches):
+    with create_run(tmp_path_factory.mktemp("run") / "run.zarr") as writer:
+        writer.add(1, ROWS)
+        for batch in batches:
+            writer.annotate("train", list(batch), previews=batch.values())
+        expected = {row: preview for batch in batches for row, preview in batch.items() if preview}
+        assert writer.run.previews("train", range(5, -1, -1)) == [expected.get(row) for row in range(5, -1, -1)]
 
 
 def test_scores_must_cover_the_same_rows_at_every_step(tmp_path):
