@@ -13,11 +13,11 @@ from ...common.step_names import unit_of
 from ...common.wording import listed
 from .dumped import Dumped, in_memory
 from .names import Kind, kind_of, probe_of
-from .sources import Selection, Sources, with_key
+from .sources import ArrayFiles, NamedArrays, with_key
 
 
 @dataclass(frozen=True)
-class Entry:
+class FoundArray:
     array: Dumped
     name: str  # the part of its path that tells it from the others, and its key
     kind: Kind | None
@@ -26,13 +26,13 @@ class Entry:
     kind_stated: bool = False
 
 
-def catalogue(sources: Sources, files: Any, key: str | None, companions: Mapping[Kind, Any]) -> list[Entry]:
+def catalogue(sources: ArrayFiles, files: Any, key: str | None, companions: Mapping[Kind, Any]) -> list[FoundArray]:
     """Every array, with what it holds. An option such as `labels` replaces whatever the files hold under that name."""
     selections = list(_selections(sources, files, "the activations", None))
     if not selections:
         raise InputError("Name at least one file of activations.")
     in_files = [array for selection in selections for array in selection.arrays]
-    stated: list[Entry] = []
+    stated: list[FoundArray] = []
     for kind, given in companions.items():
         if given is not None:
             stated += _stated(list(_selections(sources, given, f"the {kind.replace('_', ' ')}", in_files)), kind)
@@ -53,11 +53,11 @@ def catalogue(sources: Sources, files: Any, key: str | None, companions: Mapping
     ]
 
 
-def _companion_kind(entry: Entry, replaced: set[Kind | None]) -> Kind | None:
+def _companion_kind(entry: FoundArray, replaced: set[Kind | None]) -> Kind | None:
     return None if entry.kind == "activations" or entry.kind in replaced else entry.kind
 
 
-def _selections(sources: Sources, given: Any, what: str, within: list[Dumped] | None) -> Iterator[Selection]:
+def _selections(sources: ArrayFiles, given: Any, what: str, within: list[Dumped] | None) -> Iterator[NamedArrays]:
     if isinstance(given, Mapping):
         for probe, part in given.items():
             yield from (found._replace(probe=probe) for found in _selections(sources, part, what, within))
@@ -71,10 +71,10 @@ def _selections(sources: Sources, given: Any, what: str, within: list[Dumped] | 
     elif isinstance(given, list | tuple) and given and all(isinstance(part, os.PathLike) for part in given):
         yield from (sources.select(os.fspath(part), within) for part in given)
     else:
-        yield Selection(None, [in_memory(Path(what), "", as_numpy(given))], True)
+        yield NamedArrays(None, [in_memory(Path(what), "", as_numpy(given))], True)
 
 
-def _entries(selections: list[Selection]) -> Iterator[Entry]:
+def _entries(selections: list[NamedArrays]) -> Iterator[FoundArray]:
     paths = {array.path: Path(os.path.abspath(array.path)) for selection in selections for array in selection.arrays}
     root = Path(os.path.commonpath([path.parent for path in paths.values()]))
     # Folders above the files say nothing, unless the nearest is called just "test", "epoch_3" or the like.
@@ -86,15 +86,17 @@ def _entries(selections: list[Selection]) -> Iterator[Entry]:
             kind = (
                 "steps" if len(array.shape) < 2 and unit_of(parts[-1]) and parts[-1][-1].isalpha() else kind_of(parts)
             )
-            yield Entry(array, "/".join(parts), kind, selection.probe or probe_of(parts), selection.probe is not None)
+            yield FoundArray(
+                array, "/".join(parts), kind, selection.probe or probe_of(parts), selection.probe is not None
+            )
 
 
-def _stated(selections: list[Selection], kind: Kind) -> list[Entry]:
+def _stated(selections: list[NamedArrays], kind: Kind) -> list[FoundArray]:
     narrowed = [selection if selection.by_key else _narrowed(selection, kind) for selection in selections]
     return [replace(entry, kind=kind, kind_stated=True) for entry in _entries(narrowed)]
 
 
-def _narrowed(selection: Selection, kind: Kind) -> Selection:
+def _narrowed(selection: NamedArrays, kind: Kind) -> NamedArrays:
     """From files of several arrays, those whose keys say that they are of this kind."""
     arrays = selection.arrays
     kinds = {kind_of(array.key.split("/")) for array in arrays}
@@ -108,7 +110,7 @@ def _narrowed(selection: Selection, kind: Kind) -> Selection:
     raise InputError(f"{arrays[0].path} holds {keys}: say which is the {kind.replace('_', ' ')}, as in {arrays[0]}.")
 
 
-def _biases_beside(weights: list[Entry], sources: Sources) -> list[Entry]:
+def _biases_beside(weights: list[FoundArray], sources: ArrayFiles) -> list[FoundArray]:
     """Scoring through `fc.weight` without `fc.bias` would give a wrong loss."""
     paths = {weight.array.path for weight in weights if weight.array.key}
     beside = {(path, array.key): array for path in paths for array in sources.select(str(path)).arrays}
@@ -121,7 +123,7 @@ def _biases_beside(weights: list[Entry], sources: Sources) -> list[Entry]:
     ]
 
 
-def _activations(entries: list[Entry], by_key: set[Dumped]) -> set[Dumped]:
+def _activations(entries: list[FoundArray], by_key: set[Dumped]) -> set[Dumped]:
     matrices = [entry for entry in entries if len(entry.array.shape) > 1]
     chosen = {entry.array for entry in matrices if entry.array in by_key}
     rest = [entry for entry in matrices if entry.array not in by_key]
@@ -145,5 +147,5 @@ def _activations(entries: list[Entry], by_key: set[Dumped]) -> set[Dumped]:
     }
 
 
-def _numbered(entry: Entry) -> bool:
+def _numbered(entry: FoundArray) -> bool:
     return any(map(str.isdigit, entry.name))

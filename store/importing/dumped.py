@@ -31,7 +31,7 @@ class Dumped:
         return f"{self.path}:{self.key}" if self.key else str(self.path)
 
     def values(self) -> np.ndarray:
-        with Reader() as reader:
+        with ArrayReader() as reader:
             return reader.whole(self)
 
 
@@ -66,7 +66,7 @@ def check_held(what: object, shape: tuple[int, ...], dtype: np.dtype) -> None:
         raise InputError(f"{what} of shape {shape} must be read at once, and is beyond the limit of 2 GiB for that.")
 
 
-class RecentFiles:
+class RecentFiles(AbstractContextManager["RecentFiles"]):
     """Keeps the last few files open. Reading a file's directory again for each array would take quadratic time,
     and keeping every file would take memory and handles without end."""
 
@@ -82,24 +82,24 @@ class RecentFiles:
         self._open[path] = self._open.pop(path)  # now the most recent
         return self._open[path][0]
 
-    def close(self) -> None:
+    def __exit__(self, *exception: object) -> None:
         while self._open:
             self._open.popitem()[1][1].close()
 
 
-class Reader:
+class ArrayReader(ExitStack):
     """Keeps the last array open, since a compressed one can only be read from its start."""
 
     def __init__(self) -> None:
-        self._stack = ExitStack()
+        super().__init__()
         self._array: Dumped | None = None
         self._opened: Any = None
 
     def _read(self, array: Dumped, key: Any) -> np.ndarray:
         with reading(array):
             if array is not self._array:
-                self._stack.close()
-                self._array, self._opened = array, self._stack.enter_context(array.open())
+                self.close()
+                self._array, self._opened = array, self.enter_context(array.open())
             return np.asarray(self._opened[key])
 
     def whole(self, array: Dumped, index: int | None = None) -> np.ndarray:
@@ -118,9 +118,3 @@ class Reader:
         for start in range(0, rows, count):
             part = slice(start, min(start + count, rows))
             yield self._read(array, part if index is None else (index, part)).reshape(-1, units)
-
-    def __enter__(self) -> "Reader":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._stack.close()

@@ -83,10 +83,6 @@ def _dumped(
     return array
 
 
-def _open_file(path: Path) -> IO[bytes]:
-    return open(path, "rb")
-
-
 def _npy_layout(file: IO[bytes]) -> _Layout:
     first_version = npy_format.read_magic(file) == (1, 0)
     read_header = npy_format.read_array_header_1_0 if first_version else npy_format.read_array_header_2_0
@@ -100,7 +96,7 @@ def list_npy(path: Path) -> list[Dumped]:
         file.seek(min(layout.end, path.stat().st_size))
         if file.read(len(npy_format.MAGIC_PREFIX)) == npy_format.MAGIC_PREFIX:
             raise InputError(f"{path} holds several arrays, saved one after another: concatenate or stack them.")
-    return [_dumped(path, "", layout, path.stat().st_size, partial(_open_file, path))]
+    return [_dumped(path, "", layout, path.stat().st_size, partial(open, path, "rb"))]
 
 
 def list_npz(path: Path, recent: RecentFiles) -> list[Dumped]:
@@ -145,5 +141,5 @@ def list_safetensors(path: Path) -> list[Dumped]:
         layout = _Layout(tuple(entry["shape"]), _SAFETENSORS_DTYPES[entry["dtype"]], start)
         if layout.end != stop:
             raise ValueError(f"the shape and the size of {key} disagree")
-        arrays.append(_dumped(path, key, layout, size, partial(_open_file, path)))
+        arrays.append(_dumped(path, key, layout, size, partial(open, path, "rb")))
     return arrays

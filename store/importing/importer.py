@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from ...common.errors import InputError
+from ...common.errors import InputError, PenultError
 from ..array_writer import as_floats
 from ..errors import ConflictError
 from ..format.schema import DEFAULT_LAYER
-from ..run import Run, open_run
+from ..run import Run
 from ..series.roles import assign_roles
 from ..step_writer import StepWriter
 from ..tasks.labels import prepare_labels
 from ..writer import RunWriter
-from .dumped import Reader
-from .planning import Frame, ProbePlan
+from .dumped import ArrayReader
+from .planning import ProbePlan, StepPlan
 
 
 class _Rehearsed(Exception):
@@ -24,6 +24,8 @@ class _Rehearsed(Exception):
 
 
 class Importer(ExitStack):
+    """Closes the writer. On an error, a run that it began is removed, and one that it was to replace stays."""
+
     def __init__(
         self,
         writer: RunWriter,
@@ -34,22 +36,29 @@ class Importer(ExitStack):
         dtype: Any,
     ) -> None:
         super().__init__()
+        self.push(self._finish)
         self._writer, self._layer, self._task = writer, layer, task
         self._dtype = None if dtype is None else np.dtype(dtype)
-        self._told = roles
-        self._roles = assign_roles({*writer.contents.probes, *(plan.name for plan in plans)}, roles)
-        self._rows, self._weights, self._biases = (self.enter_context(Reader()) for _ in range(3))
+        self._told, self._probes = roles, {*writer.contents.probes, *(plan.name for plan in plans)}
+        self._rows, self._weights, self._biases = (self.enter_context(ArrayReader()) for _ in range(3))
         self._described: set[str] = set()
         self.all_zero: list[str] = []
 
-    def write(self, plan: ProbePlan, frame: Frame) -> None:
+    def _finish(self, error: type[BaseException] | None, *details: object) -> None:
+        if error is None:
+            self._writer.close()
+        else:
+            with suppress(PenultError):
+                self._writer.discard()
+
+    def write(self, plan: ProbePlan, frame: StepPlan) -> None:
         with self._writer.step(frame.step, updates=frame.updates) as step:
             self._add(step, plan, frame)
         self._described.add(plan.name)
 
-    def _add(self, step: StepWriter, plan: ProbePlan, frame: Frame) -> None:
+    def _add(self, step: StepWriter, plan: ProbePlan, frame: StepPlan) -> None:
         weight = frame.weight and self._weights.whole(*frame.weight)
-        role, assumed = self._roles[plan.name]
+        role, assumed = assign_roles(self._probes, self._told)[plan.name]
         is_new = plan.name not in self._writer.contents.probes
         columns: Any = {} if plan.name in self._described else plan.columns
         if "class_names" in columns:
@@ -76,14 +85,14 @@ class Importer(ExitStack):
                 raise
             raise type(error)(f"Cannot import {' with '.join(map(str, files))}. {error}") from error
 
-    def _is_last(self, frame: Frame) -> bool | None:
+    def _is_last(self, frame: StepPlan) -> bool | None:
         """A head is taken for the model's own unless the run has another last layer."""
         layers = self._writer.contents.layers
         if self._layer in layers or self._layer == DEFAULT_LAYER:
             return None
         return frame.weight is not None and not any(layer.last for layer in layers.values())
 
-    def _blocks(self, frame: Frame) -> Iterator[np.ndarray]:
+    def _blocks(self, frame: StepPlan) -> Iterator[np.ndarray]:
         any_value = False
         for block in self._rows.blocks(*frame.activations):
             any_value = any_value or bool(block[0].any() or block.any())
@@ -91,22 +100,17 @@ class Importer(ExitStack):
         if not any_value:
             self.all_zero.append(f"step {frame.step} of {frame.activations.array}")
 
-    def rehearse(self, work: list[tuple[ProbePlan, Frame]], append: bool) -> list[tuple[ProbePlan, Frame]]:
+    def rehearse(self, work: list[tuple[ProbePlan, StepPlan]], append: bool) -> list[tuple[ProbePlan, StepPlan]]:
         """What an existing run lacks. It cannot be discarded after an error, so everything is tried first."""
-        contents, address = self._writer.contents, self._writer.address
-        lacking = [
-            (plan, frame)
-            for plan, frame in work
-            if frame.step not in contents.steps
-            or (plan.name, self._layer) not in contents.steps[frame.step].activations
-        ]
-        new_steps = [frame.step for _, frame in lacking if frame.step not in contents.steps]
-        if new_steps and contents.steps and len(lacking) == len(work) and not append:
+        run, address = self._writer.run, self._writer.address
+        lacking = [(plan, frame) for plan, frame in work if (plan.name, self._layer) not in run.recorded_at(frame.step)]
+        new_steps = [frame.step for _, frame in lacking if not run.recorded_at(frame.step)]
+        if new_steps and run.steps and len(lacking) == len(work) and not append:
             raise ConflictError(
                 f"{address} exists and has no step {new_steps[0]}: give --append if these dumps are of the same "
                 "training, --overwrite to replace it, or another name."
             )
-        run, new = open_run(self._writer.container.location), {id(frame) for _, frame in lacking}
+        new = {id(frame) for _, frame in lacking}
         for plan, frame in work:
             if id(frame) in new:
                 with suppress(_Rehearsed), self._writer.step(frame.step) as step:
@@ -120,7 +124,7 @@ class Importer(ExitStack):
         self.all_zero.clear()
         return lacking
 
-    def _difference(self, run: Run, plan: ProbePlan, frame: Frame) -> str | None:
+    def _difference(self, run: Run, plan: ProbePlan, frame: StepPlan) -> str | None:
         stored, start = run.activations(frame.step, plan.name, self._layer), 0
         if stored.shape != plan.shape:
             return "activations"

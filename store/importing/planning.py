@@ -11,14 +11,14 @@ from ...common.step_names import unit_of
 from ...common.wording import listed
 from ..checks import checked_step
 from ..format.schema import DEFAULT_PROBE, MAX_COLUMNS, MAX_ROWS
-from .catalogue import Entry
+from .catalogue import FoundArray
 from .dumped import Dumped
 from .names import Kind, StepNumbers, spelled_alike, step_numbers
 
 MAX_STEPS = 100_000
 
 
-class Part(NamedTuple):
+class ArrayPart(NamedTuple):
     """An array, or one step of an array that holds them all."""
 
     array: Dumped
@@ -30,22 +30,22 @@ class Part(NamedTuple):
 
 
 @dataclass
-class Frame:
+class StepPlan:
     """One probe at one step."""
 
     step: int
-    activations: Part
+    activations: ArrayPart
     number_in_name: int | None = None
     updates: int | None = None
-    weight: Part | None = None
+    weight: ArrayPart | None = None
     transposed: bool = False
-    bias: Part | None = None
+    bias: ArrayPart | None = None
 
 
 @dataclass
 class ProbePlan:
     name: str
-    frames: list[Frame]
+    frames: list[StepPlan]
     unit: str | None
     columns: dict[Kind, np.ndarray] = field(default_factory=dict)  # labels, sample ids and class names
     origins: dict[Kind, Dumped] = field(default_factory=dict)
@@ -57,7 +57,7 @@ class ProbePlan:
 
 @dataclass
 class Planner:
-    entries: list[Entry]
+    entries: list[FoundArray]
     probe: str | None
     steps: Sequence[int] | None
     step_unit: str | None
@@ -66,7 +66,7 @@ class Planner:
     used: set[Dumped] = field(default_factory=set)  # beside the activations
 
     def plan(self) -> list[ProbePlan]:
-        groups: dict[str | None, list[Entry]] = {}
+        groups: dict[str | None, list[FoundArray]] = {}
         for entry in self.entries:
             if entry.kind == "activations":
                 groups.setdefault(entry.probe, []).append(entry)
@@ -84,7 +84,7 @@ class Planner:
                 raise _other_shape(plan.frames[0].activations, plans[0].frames[0].activations, "of one layer")
         return sorted(plans, key=lambda plan: plan.name != DEFAULT_PROBE)
 
-    def _plan_probe(self, probe: str | None, group: list[Entry]) -> ProbePlan:
+    def _plan_probe(self, probe: str | None, group: list[FoundArray]) -> ProbePlan:
         for entry in group:
             _check_activations(entry.array, alone=len(group) == 1)
         frames, unit = self._stack(probe, group[0]) if _is_stack(group[0].array) else self._files(probe, group)
@@ -99,13 +99,13 @@ class Planner:
         self._add_head(plan, self._companions("weight", probe), self._companions("bias", probe))
         return plan
 
-    def _companions(self, kind: Kind, probe: str | None) -> list[Entry]:
+    def _companions(self, kind: Kind, probe: str | None) -> list[FoundArray]:
         """The arrays of this kind that belong with a probe's activations."""
         entries = self._belonging(kind, probe)
         self.used.update(entry.array for entry in entries)
         return entries
 
-    def _belonging(self, kind: Kind, probe: str | None) -> list[Entry]:
+    def _belonging(self, kind: Kind, probe: str | None) -> list[FoundArray]:
         entries = [entry for entry in self.entries if entry.kind == kind]
         for entry in entries:
             if entry.probe_stated and entry.kind_stated and entry.probe not in {*self._probes, self.probe or "train"}:
@@ -131,7 +131,7 @@ class Planner:
             raise InputError(f"{len(self.steps):,} steps are given for {count:,} {what}.")
         return [checked_step(step) for step in self.steps]
 
-    def _stack(self, probe: str | None, entry: Entry) -> tuple[list[Frame], str | None]:
+    def _stack(self, probe: str | None, entry: FoundArray) -> tuple[list[StepPlan], str | None]:
         array, unit = entry.array, None
         count = array.shape[0]
         stored = [e.array for e in self._companions("steps", probe) if e.array.shape == (count,)]
@@ -148,9 +148,9 @@ class Planner:
         else:
             steps = list(range(1, count + 1))
             self.notes.append(f"Read {array} as {count:,} steps, numbered from 1; --steps gives other numbers.")
-        return [Frame(step, Part(array, index)) for index, step in enumerate(steps)], unit
+        return [StepPlan(step, ArrayPart(array, index)) for index, step in enumerate(steps)], unit
 
-    def _files(self, probe: str | None, group: list[Entry]) -> tuple[list[Frame], str | None]:
+    def _files(self, probe: str | None, group: list[FoundArray]) -> tuple[list[StepPlan], str | None]:
         named = step_numbers([entry.name for entry in group], self.step_unit)
         in_names: Sequence[int | None] = named.numbers if named else [None] * len(group)
         found = named if named and named.unit else self._stored_steps(probe, group) or named
@@ -169,12 +169,12 @@ class Planner:
                 "array for each step, as in epoch_3.npy, choose among a file's arrays with --key, or give --steps."
             )
         frames = [
-            Frame(step, Part(entry.array), number, found.updates[index] if found.updates else None)
+            StepPlan(step, ArrayPart(entry.array), number, found.updates[index] if found.updates else None)
             for index, (entry, step, number) in enumerate(zip(group, found.numbers, in_names, strict=True))
         ]
         return sorted(frames, key=lambda frame: frame.step), found.unit
 
-    def _stored_steps(self, probe: str | None, group: list[Entry]) -> StepNumbers | None:
+    def _stored_steps(self, probe: str | None, group: list[FoundArray]) -> StepNumbers | None:
         """From a number such as `epoch` that each file holds."""
         for unit in ("epoch", "update", "step"):
             stored = {
@@ -186,7 +186,7 @@ class Planner:
                 return StepNumbers([checked_step(stored[entry.array.path].values().item()) for entry in group], unit)
         return None
 
-    def _add_column(self, plan: ProbePlan, kind: Kind, entries: list[Entry]) -> None:
+    def _add_column(self, plan: ProbePlan, kind: Kind, entries: list[FoundArray]) -> None:
         first, what = plan.frames[0].activations, kind.replace("_", " ")
         for entry in entries:
             values = entry.array.values()
@@ -208,7 +208,7 @@ class Planner:
         if kind == "labels" and entries and (alike := spelled_alike(plan.columns[kind].reshape(-1))):
             self.notes.append(f"The labels {listed(alike)} are spelled alike, and were kept as separate classes.")
 
-    def _add_head(self, plan: ProbePlan, weights: list[Entry], biases: list[Entry]) -> None:
+    def _add_head(self, plan: ProbePlan, weights: list[FoundArray], biases: list[FoundArray]) -> None:
         if biases and not weights:
             raise InputError(f"{biases[0].array} is a head's bias, but its weight is missing: give it with --weight.")
         if not weights:
@@ -234,17 +234,17 @@ class Planner:
         if square and not frame.transposed:
             self.notes.append("The head is square, and was read as outputs by units; call it 'kernel' if it is not.")
 
-    def _by_frame(self, plan: ProbePlan, entries: list[Entry], dimensions: int) -> list[Part]:
+    def _by_frame(self, plan: ProbePlan, entries: list[FoundArray], dimensions: int) -> list[ArrayPart]:
         """A head's weight or bias at each step."""
         frames, first = plan.frames, entries[0].array
         if len(entries) == 1 and len(first.shape) == dimensions + 1:
             if first.shape[0] != len(frames):
                 raise InputError(f"{first} holds a head for {first.shape[0]:,} steps, not for {len(frames):,}.")
-            return [Part(first, index) for index in range(len(frames))]
+            return [ArrayPart(first, index) for index in range(len(frames))]
         if wrong := [entry.array for entry in entries if len(entry.array.shape) != dimensions]:
             raise InputError(f"{wrong[0]} has shape {wrong[0].shape}, which is not a head's: give it with --weight.")
         if len(entries) == 1 and (len(frames) == 1 or self.fixed_head):
-            return [Part(first)] * len(frames)
+            return [ArrayPart(first)] * len(frames)
         if len(entries) == 1:
             raise InputError(
                 f"{first} is one head for {len(frames):,} steps, and would give wrong losses at all but its own: "
@@ -252,7 +252,7 @@ class Planner:
             )
         by_file = {entry.array.path: entry.array for entry in entries}
         if len(by_file) == len(entries) and by_file.keys() == {frame.activations.array.path for frame in frames}:
-            return [Part(by_file[frame.activations.array.path]) for frame in frames]
+            return [ArrayPart(by_file[frame.activations.array.path]) for frame in frames]
         named = step_numbers([entry.name for entry in entries], self.step_unit)
         if not named:
             raise InputError(
@@ -263,7 +263,7 @@ class Planner:
         numbers = [frame.step if frame.number_in_name is None else frame.number_in_name for frame in frames]
         if missing := [number for number in numbers if number not in by_number]:
             raise InputError(f"Step {missing[0]} has no head beside {first}: give one for each step.")
-        return [Part(by_number[number].array) for number in numbers]
+        return [ArrayPart(by_number[number].array) for number in numbers]
 
 
 def _is_stack(array: Dumped) -> bool:
@@ -286,7 +286,7 @@ def _check_activations(array: Dumped, alone: bool) -> None:
         raise InputError(f"{array} has shape {shape}, beyond 100,000 steps, 2**31 rows or 2**20 units.")
 
 
-def _other_shape(part: Part, first: Part, remedy: str) -> InputError:
+def _other_shape(part: ArrayPart, first: ArrayPart, remedy: str) -> InputError:
     return InputError(
         f"{part.array} has shape {part.shape}, but {first.array} has {first.shape}: give the activations {remedy}."
     )

@@ -3,20 +3,24 @@
 import glob
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ...common.errors import InputError
 from ...common.wording import listed
-from ..backends.container import HDF5_SUFFIXES, Container
+from ..backends.container import HDF5_SUFFIXES, Address, Container
 from ..backends.files import require_local
+from ..errors import NotARunError, RunNotFoundError
 from ..format.manifest import HEAD_KEY
 from . import flat_files, text_lists
 from .dumped import MAX_ARRAYS, Dumped, RecentFiles, in_memory, reading
+from .names import Kind, kind_of
 from .zarr_folders import is_zarr, list_zarr
 
 Loader = Callable[[Path], Mapping[str, Any]]
@@ -26,32 +30,33 @@ _TEXT = {".json": text_lists.list_json, **dict.fromkeys((".txt", ".csv", ".tsv")
 _HDF5 = (*HDF5_SUFFIXES, ".nc")
 
 
-class Selection(NamedTuple):
+class NamedArrays(NamedTuple):
     probe: str | None
     arrays: list[Dumped]
     by_key: bool
 
 
-class Sources:
+class ArrayFiles(ExitStack):
     """Lists each file once, however many options name it."""
 
-    def __init__(self, loaders: Mapping[str, Loader], fill_missing: bool, recent: RecentFiles) -> None:
-        self._loaders, self._fill_missing, self._recent = loaders, fill_missing, recent
+    def __init__(self, loaders: Mapping[str, Loader], fill_missing: bool) -> None:
+        super().__init__()
+        self._loaders, self._fill_missing, self._recent = loaders, fill_missing, self.enter_context(RecentFiles())
         self._listed: dict[str, list[Dumped]] = {}
         self._count = 0
 
-    def select(self, spec: str, within: list[Dumped] | None = None) -> Selection:
+    def select(self, spec: str, within: list[Dumped] | None = None) -> NamedArrays:
         """A spec with no path, such as `:labels`, chooses among the arrays `within`."""
         probe, _, rest = spec.partition("=")
         # File names hold "=" and ":" too, so each reading is tried against the disk.
         for probe_name, named in [(None, spec), *([(probe, rest)] if probe and rest and "/" not in probe else [])]:
             path, colon, key = named.rpartition(":")
             if paths := _matches(named):
-                return Selection(probe_name, self._arrays_in(paths), False)
+                return NamedArrays(probe_name, self._arrays_in(paths), False)
             if colon and (paths := _matches(path)):
-                return Selection(probe_name, with_key(self._arrays_in(paths), key), True)
+                return NamedArrays(probe_name, with_key(self._arrays_in(paths), key), True)
             if colon and not path and within:
-                return Selection(probe_name, with_key(within, key), True)
+                return NamedArrays(probe_name, with_key(within, key), True)
         require_local(spec, "A file of arrays")
         raise InputError(f"No file matches {spec}.")
 
@@ -80,11 +85,11 @@ class Sources:
             folders[:] = sorted(name for name in folders if name not in stores and not name.startswith("."))
             names = stores + [name for name in files if name.lower().endswith(suffixes)]
             paths = (Path(folder, name) for name in sorted(names) if not name.startswith("."))
-            yield from (path for path in paths if not _is_run(path))
+            yield from (path for path in paths if not _holds_run(path))
 
     def _list(self, path: Path) -> list[Dumped]:
         suffix = path.suffix.lower()
-        if _is_run(path):
+        if _holds_run(path):
             raise InputError(f"{path} is already a run: copy it with `penult convert`.")
         if path.is_dir():
             return list_zarr(path, self._fill_missing)
@@ -117,6 +122,24 @@ class Sources:
         return nullcontext(self._loaded(path)[key])
 
 
+def read_array(named: str, kind: Kind, required: bool = True) -> tuple[np.ndarray | None, set[Path]]:
+    """The one array at `PATH[:KEY]` whose name says that it is of this kind, and the files that were looked at.
+
+    If one is `required`, a lone array will do.
+    """
+    with ArrayFiles({}, False) as files:
+        arrays = files.select(named).arrays
+        paths = {array.path for array in arrays}
+        if kind == "activations" and not (arrays := [array for array in arrays if len(array.shape) > 1]):
+            raise InputError(f"{named} is not a run and holds no array of rows by columns: save one with numpy.save.")
+        of_kind = [array for array in arrays if kind_of(array.key.split("/")) == kind]
+        if not required:
+            return of_kind[0].values() if len(of_kind) == 1 < len(arrays) else None, paths
+        if len(candidates := of_kind or arrays) > 1:
+            raise InputError(f"Several arrays could be the {kind}: name one of {listed(map(str, candidates))}.")
+        return candidates[0].values(), paths
+
+
 def _matches(pattern: str) -> list[Path]:
     pattern = os.path.expanduser(pattern)
     return [
@@ -124,14 +147,15 @@ def _matches(pattern: str) -> list[Path]:
     ]
 
 
-def _is_run(path: Path) -> bool:
-    if path.is_dir() or path.suffix.lower() not in HDF5_SUFFIXES:
-        return (path / HEAD_KEY).is_file()
+def is_run(address: Address, finished: bool = False) -> bool:
     try:
-        Container(path).load()
-    except InputError:  # some other program's HDF5
+        return Container(address).load()[1].complete or not finished
+    except (RunNotFoundError, NotARunError):
         return False
-    return True
+
+
+def _holds_run(path: Path) -> bool:
+    return is_run(path) if path.is_file() and path.suffix.lower() in HDF5_SUFFIXES else (path / HEAD_KEY).is_file()
 
 
 def with_key(arrays: list[Dumped], key: str) -> list[Dumped]:

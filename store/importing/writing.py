@@ -1,29 +1,20 @@
 """Imports dumps into a run, all of them or none."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
-from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ...common.errors import InputError, PenultError
+from ...common.errors import InputError
 from ...common.text import printable
 from ...common.wording import listed
-from ..backends.container import Address, Container
-from ..errors import RunNotFoundError
-from ..format.contents import Contents
+from ..backends.container import Address
 from ..format.schema import DEFAULT_LAYER
 from ..run import Run, open_run
-from ..writer import RunWriter, create_run
+from ..writer import create_run
 from .catalogue import catalogue
-from .dumped import RecentFiles
 from .importer import Importer
-from .planning import Planner, ProbePlan
-from .sources import Loader, Sources
-
-_JOB = "import"
+from .planning import Planner
+from .sources import ArrayFiles, Loader, is_run
 
 
 def import_arrays(
@@ -63,8 +54,8 @@ def import_arrays(
     """
     columns = {"labels": labels, "class_names": class_names, "sample_ids": sample_ids}
     companions: Any = columns | {"weight": weight, "bias": bias}
-    with closing(RecentFiles()) as recent:
-        entries = catalogue(Sources(loaders or {}, fill_missing, recent), files, key, companions)
+    with ArrayFiles(loaders or {}, fill_missing) as sources:
+        entries = catalogue(sources, files, key, companions)
         planner = Planner(entries, probe, steps, step_unit, fixed_head)
         plans = planner.plan()
         if unknown := (roles or {}).keys() - {plan.name for plan in plans}:
@@ -72,20 +63,19 @@ def import_arrays(
                 f"There is no probe {min(unknown)!r} to give a role, only {listed(p.name for p in plans)}."
             )
         work = [(plan, frame) for plan in plans for frame in plan.frames]
-        importer_for = partial(Importer, plans=plans, layer=layer, task=task, roles=roles or {}, dtype=dtype)
-        stored = _stored_contents(run)
-        if stored and overwrite:
-            # A bad file must come to light while the run that it would replace is still there.
-            with (
-                TemporaryDirectory() as scratch,
-                create_run(Path(scratch, "rehearsal.zarr"), dtype=dtype) as writer,
-                importer_for(writer) as importer,
-            ):
-                importer.rehearse(work, append=True)
-        with (
-            _all_or_nothing(run, stored, plans, step_unit, overwrite, dtype=dtype, compress=compress) as writer,
-            importer_for(writer) as importer,
-        ):
+        if len(units := {plan.unit for plan in plans if plan.unit}) > 1 and not step_unit:
+            raise InputError(f"The files count their steps in different units, {listed(units)}: give --step-unit.")
+        extending = not overwrite and is_run(run, finished=True)
+        writer = create_run(
+            run,
+            step_unit=step_unit or (None if extending else next(iter(units), None)),
+            dtype=dtype,
+            compress=compress,
+            provenance={"source": "import"},
+            overwrite=overwrite,
+            job=None if extending else "import",
+        )
+        with Importer(writer, plans, layer, task, roles or {}, dtype) as importer:
             if not writer.is_new:
                 work = importer.rehearse(work, append)
             for done, (plan, frame) in enumerate(work, 1):
@@ -101,43 +91,3 @@ def import_arrays(
     for note in dict.fromkeys(planner.notes):
         logging.getLogger("penult").info(printable(note))
     return open_run(run)
-
-
-def _stored_contents(run: Address) -> Contents | None:
-    try:
-        return Container(run).load()[1]
-    except RunNotFoundError:
-        return None
-
-
-@contextmanager
-def _all_or_nothing(
-    run: Address,
-    stored: Contents | None,
-    plans: list[ProbePlan],
-    step_unit: str | None,
-    overwrite: bool,
-    **options: Any,
-) -> Iterator[RunWriter]:
-    """A writer. On an error, a run that it began is removed."""
-    units = {plan.unit for plan in plans if plan.unit}
-    if len(units) > 1 and not step_unit:
-        raise InputError(f"The files count their steps in different units, {listed(units)}: give --step-unit.")
-    # What a killed import left behind is no run, so nothing is lost by starting again.
-    overwrite = overwrite or bool(stored and not stored.complete and stored.header.job == _JOB)
-    extending = stored is not None and not overwrite
-    writer = create_run(
-        run,
-        step_unit=step_unit or (None if extending else next(iter(units), None)),
-        provenance={"source": "import"},
-        overwrite=overwrite,
-        job=None if extending else _JOB,
-        **options,
-    )
-    try:
-        yield writer
-        writer.close()
-    except BaseException:
-        with suppress(PenultError):
-            writer.discard()
-        raise
