@@ -5,11 +5,11 @@ import pkgutil
 
 from . import methods
 from .api import embed, trajectory
-from .job import Job, Layout
+from .job import Job, Layout, Method
 from .methods import linear as _linear  # noqa: F401 (first, so that lists of methods start with PCA)
 from .pairs import class_pairs
 from .quality import Quality
-from .registry import METHODS, Method, method
+from .registry import METHODS, method
 from .results import ClassPairs, Embedding, Panel, Result, Trajectory
 from .source import Samples
 

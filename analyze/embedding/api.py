@@ -1,60 +1,88 @@
 """`embed` and `trajectory`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...common.errors import InputError
 from .checks import whole_number
+from .estimators import own_dims
 from .frame import Recipe
 from .job import Frame
+from .placing import place_rows
 from .quality import frame_quality
 from .registry import find_method
 from .results import Embedding, Trajectory
 from .rows import UnusableRowsError
-from .source import StepMatrices
+from .source import Distance, StepMatrices
 
 Progress = Callable[[int, int], None]
+Probes = str | Sequence[str] | None
 _TICKS = 100  # of progress, for each frame
 
 
 def embed(
     run: Any,
-    method: str = "pca",
+    method: Any = "pca",
     step: int | None = None,
     *,
-    probe: str | None = None,
+    probe: Probes = None,
+    place: Probes = None,
     layer: str | None = None,
     labels: Any = None,
-    dims: int = 2,
+    dims: int | None = None,
+    metric: Distance = "euclidean",
     seed: int = 0,
     max_rows: int | None = None,
     quality: bool = True,
     progress: Progress | None = None,
     **parameters: Any,
 ) -> Embedding:
-    """Place each row of one step, by default the last, in `dims` dimensions.
+    """Picture the rows of one step in two or three dimensions.
 
-    `run` is a run, its path, or an array whose first axis is the rows. `parameters` are the method's own.
+    Args:
+        run: A run, its address, or an array whose first axis is the rows.
+        method: A name in `METHODS`, "densmap", "supervised-umap", or any estimator with `fit_transform`.
+        step: By default the last.
+        probe: A probe, or several to embed together. By default the training probe.
+        place: Further probes, whose rows are put into the picture without moving it.
+        layer: By default the last hidden layer.
+        labels: One for each row, in place of the run's.
+        dims: 2 or 3. By default 2, or an estimator's `n_components`.
+        metric: "euclidean" or "cosine".
+        seed: The same seed gives the same picture.
+        max_rows: Embed a random sample of so many rows of each probe.
+        quality: Score the picture's recall and trustworthiness.
+        progress: Called with the work done and the total.
+        **parameters: The method's own, such as `perplexity`.
+
+    Example:
+        >>> picture = embed("run.zarr", "tsne", probe=["train", "test"], metric="cosine")
+        >>> picture.coords, picture.quality.recall, picture.table()
     """
-    source = StepMatrices(run, probe, layer, labels, max_rows, is_sequence=False)
-    recipe, step = _recipe(method, source, dims, seed, parameters), source.single_step(step)
-    frame = recipe.frame(source.rows(step), None, _reporter(progress, 0, 1))
-    embedding = _embedding(source, recipe, frame, step, quality)
-    _reporter(progress, 0, 1)(1)
+    source = StepMatrices(run, probe, layer, labels, max_rows, is_sequence=False, placed=place, metric=metric)
+    recipe, step, report = (
+        _recipe(method, source, dims, seed, parameters),
+        source.single_step(step),
+        _reporter(progress, 0, 1),
+    )
+    embedding = _embedding(source, recipe, recipe.frame(source.rows(step), None, report), step, quality)
+    report(1)
     return embedding
 
 
 def trajectory(
     run: Any,
-    method: str = "pca",
+    method: Any = "pca",
     steps: Iterable[int] | slice | None = None,
     *,
-    probe: str | None = None,
+    probe: Probes = None,
+    place: Probes = None,
     layer: str | None = None,
     labels: Any = None,
-    dims: int = 2,
+    dims: int | None = None,
+    metric: Distance = "euclidean",
     seed: int = 0,
     max_rows: int | None = None,
     quality: bool = True,
@@ -63,10 +91,18 @@ def trajectory(
 ) -> Trajectory:
     """One frame for each step, each aligned with the one before. Later steps never change earlier frames.
 
-    `run` is a run, its path, or one array for each step. `steps` lists step numbers, or slices the list of all.
     Steps that are dead or have diverged are left out, with a note.
+
+    Args:
+        run: A run, its address, or one array for each step.
+        steps: Step numbers, or a slice of the list of all. By default all.
+        method, probe, place, layer, labels, dims, metric, seed, max_rows, quality, progress: As for `embed`.
+
+    Example:
+        >>> film = trajectory("run.zarr", "tsne")
+        >>> film.steps, film.coords  # steps x rows x 2
     """
-    source = StepMatrices(run, probe, layer, labels, max_rows, is_sequence=True)
+    source = StepMatrices(run, probe, layer, labels, max_rows, is_sequence=True, placed=place, metric=metric)
     recipe = _recipe(method, source, dims, seed, parameters)
     wanted = source.several_steps(steps)
     frames: list[Embedding] = []
@@ -74,11 +110,11 @@ def trajectory(
     for index, step in enumerate(wanted):
         report = _reporter(progress, index, len(wanted))
         try:
-            previous = recipe.frame(source.rows(step), previous, report)
+            frame = recipe.frame(source.rows(step), previous, report)
+            frames.append(_embedding(source, recipe, frame, step, quality))
+            previous = frame
         except UnusableRowsError as error:
             left_out.append(str(error))
-        else:
-            frames.append(_embedding(source, recipe, previous, step, quality))
         report(1)
     if not frames:
         raise InputError(f"No step can be embedded. {left_out[0]}")
@@ -87,21 +123,22 @@ def trajectory(
     return Trajectory(
         **vars(source.samples),
         coords=np.stack([frame.coords for frame in frames]),
-        method=method,
+        method=recipe.method.name,
+        title=recipe.method.title,
         steps=[frame.step for frame in frames if frame.step is not None],
         frames=frames,
         notes=list(dict.fromkeys([*(note for frame in frames for note in frame.notes), *left_out])),
     )
 
 
-def _recipe(name: str, source: StepMatrices, dims: int, seed: int, parameters: dict[str, Any]) -> Recipe:
-    method = find_method(name)
+def _recipe(asked: Any, source: StepMatrices, dims: int | None, seed: int, parameters: dict[str, Any]) -> Recipe:
+    method = find_method(asked)
     return Recipe(
         method,
         method.complete(parameters),
-        whole_number("dims", dims, 2, 3),
+        whole_number("dims", (own_dims(asked) or 2) if dims is None else dims, 2, 3),
         whole_number("seed", seed, 0, 2**63 - 1),
-        source.samples.required_classes(method.title) if method.needs_labels else None,
+        source.samples.required_classes(method.title)[: source.fitted_rows] if method.needs_labels else None,
     )
 
 
@@ -119,12 +156,20 @@ def _reporter(progress: Progress | None, done: int, total: int) -> Callable[[flo
 
 
 def _embedding(source: StepMatrices, recipe: Recipe, frame: Frame, step: int | None, quality: bool) -> Embedding:
+    coords = frame.coords
+    if source.placed:
+        coords = np.concatenate(
+            [coords, place_rows(source.rows(step, source.placed), frame.rows, coords, frame.projection)]
+        )
     return Embedding(
         **vars(source.samples),
-        coords=frame.coords,
+        coords=coords,
         method=recipe.method.name,
+        title=recipe.method.title,
         step=step,
-        parameters=frame.parameters,
+        parameters=frame.parameters | {"metric": source.metric},
         quality=frame_quality(frame, quick=recipe.method.streams) if quality else None,
         notes=[*source.notes, *frame.notes],
+        _source=source,
+        _projection=frame.projection,
     )

@@ -1,6 +1,7 @@
 """Runs one method on one matrix, through the result cache."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +10,9 @@ import numpy as np
 from ...common.errors import InputError
 from ...common.threads import one_blas_thread
 from ..cache import cache_key, cached
-from .geometry.align import steady_axes, turn_towards
-from .geometry.principal import pad_columns, principal_scores
-from .job import Frame, Job, Layout
-from .registry import Method
+from .geometry.align import rotation_towards, steady_axes
+from .geometry.principal import principal_scores
+from .job import Frame, Job, Layout, Method
 from .rows import Rows
 
 # For the methods that hold their rows in memory.
@@ -52,20 +52,24 @@ class Recipe:
         def compute() -> dict[str, Any]:
             job = Job(rows, self.dims, self.seed, self.classes, previous, progress)
             job.parameters.update(dims=self.dims, seed=self.seed, **self.parameters)
-            with one_blas_thread():
-                coords = self._fit(job)
-            return {"coords": coords, "parameters": job.parameters, "notes": job.notes}
+            with nullcontext() if self.method.is_foreign else one_blas_thread():
+                coords, projection = self._fit(job)
+            return {"coords": coords, "projection": projection, "parameters": job.parameters, "notes": job.notes}
 
         return Frame(key, rows, **cached(("embedding", key), compute, self.method.cacheable))
 
-    def _fit(self, job: Job) -> np.ndarray:
+    def _fit(self, job: Job) -> tuple[np.ndarray, np.ndarray | None]:
         job.rows.require_variation()
-        layout = self.method.fit(job, **self.parameters) if self.method.streams else self._fit_distinct_rows(job)
-        coords = layout.coords[:, : job.dims]
-        if job.previous and layout.coords.shape[1] > job.dims:
-            coords, job.parameters["strength_kept"] = steady_axes(layout, job.previous.coords)
-        coords = pad_columns(coords, job.dims)
-        return (turn_towards(coords, job.previous.coords) if job.previous else coords).astype(np.float32)
+        takes_all_rows = self.method.streams or self.method.is_foreign
+        layout = self.method.fit(job, **self.parameters) if takes_all_rows else self._fit_distinct_rows(job)
+        view = np.eye(layout.coords.shape[1], job.dims)
+        if job.previous:
+            if layout.coords.shape[1] > job.dims:
+                view, job.parameters["strength_kept"] = steady_axes(layout, job.previous.coords)
+            view = view @ rotation_towards(layout.coords @ view, job.previous.coords)
+        return (layout.coords @ view).astype(
+            np.float32
+        ), None if layout.projection is None else layout.projection @ view
 
     def _fit_distinct_rows(self, job: Job) -> Layout:
         points = job.points

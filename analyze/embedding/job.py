@@ -1,11 +1,13 @@
 """What a method is given, and what it hands back."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...common.errors import InputError
 from ..lazy_property import lazy_property
 from ..nearest import Neighbours
 from .checks import whole_number
@@ -23,6 +25,7 @@ class Layout(NamedTuple):
     coords: np.ndarray
     strengths: np.ndarray | None = None
     least_strength: float = 0.85  # the share of the best axes' strength that a trajectory's frame must hold
+    projection: np.ndarray | None = None  # units by columns, if `coords` are that product of the rows plus a constant
 
     @classmethod
     def of_smallest(cls, costs: np.ndarray, vectors: np.ndarray, dims: int) -> "Layout":
@@ -40,6 +43,7 @@ class Frame(NamedTuple):
     key: str  # in the result cache
     rows: Rows
     coords: np.ndarray
+    projection: np.ndarray | None
     parameters: dict[str, Any]
     notes: list[str]
 
@@ -105,3 +109,36 @@ class Job:
             self.notes.append(f"Fitted on {count:,} random {kind}, by which all {len(self.rows):,} rows were placed.")
         priority = self.random().random(len(self.rows))[self.points.first_rows]
         return np.sort(np.argsort(priority)[:count])
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    title: str
+    fit: Callable[..., Layout]
+    streams: bool = False
+    needs_labels: bool = False
+    is_foreign: bool = False  # another library's, which gets every row as it is and chooses its own threads
+
+    @property
+    def summary(self) -> str:
+        return (inspect.getdoc(self.fit) or "").partition("\n")[0]
+
+    @property
+    def cacheable(self) -> bool:
+        """The cache notices changes to Penult's own code only."""
+        return not self.is_foreign and str(inspect.unwrap(self.fit).__module__).startswith(f"{__package__}.")
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        """The method's own parameters. A default of None depends on the number of rows."""
+        parameters = inspect.signature(self.fit).parameters.values()
+        return {each.name: each.default for each in parameters if each.kind is each.KEYWORD_ONLY}
+
+    def complete(self, given: dict[str, Any]) -> dict[str, Any]:
+        """`given` with the defaults filled in."""
+        if unknown := sorted(given.keys() - self.defaults.keys()):
+            takes = ", ".join(self.defaults) or "none of its own"
+            raise InputError(f"{self.name} has no parameter {unknown[0]!r}; it takes {takes}.")
+        plain = {name: value.item() if isinstance(value, np.generic) else value for name, value in given.items()}
+        return self.defaults | {name: value for name, value in plain.items() if value is not None}

@@ -23,7 +23,7 @@ def class_pairs(
     run: Any,
     step: int | None = None,
     *,
-    probe: str | None = None,
+    probe: str | Sequence[str] | None = None,
     layer: str | None = None,
     labels: Any = None,
     classes: Sequence[int | str] | None = None,

@@ -1,7 +1,7 @@
 """A matrix that is read a block at a time, from memory or from disk."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,6 +11,7 @@ from ...common.arrays import as_numpy
 from ...common.errors import InputError
 from ...common.threads import map_in_order
 from ...store import LazyArray
+from ..blocks import take, unit_rows
 from ..lazy_property import lazy_property
 from .geometry.points import Points
 
@@ -25,17 +26,27 @@ class UnusableRowsError(InputError):
 
 
 class Rows:
-    """The `chosen` rows of `values`, in rising order, each flattened. `name` is for messages."""
+    """The rows of one or more arrays, one after another, each row flattened.
 
-    def __init__(self, values: Any, chosen: np.ndarray | None = None, name: str = "The array") -> None:
-        self._values, self.name = values, name
-        self._chosen = np.arange(values.shape[0]) if chosen is None else chosen
-        self.shape = len(self._chosen), math.prod(values.shape[1:])
-        stored = isinstance(values, LazyArray)
-        self._block_rows = values.chunk_rows if stored else max(1, _BLOCK_VALUES // self.shape[1])
-        edges = np.flatnonzero(np.diff(self._chosen // self._block_rows, prepend=-1, append=-1)).tolist()
-        self._spans = list(map(slice, edges, edges[1:]))
-        self._kept: dict[int, np.ndarray] | None = {} if stored and math.prod(self.shape) <= _KEPT_VALUES else None
+    `chosen` gives each array's rows, in rising order. `name` is for messages. `unit_length` scales every row to 1.
+    """
+
+    def __init__(
+        self, *arrays: Any, chosen: Sequence[np.ndarray] = (), name: str = "The array", unit_length: bool = False
+    ) -> None:
+        self.name, self._unit_length, width = name, unit_length, math.prod(arrays[0].shape[1:])
+        self._arrays = list(zip(arrays, chosen or [np.arange(each.shape[0]) for each in arrays], strict=True))
+        self._spans: list[slice] = []
+        self._sources: dict[int, tuple[Any, int, np.ndarray]] = {}  # by a span's start: array, block size and rows
+        height = 0
+        for values, rows in self._arrays:
+            size = values.chunk_rows if isinstance(values, LazyArray) else max(1, _BLOCK_VALUES // width)
+            for part in np.split(rows, np.flatnonzero(np.diff(rows // size)) + 1):
+                self._sources[height] = values, size, part
+                self._spans.append(slice(height, height := height + len(part)))
+        self.shape = height, width
+        self._stored = all(isinstance(each, LazyArray) for each in arrays)
+        self._kept: dict[int, np.ndarray] | None = {} if self._stored and height * width <= _KEPT_VALUES else None
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -43,21 +54,18 @@ class Rows:
     def _block(self, span: slice) -> np.ndarray:
         if self._kept and span.start in self._kept:
             return self._kept[span.start]
-        index = int(self._chosen[span.start]) // self._block_rows
-        start = index * self._block_rows
-        if isinstance(self._values, LazyArray):
-            block = self._values.chunk(index)
-        else:
-            block = as_numpy(self._values[start : start + self._block_rows])
-        if len(block) > span.stop - span.start:
-            block = block[self._chosen[span] - start]
-        block = block.reshape(len(block), -1)
+        values, size, rows = self._sources[span.start]
+        index = int(rows[0]) // size
+        block = values.chunk(index) if self._stored else as_numpy(values[index * size : (index + 1) * size])
+        block = take(block, rows - index * size).reshape(len(rows), -1)
         block = np.ascontiguousarray(block, np.float64 if block.itemsize > 4 else np.float32)
         peak = float(np.maximum(block.max(), -block.min()))
         if not peak < _LARGEST_VALUE:
             found = f"values beyond {_LARGEST_VALUE:g}" if math.isfinite(peak) else "NaN or infinity"
             raise UnusableRowsError(f"{self.name} holds {found}, so it cannot be embedded.")
-        if peak and not 1e-10 < peak < 1e10:
+        if self._unit_length:
+            block = np.ascontiguousarray(unit_rows(block)[:, :-1])
+        elif peak and not 1e-10 < peak < 1e10:
             block = block.astype(np.float64)  # its squares would leave single precision's range
         if self._kept is not None:
             self._kept[span.start] = block
@@ -82,9 +90,9 @@ class Rows:
     @lazy_property
     def digest(self) -> str:
         hasher = xxhash.xxh3_128(repr(self.shape).encode())
-        if isinstance(self._values, LazyArray):
-            hasher.update(self._values.digest.encode())
-            hasher.update(self._chosen.data)
+        if self._stored:
+            for values, rows in self._arrays:
+                hasher.update(f"{values.digest} {len(rows)} {self._unit_length}".encode() + rows.tobytes())
         else:
             for digest in self.map(lambda _, block: xxhash.xxh3_128_digest(block.data)):
                 hasher.update(digest)

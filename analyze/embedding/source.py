@@ -1,19 +1,23 @@
 """Presents a run, or plain arrays, as matrices by step with the samples that they share."""
 
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 from ...common.arrays import as_numpy
 from ...common.display import Displayed
 from ...common.errors import InputError
+from ...common.wording import listed
 from ...store import Run, open_run, sample_rows
-from ...store.tasks import prepare_labels, task_named, task_of
+from ...store.tasks import prepare_labels, task_named
+from ..measure.classes import common_classes
 from .checks import whole_number
 from .rows import Rows, UnusableRowsError
+
+Distance = Literal["euclidean", "cosine"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,8 +29,9 @@ class Samples(Displayed):
     positions: np.ndarray | None  # for token tasks, the position in the sample
     labels: np.ndarray | None  # class numbers, with -100 for none, or a single regression target as floats
     class_names: list[str] | None
-    probe: str | None
+    probe: str | None  # several are joined by " + "
     layer: str | None
+    probes: np.ndarray | None = field(default=None, kw_only=True)  # each row's, if there are several
 
     @property
     def classes(self) -> np.ndarray | None:
@@ -45,53 +50,94 @@ class Samples(Displayed):
 
 
 class StepMatrices:
-    """`data` is a run or its address; otherwise an array or, if it `is_sequence`, one array for each step."""
+    """`data` is a run or its address; otherwise an array or, if it `is_sequence`, one array for each step.
+
+    The `samples` are the rows of `probe`, which a method is fitted to, and then those of the `placed` probes.
+    """
 
     def __init__(
-        self, data: Any, probe: str | None, layer: str | None, labels: Any, max_rows: int | None, is_sequence: bool
+        self,
+        data: Any,
+        probe: str | Sequence[str] | None,
+        layer: str | None,
+        labels: Any,
+        max_rows: int | None,
+        is_sequence: bool,
+        placed: str | Sequence[str] | None = None,
+        metric: Distance = "euclidean",
     ) -> None:
-        self.run = open_run(data) if isinstance(data, Run | str | os.PathLike) else None
-        if self.run:
-            probe, layer = self.run.probe_name(probe), self.run.layer_name(layer)
-            self.steps, height = self.run.steps_with(probe, layer), self.run.probes[probe].rows
+        if metric not in get_args(Distance):
+            raise InputError(f"metric must be {' or '.join(get_args(Distance))}, not {metric!r}.")
+        self.metric, self._is_sequence = metric, is_sequence
+        self._fitted, self.placed = ([each] if isinstance(each, str) else list(each or ()) for each in (probe, placed))
+        self.run = run = open_run(data) if isinstance(data, Run | str | os.PathLike) else None
+        if run:
+            self._fitted, layer = self._fitted or [run.probe_name()], run.layer_name(layer)
+            heights = {name: run.probes[run.probe_name(name)].rows for name in self._fitted + self.placed}
+            if len(heights) < len(self._fitted + self.placed):
+                raise InputError("A probe is named twice: embed it or place it, once.")
+            self.steps = sorted(set.intersection(*(set(run.steps_with(name, layer)) for name in heights)))
             if not self.steps:
-                raise InputError(f"No step of {self.run.address} holds layer {layer!r} for probe {probe!r}.")
-        elif probe is not None or layer is not None:
+                raise InputError(f"No step of {run.address} holds layer {layer!r} for probe {listed(heights)}.")
+        elif self._fitted or self.placed or layer is not None:
             raise InputError("A plain array has no probes or layers: leave them out, or pass a run.")
         else:
             user = "Each step of a trajectory, along the first axis," if is_sequence else "An embedding"
             self._arrays = [_checked_array(each, user) for each in (_each_step(data) if is_sequence else [data])]
-            self.steps, height = list(range(len(self._arrays))), self._arrays[0].shape[0]
-            if any(array.shape[0] != height for array in self._arrays):
+            self.steps, self._fitted, heights = list(range(len(self._arrays))), [""], {"": self._arrays[0].shape[0]}
+            if any(array.shape[0] != heights[""] for array in self._arrays):
                 raise InputError("The steps differ in their number of rows: each needs the same samples in order.")
-        self._is_sequence = is_sequence
-        rows = sample_rows(height, None if max_rows is None else whole_number("max_rows", max_rows, 2, 2**63))
-        self.notes = [f"Embedded a random {len(rows):,} of the {height:,} rows."] if len(rows) < height else []
-        values, names = self._labels(labels, probe, height)
-        positions = self.run.positions(probe) if self.run else None
-        self.samples = Samples(
+        most = None if max_rows is None else whole_number("max_rows", max_rows, 2, 2**63)
+        self._chosen = {name: sample_rows(height, most) for name, height in heights.items()}
+        self.fitted_rows = sum(len(self._chosen[name]) for name in self._fitted)
+        self.samples = self._samples(list(heights.values()), labels, layer)
+        count, total = len(self.samples.rows), sum(heights.values())
+        self.notes = [f"Embedded a random {count:,} of the {total:,} rows."] if count < total else []
+        if self.placed:
+            self.notes.append(f"The rows of {listed(self.placed)} were placed afterwards, and are not scored.")
+
+    def _samples(self, heights: list[int], given_labels: Any, layer: str | None) -> Samples:
+        run, names, chosen = self.run, list(self._chosen), list(self._chosen.values())
+        rows = np.concatenate(chosen)
+
+        def joined(columns: Sequence[np.ndarray | None]) -> np.ndarray | None:
+            parts = [column[each] for column, each in zip(columns, chosen, strict=True) if column is not None]
+            return np.concatenate(parts) if len(parts) == len(chosen) else None
+
+        labels, class_names = self._labels(given_labels, heights)
+        if not run:
+            return Samples(rows, rows, None, joined(labels), class_names, None, None)
+        ids = np.concatenate([run.sample_ids(name)[each] for name, each in self._chosen.items()])
+        positions, probes = joined([*map(run.positions, names)]), np.repeat(names, [*map(len, chosen)])
+        return Samples(
             rows,
-            self.run.sample_ids(probe)[rows] if self.run else rows,
-            None if positions is None else positions[rows],
-            None if values is None else values[rows],
-            names,
-            probe,
+            ids,
+            positions,
+            joined(labels),
+            class_names,
+            " + ".join(names),
             layer,
+            probes=probes if names[1:] else None,
         )
 
-    def _labels(self, given: Any, probe: str | None, height: int) -> tuple[np.ndarray | None, list[str] | None]:
+    def _labels(self, given: Any, heights: list[int]) -> tuple[Sequence[np.ndarray | None], list[str] | None]:
+        """For each probe its classes or its single target, and the classes' names."""
+        run = self.run
+        targets: Sequence[np.ndarray | None] = [None] * len(heights)
         if given is not None:
             prepared = prepare_labels(given)
-            values, task, names = prepared.values, task_named(prepared.task), list(prepared.class_names or ()) or None
-            if len(values) != height:
-                raise InputError(f"There are {len(values):,} labels for {height:,} rows: give one for each row.")
-        elif self.run and probe and (stored := self.run.labels(probe)) is not None:
-            values, task, names = stored, task_of(self.run.probes[probe]), self.run.class_names(probe)
-        else:
-            return None, None
-        if (classes := task.classes(values)) is not None:
-            return classes, names
-        return values[:, 0] if values.shape[1] == 1 else None, None
+            if len(prepared.values) != sum(heights):
+                raise InputError(
+                    f"There are {len(prepared.values):,} labels for {sum(heights):,} rows: give one for each row."
+                )
+            if (classes := task_named(prepared.task).classes(prepared.values)) is not None:
+                return np.split(classes, np.cumsum(heights)[:-1]), list(prepared.class_names or ()) or None
+            targets = np.split(prepared.values, np.cumsum(heights)[:-1])
+        elif run:
+            if found := common_classes(run, list(self._chosen)):
+                return found
+            targets = [*map(run.labels, self._chosen)]
+        return [each[:, 0] if each is not None and each.shape[1:] == (1,) else None for each in targets], None
 
     def single_step(self, step: int | None) -> int | None:
         """`step` of a run, by default its last. An array has none."""
@@ -114,14 +160,24 @@ class StepMatrices:
             raise InputError("No step was chosen: name at least one.")
         return wanted
 
-    def rows(self, step: int | None) -> Rows:
-        samples = self.samples
-        if self.run and step is not None:
-            name = f"Step {step} of {self.run.name}"
-            if not self.run.is_finite(step, samples.probe, samples.layer):
+    def rows(self, step: int | None, probes: Sequence[str] = ()) -> Rows:
+        """Of these probes, by default those that are fitted."""
+        run, layer, probes = self.run, self.samples.layer, probes or self._fitted
+        if run and step is not None:
+            name, arrays = f"Step {step} of {run.name}", [run.activations(step, probe, layer) for probe in probes]
+            if not all(run.is_finite(step, probe, layer) for probe in probes):
                 raise UnusableRowsError(f"{name} holds NaN or infinity, so it cannot be embedded.")
-            return Rows(self.run.activations(step, samples.probe, samples.layer), samples.rows, name)
-        return Rows(self._arrays[step or 0], samples.rows, f"Step {step}" if self._is_sequence else "The array")
+        else:
+            name, arrays = f"Step {step}" if self._is_sequence else "The array", [self._arrays[step or 0]]
+        chosen = [self._chosen[probe] for probe in probes]
+        return Rows(*arrays, chosen=chosen, name=name, unit_length=self.metric == "cosine")
+
+    def new_rows(self, values: Any, width: int) -> Rows:
+        """Other rows, seen as these are."""
+        rows = Rows(_checked_array(values, "Placing", fewest_rows=1), unit_length=self.metric == "cosine")
+        if rows.shape[1] != width:
+            raise InputError(f"The picture is of rows with {width:,} values, and the new ones have {rows.shape[1]:,}.")
+        return rows
 
 
 def _each_step(data: Any) -> list[Any]:
@@ -130,7 +186,7 @@ def _each_step(data: Any) -> list[Any]:
     return list(data)
 
 
-def _checked_array(values: Any, user: str) -> Any:
+def _checked_array(values: Any, user: str, fewest_rows: int = 2) -> Any:
     """Anything with NumPy's dtype and slicing stays where it is, which may be on disk."""
     if not isinstance(getattr(values, "dtype", None), np.dtype) or isinstance(values, np.matrix):
         values = as_numpy(values)
@@ -138,6 +194,7 @@ def _checked_array(values: Any, user: str) -> Any:
         raise InputError(f"Only dense arrays of real numbers can be embedded, not {values.dtype}: convert it first.")
     if hasattr(values, "toarray") or np.ma.is_masked(values):
         raise InputError("A sparse or masked array cannot be embedded: convert it with .toarray() or .filled().")
-    if len(values.shape) < 2 or values.shape[0] < 2 or not all(values.shape):
-        raise InputError(f"{user} needs two rows or more, each with some values, not shape {tuple(values.shape)}.")
+    if len(values.shape) < 2 or values.shape[0] < fewest_rows or not all(values.shape):
+        needed = "two rows" if fewest_rows > 1 else "a row"
+        raise InputError(f"{user} needs {needed} or more, each with some values, not shape {tuple(values.shape)}.")
     return values

@@ -10,8 +10,8 @@ import pandas as pd
 from ...common.errors import InputError
 from ...common.threads import on_threads, thread_count
 from ...store import Address, DamagedRunError, Run, open_run, sample_rows
-from ...store.tasks import task_of
 from ..cache import cached
+from ..measure.classes import common_classes
 from ..measure.probe_layer import DIVERGED, check_sample_size
 from .classifiers import linear_probe, vote
 
@@ -149,20 +149,15 @@ def _cells(
 
 def _labelled_rows(run: Run, probes: list[str], most: int, notes: list[str]) -> list[_LabelledRows]:
     """Each probe's labelled rows, with the classes of all numbered alike from 0."""
-    # Each probe numbers its own text labels, so equal names need not have equal numbers.
-    by_name = all(run.class_names(probe) for probe in probes)
-    chosen, classes = [], []
-    for probe in probes:
-        stored = run.labels(probe)
-        labels = None if stored is None else task_of(run.probes[probe]).classes(stored)
+    chosen, classes, found = [], [], common_classes(run, probes)
+    for probe, labels in zip(probes, found[0] if found else [None] * len(probes), strict=True):
         if labels is None or labels.max() < 0:
             raise InputError(f"Probe {probe!r} has no class labels, which transfer needs: record it with them.")
         labelled = np.flatnonzero(labels >= 0)
         if len(labelled) > most:
             notes.append(f"A seeded sample of {most:,} of the {len(labelled):,} labelled rows of {probe!r} is used.")
         chosen.append(rows := labelled[sample_rows(len(labelled), most)])
-        names = run.class_names(probe) or []
-        classes.append(np.array(names)[labels[rows]] if by_name and labels.max() < len(names) else labels[rows])
+        classes.append(labels[rows])
     numbers = np.split(np.unique(np.concatenate(classes), return_inverse=True)[1], [len(chosen[0])])
     if unseen := np.count_nonzero(~np.isin(numbers[1], numbers[0])):
         notes.append(f"{unseen:,} rows of {probes[1]!r} are of classes that {probes[0]!r} lacks, and count as wrong.")

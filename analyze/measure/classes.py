@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,28 @@ def output_task(run: Run, probe: str) -> Task:
         return task_of(declared)
     outputs = next(filter(None, map(run.head_outputs, run.steps)), 0) if run.layers else 0
     return task_named("single-label" if outputs > 1 else "none")
+
+
+def common_classes(run: Run, probes: list[str]) -> tuple[list[np.ndarray], list[str] | None] | None:
+    """The classes of several probes under one numbering, and their names. None if none of the probes has any."""
+    found = {
+        name: task_of(run.probes[name]).classes(labels) for name in probes if (labels := run.labels(name)) is not None
+    }
+    labelled = {name: classes for name, classes in found.items() if classes is not None}
+    if not labelled:
+        return None
+    own_names = {name: run.class_names(name) or [] for name in labelled}
+    names = max(own_names.values(), key=len)
+    # Each probe numbers its own text labels, so equal names need not have equal numbers.
+    if any(each != names for each in own_names.values()) and all(
+        len(own_names[name]) > each.max() for name, each in labelled.items()
+    ):
+        names = list(dict.fromkeys(chain(*own_names.values())))
+        numbers = {name: number for number, name in enumerate(names)}
+        for name, classes in labelled.items():
+            renumbered = np.array([IGNORED_LABEL, *(numbers[each] for each in own_names[name])])
+            labelled[name] = renumbered[classes.clip(min=-1) + 1]
+    return [labelled.get(name, np.full(run.probes[name].rows, IGNORED_LABEL)) for name in probes], names or None
 
 
 def read_classes(run: Run, probe: str, rows: np.ndarray | None) -> Classes | str:

@@ -8,14 +8,14 @@ from ..job import Layout
 _MOVEMENT_FACTOR, _MOVEMENT_EXCESS = 100, 0.02
 
 
-def turn_towards(coords: np.ndarray, previous: np.ndarray) -> np.ndarray:
-    """Rotate or mirror `coords` about the origin to fit `previous` best. Distances are untouched."""
+def rotation_towards(coords: np.ndarray, previous: np.ndarray) -> np.ndarray:
+    """The rotation or mirroring about the origin by which `coords` fit `previous` best."""
     left, _, right = np.linalg.svd(coords.T.astype(float) @ (previous - previous.mean(axis=0, dtype=float)))
-    return coords @ (left @ right)
+    return left @ right
 
 
 def steady_axes(layout: Layout, previous: np.ndarray) -> tuple[np.ndarray, float]:
-    """Choose the picture's axes among the layout's, and give the share of the best axes' strength that they hold.
+    """The picture's axes as mixtures of the layout's, and the share of the best axes' strength that they hold.
 
     When the last axis shown and the first one hidden are nearly equally strong, a slight change in the data swaps
     them and redraws the picture. So the choice leans towards the previous frame, as little as avoids that.
@@ -35,4 +35,4 @@ def steady_axes(layout: Layout, previous: np.ndarray) -> tuple[np.ndarray, float
     movement = (1 - fit**2 / np.linalg.trace(planes.mT @ gram @ planes)).clip(min=1e-9)
     movement[kept < layout.least_strength] = np.inf
     chosen = np.argmax(movement <= min(_MOVEMENT_FACTOR * movement.min(), movement.min() + _MOVEMENT_EXCESS))
-    return layout.coords @ planes[chosen], float(kept[chosen])
+    return planes[chosen], float(kept[chosen])

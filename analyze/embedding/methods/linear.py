@@ -26,11 +26,12 @@ def random_projection(job: Job) -> Layout:
     """Random Gaussian directions: the baseline that a picture should beat."""
     vectors = job.random().standard_normal((job.rows.shape[1], job.dims)) / math.sqrt(job.dims)
     coords = project(job.rows, vectors, job.rows.origin)
-    return Layout(coords - coords.mean(axis=0, dtype=float))
+    return Layout(coords - coords.mean(axis=0, dtype=float), projection=vectors)
 
 
 def _principal(job: Job, centre: bool) -> Layout:
     axes = principal_axes(job.rows, job.axes, needed=job.dims, centre=centre)
     job.progress(0.7)
     job.parameters["explained_variance"] = (axes.variances[: job.dims] / axes.total_variance).tolist()
-    return Layout(project(job.rows, axes.vectors, axes.mean if centre else np.zeros_like(axes.mean)), axes.variances)
+    coords = project(job.rows, axes.vectors, axes.mean if centre else np.zeros_like(axes.mean))
+    return Layout(coords, axes.variances, projection=axes.vectors)

@@ -56,8 +56,9 @@ def nca(job: Job, *, fit_rows: int | None = None, iterations: int = 50) -> Layou
         found = minimize(
             loss, projection.ravel(), jac=True, method="L-BFGS-B", tol=1e-5, options={"maxiter": iterations}
         )
-    coords = features @ found.x.reshape(-1, job.dims).astype(np.float32)
-    return Layout(coords - coords.mean(axis=0))
+    projection = found.x.reshape(-1, job.dims)
+    coords = features @ projection.astype(np.float32)
+    return Layout(coords - coords.mean(axis=0), projection=projection / job.points.scale)
 
 
 def expected_correct(coords: np.ndarray, classes: np.ndarray, spread: Spread) -> tuple[float, np.ndarray]:

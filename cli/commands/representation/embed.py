@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import pkgutil
+import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,7 +12,7 @@ import typer
 
 from ....common.errors import InputError
 from ...measure_options import EveryOption, choose_steps
-from ...options import Format, FormatOption, LayerOption, OverwriteOption, ProbeOption, split_names
+from ...options import Format, FormatOption, LayerOption, OverwriteOption, split_names
 from ...output import note, print_table, progress, say
 
 if TYPE_CHECKING:
@@ -19,8 +22,9 @@ if TYPE_CHECKING:
 def _list_methods(asked: bool) -> None:
     if asked:
         from ....analyze.embedding import METHODS
+        from ....analyze.embedding.estimators import UMAP_LEARN
 
-        for name, method in METHODS.items():
+        for name, method in (METHODS | UMAP_LEARN).items():
             say(f"{name:18} {method.summary}" + (f" [{', '.join(method.defaults)}]" if method.defaults else ""))
         raise typer.Exit
 
@@ -32,7 +36,10 @@ def command(
             metavar="RUN", help="A .zarr or .h5 run, or an array as FILE[:KEY]: .npy, .npz, .safetensors, HDF5 or Zarr."
         ),
     ],
-    method: Annotated[str, typer.Option("--method", "-m", help="Such as pca, tsne or umap: see --list.")] = "pca",
+    method: Annotated[
+        str,
+        typer.Option("--method", "-m", help="Such as pca, tsne or umap: see --list. Or an estimator, as module:Class."),
+    ] = "pca",
     output: Annotated[
         list[Path] | None,
         typer.Option(
@@ -51,12 +58,18 @@ def command(
     every: EveryOption = 1,
     pairs: Annotated[bool, typer.Option("--class-pairs", help="A grid of PCA plots, one a pair of classes.")] = False,
     classes: Annotated[list[str] | None, typer.Option(help="The grid's classes. Default: the ten largest.")] = None,
-    probe: ProbeOption = None,
+    probe: Annotated[
+        list[str] | None, typer.Option(help="Repeat it to embed several together. Default: the training probe.")
+    ] = None,
+    place: Annotated[
+        list[str] | None, typer.Option(metavar="PROBE", help="Put this probe's rows into the finished picture.")
+    ] = None,
     layer: LayerOption = None,
     labels: Annotated[
         str | None, typer.Option(metavar="FILE[:KEY]", help="One label for each row. Also .txt, .csv or .json.")
     ] = None,
-    dims: Annotated[int, typer.Option(help="2 or 3.")] = 2,
+    dims: Annotated[int | None, typer.Option(help="2 or 3. Default: 2.")] = None,
+    metric: Annotated[str, typer.Option(help="The distance: euclidean or cosine.")] = "euclidean",
     seed: Annotated[int, typer.Option(help="The same seed gives the same picture.")] = 0,
     max_rows: Annotated[int | None, typer.Option(help="Embed a random sample of this many rows.")] = None,
     settings: Annotated[
@@ -78,13 +91,18 @@ def command(
     if all_steps + bool(steps) + (step is not None or pairs) > 1:
         raise InputError("--all-steps and --steps cannot be combined with each other, --step or --class-pairs.")
     all_steps = all_steps or bool(steps)
-    if pairs and (method != "pca" or dims != 2 or settings):
-        raise InputError("--class-pairs always draws PCA in two dimensions: leave out --method, --dims and --set.")
+    if pairs and (method != "pca" or dims not in (2, None) or settings or place or metric != "euclidean"):
+        raise InputError(
+            "--class-pairs always draws PCA in two dimensions: leave out --method, --dims, --metric, --place and --set."
+        )
     if (every != 1 and not all_steps) or (classes and not pairs):
         raise InputError(
             "--every goes with --all-steps or --steps, and --classes with --class-pairs: add the missing option."
         )
-    parameters = find_method(method).complete(_parse_settings(settings))
+    chosen, parameters = method, _parse_settings(settings)
+    if ":" in method:
+        chosen, parameters = _estimator(method, parameters), {}
+    parameters = find_method(chosen).complete(parameters)
     for path in output or []:
         output_format(path, all_steps, overwrite)
     data, row_labels = read_input(source, labels, output or [])
@@ -94,14 +112,14 @@ def command(
     if pairs:
         result = class_pairs(data, step, classes=split_names(classes), **options)
     else:
-        options |= {"dims": dims, "seed": seed, "quality": quality, **parameters}
+        options |= {"place": place, "dims": dims, "metric": metric, "seed": seed, "quality": quality, **parameters}
         with progress(f"Embedding by {method}") as report:
             if all_steps:
-                held = StepMatrices(data, probe, layer, None, None, is_sequence=True).steps
-                result = trajectory(data, method, choose_steps(held, steps, every), progress=report, **options)
+                held = StepMatrices(data, probe, layer, None, None, is_sequence=True, placed=place).steps
+                result = trajectory(data, chosen, choose_steps(held, steps, every), progress=report, **options)
                 last = result.frames[-1]
             else:
-                result = last = embed(data, method, step, progress=report, **options)
+                result = last = embed(data, chosen, step, progress=report, **options)
         note(_summary(last))
     for text in result.notes:
         note(text)
@@ -113,18 +131,27 @@ def command(
         note(f"Wrote {path}")
 
 
-def _parse_settings(texts: list[str] | None) -> dict[str, float]:
-    settings: dict[str, float] = {}
+def _parse_settings(texts: list[str] | None) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
     for text in split_names(texts) or []:
-        name, _, value = text.partition("=")
-        try:
-            number = float(value)
-        except ValueError:
-            raise InputError(f"--set takes a name and a number, as in perplexity=50, not {text!r}.") from None
-        if (name := name.strip().replace("-", "_")) in settings:
+        name, _, given = (part.strip() for part in text.partition("="))
+        if not given:
+            raise InputError(f"--set takes a name and a number or word, as in perplexity=50, not {text!r}.")
+        if (name := name.replace("-", "_")) in settings:
             raise InputError(f"--set gives {name} twice: give it once.")
-        settings[name] = int(number) if number.is_integer() else number
+        settings[name] = {"true": True, "false": False, "none": None}.get(given.lower(), given)
+        with suppress(ValueError):
+            number = float(given)
+            settings[name] = int(number) if number.is_integer() else number
     return settings
+
+
+def _estimator(name: str, settings: dict[str, Any]) -> Any:
+    sys.path.append("")  # so that a file in the current folder is found
+    try:
+        return pkgutil.resolve_name(name)(**settings)
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
+        raise InputError(f"Cannot make the estimator {name}: {error}") from error
 
 
 def _summary(frame: Embedding) -> str:
