@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from itertools import cycle
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -15,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from PIL import Image
 
-from ...analyze.embedding import METHODS, ClassPairs, Embedding, Result, Samples, Trajectory
+from ...analyze.embedding import ClassPairs, Embedding, Result, Samples, Trajectory
 from ...common.text import printable
 
 # Paul Tol's "muted" colours, which readers with any colour vision can tell apart, and a dark grey.
@@ -32,6 +33,7 @@ _PALETTE = [
     "#333333",
 ]
 _UNLABELLED = "#CCCCCC"
+_SHAPES = "o^sDvP"  # of the probes in one picture
 _MOST_IN_LEGEND = 20
 _MOST_VECTOR_POINTS = 20_000  # more would make an SVG or PDF slow to open
 _MOST_PANELS = 12
@@ -59,6 +61,11 @@ class _Colours:
                 self._key = dict(zip(numbers.tolist(), table, strict=True))
 
     def add_key(self, figure: Figure) -> None:
+        if shapes := _shapes(self._samples.probes):
+            markers = [Line2D([], [], marker=shape, linestyle="", color=_PALETTE[-1]) for shape in shapes.values()]
+            key = figure.legend(markers, map(_label, shapes), loc="outside lower center", ncols=4, frameon=False)
+            for text in key.get_texts():
+                text.set_parse_math(False)
         if self._scale:
             figure.colorbar(self._scale, ax=figure.axes, label="target", shrink=0.6)
         elif self._key:
@@ -66,6 +73,10 @@ class _Colours:
             names = [_label(self._samples.class_name(number)) for number in self._key]
             for text in figure.legend(markers, names, loc="outside right center", frameon=False).get_texts():
                 text.set_parse_math(False)
+
+
+def _shapes(probes: np.ndarray | None) -> dict[str, str]:
+    return {} if probes is None else dict(zip(dict.fromkeys(probes.tolist()), cycle(_SHAPES)))
 
 
 def _distinct_colours(count: int) -> np.ndarray:
@@ -108,24 +119,43 @@ def _add_axes(figure: Figure, grid: tuple[int, int, int], dims: int) -> Any:
     return axes
 
 
-def _scatter(axes: Any, coords: np.ndarray, colours: np.ndarray, inches: float, rasterized: bool) -> Any:
+def _scatter(
+    axes: Any, coords: np.ndarray, colours: np.ndarray, inches: float, rasterized: bool, probes: np.ndarray | None
+) -> list[Any]:
     """Points in a fixed random order, so that no class is painted over the others."""
     order = np.random.default_rng(0).permutation(len(coords))
     size = float(np.clip(700 * inches**2 / len(coords), 0.6, 30))
-    return axes.scatter(*coords[order].T, c=colours[order], s=size, linewidths=0, rasterized=rasterized)
+    if probes is None:
+        return [axes.scatter(*coords[order].T, c=colours[order], s=size, linewidths=0, rasterized=rasterized)]
+    # The first probe is the pale ground, on which the others are outlined.
+    drawn = []
+    for place, (probe, shape) in enumerate(_shapes(probes).items()):
+        rows = order[probes[order] == probe]
+        style = {"edgecolors": "black", "linewidths": size / 60} if place else {"alpha": 0.4, "linewidths": 0}
+        drawn.append(
+            axes.scatter(*coords[rows].T, c=colours[rows], s=size, marker=shape, rasterized=rasterized, **style)
+        )
+    return drawn
 
 
-def _panel(figure: Figure, grid: tuple[int, int, int], coords: np.ndarray, colours: np.ndarray, total: int) -> Any:
+def _panel(
+    figure: Figure,
+    grid: tuple[int, int, int],
+    coords: np.ndarray,
+    colours: np.ndarray,
+    total: int,
+    probes: np.ndarray | None,
+) -> Any:
     axes = _add_axes(figure, grid, coords.shape[1])
     coords = coords / (np.abs(coords).max() or 1)
-    _scatter(axes, coords, colours, figure.get_figheight() / grid[0], total > _MOST_VECTOR_POINTS)
+    _scatter(axes, coords, colours, figure.get_figheight() / grid[0], total > _MOST_VECTOR_POINTS, probes)
     axes.set_aspect("equal", adjustable="datalim")
     return axes
 
 
 def embedding_figure(embedding: Embedding) -> Figure:
-    figure, colours = _new_figure(8, 6.5, _heading(embedding, METHODS[embedding.method].title)), _Colours(embedding)
-    axes = _panel(figure, (1, 1, 1), embedding.coords, colours.of_row, len(embedding.coords))
+    figure, colours = _new_figure(8, 6.5, _heading(embedding, embedding.title)), _Colours(embedding)
+    axes = _panel(figure, (1, 1, 1), embedding.coords, colours.of_row, len(embedding.coords), embedding.probes)
     axes.set_title(_caption(embedding), fontsize="medium")
     colours.add_key(figure)
     return figure
@@ -136,11 +166,13 @@ def trajectory_figure(trajectory: Trajectory) -> Figure:
     count = min(len(trajectory.frames), _MOST_PANELS)
     columns = min(count, 4)
     rows = math.ceil(count / columns)
-    figure = _new_figure(3 * columns + 1.5, 3 * rows + 0.5, _heading(trajectory, METHODS[trajectory.method].title))
+    figure = _new_figure(3 * columns + 1.5, 3 * rows + 0.5, _heading(trajectory, trajectory.title))
     colours = _Colours(trajectory)
     for place, index in enumerate(np.linspace(0, len(trajectory.frames) - 1, count).round().astype(int), 1):
         frame = trajectory.frames[index]
-        axes = _panel(figure, (rows, columns, place), frame.coords, colours.of_row, count * len(frame.coords))
+        axes = _panel(
+            figure, (rows, columns, place), frame.coords, colours.of_row, count * len(frame.coords), frame.probes
+        )
         axes.set_title(_caption(frame, brief=True), fontsize="medium")
     colours.add_key(figure)
     return figure
@@ -161,7 +193,8 @@ def class_pairs_figure(pairs: ClassPairs) -> Figure:
         row, column = shown.index(second), shown.index(first)
         grid = len(shown), len(shown), row * len(shown) + column + 1
         colours = to_rgba_array([row_colour, column_colour])[(classes[panel.members] == first).astype(int)]
-        axes = _panel(figure, grid, panel.coords, colours, total)
+        probes = None if pairs.probes is None else pairs.probes[panel.members]
+        axes = _panel(figure, grid, panel.coords, colours, total, probes)
         if column == 0:
             axes.set_ylabel(_label(pairs.class_name(second), 15), color=row_colour, parse_math=False)
         if row == len(shown) - 1:
@@ -188,7 +221,7 @@ def write_animation(trajectory: Trajectory, file: BinaryIO, progress: Callable[[
     steps, dims = len(coords), coords.shape[2]
     glide = int(np.clip(_GIF_FRAMES // steps, 1, 6))
 
-    figure, colours = _new_figure(7, 5.6, _heading(trajectory, METHODS[trajectory.method].title)), _Colours(trajectory)
+    figure, colours = _new_figure(7, 5.6, _heading(trajectory, trajectory.title)), _Colours(trajectory)
     canvas, axes = FigureCanvasAgg(figure), _add_axes(figure, (1, 1, 1), dims)
     axes.set(**{f"{axis}lim": (-reach, reach) for axis in "xyz"[:dims]}, aspect="equal")
     colours.add_key(figure)
@@ -201,14 +234,15 @@ def write_animation(trajectory: Trajectory, file: BinaryIO, progress: Callable[[
     for moment in moments:
         before, share = int(moment), moment % 1
         between = (1 - share) * coords[before] + share * coords[min(before + 1, steps - 1)]
-        points = _scatter(axes, between, colours.of_row, 5, False)
+        drawn = _scatter(axes, between, colours.of_row, 5, False, trajectory.probes)
         caption.set_text(_caption(trajectory.frames[round(moment)]))
         canvas.restore_region(background)
-        if dims == 3:
-            points.do_3d_projection()
-        axes.draw_artist(points)
+        for points in drawn:
+            if dims == 3:
+                points.do_3d_projection()
+            axes.draw_artist(points)
+            points.remove()
         axes.draw_artist(caption)
-        points.remove()
         image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
         # One palette throughout, or the colours would flicker.
         images.append(
