@@ -1,39 +1,71 @@
 """One set of weights, run over a probe batch by batch."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import nn
 
+from ..store.tasks import Task, task_named
 from .model.bare_linear import BARE_LINEAR, BareLinear
-from .model.heads import check_head
+from .model.heads import Output, check_head
+from .model.inputs import Feeder
 from .model.layers import Tap, Watcher
 from .model.linear import Weights, linear_weights, widened
-from .model.pooling import pool
 from .model.tracing import named_modules
-from .plan import Plan, PlannedProbe
-from .scoring import LossFunction, Scorer
+from .probes.batching import InOrder
+from .probes.datasets import Chunk
+from .probes.held import Samples
+from .scoring.head_totals import HeadTotals
+from .scoring.losses import GivenLoss
+from .scoring.rows import ProbeRows, RowRule
+from .scoring.scorer import OwnLoss, Scorer
 
 Rows = Mapping[str, torch.Tensor]  # by layer
 
 
-class Batch(NamedTuple):
+@dataclass(frozen=True)
+class Wiring:
+    """Where a model is read. It holds names and no modules, so it serves every model of the same architecture."""
+
+    rule: RowRule
+    pooling: str
+    taps: list[Tap]
+    head_tap: Tap | None  # the input of the linear layer that gives `output`
+    output: Output | None
+    bare_head_number: int | None
+
+
+@dataclass(frozen=True)
+class PlannedProbe:
+    held: Samples
+    feeder: Feeder
+    rows: ProbeRows
+    batching: InOrder
+    is_scored: bool = False  # its labels are compared with the model's output
+    loss: GivenLoss | OwnLoss | None = None  # None for the task's own
+
+
+class Outcome(NamedTuple):
+    """Of one batch."""
+
     rows: Rows
     output: torch.Tensor | None  # as the model shaped it or, where rows are positions, rows by outputs
-    labels: Any
+    own_loss: torch.Tensor | None
     precision: torch.dtype
 
 
 class ForwardPass:
-    def __init__(self, model: nn.Module, plan: Plan, loss_fn: LossFunction | None) -> None:
-        self._model, self._plan, self._loss_fn = model, plan, loss_fn
-        self._stand_in = BareLinear(plan.bare_head_number)
+    def __init__(self, model: nn.Module, wiring: Wiring) -> None:
+        self._model, self._wiring = model, wiring
+        self._stand_in = BareLinear(wiring.bare_head_number)
         self._modules = named_modules(model) | {BARE_LINEAR: self._stand_in}
         self._weights: dict[str, Weights] = {}
         self._link: str | None = None
-        self.head_holds = True
+        self.head_holds = wiring.head_tap is not None
 
     def weights(self, tap: Tap) -> Weights:
         assert tap.reader is not None
@@ -41,55 +73,84 @@ class ForwardPass:
             self._weights[tap.reader] = linear_weights(self._modules[tap.reader])
         return self._weights[tap.reader]
 
-    def batches(self, probe: PlannedProbe, taps: list[Tap]) -> Iterator[Batch]:
-        plan, feeder = self._plan, probe.feeder
-        for chunk in probe.held.batches(plan.batch_size):
-            real, labels = plan.rule.of(feeder, chunk)
-            if plan.rule.by_position and real is not None and not real.any():
-                continue
-            detour = self._stand_in.standing_in() if plan.bare_head_number else nullcontext()
-            with Watcher(self._modules, taps, chunk.samples, real) as watcher, detour:
-                returned = feeder.call(self._model, feeder.placed(self._model, chunk.batch))
-            output = plan.output.of(returned) if plan.output else None
-            if plan.output and output is not None and plan.output.positions > 1:
-                values = plan.output.axes.arranged(output, chunk.samples)
-                output = pool(values, plan.pooling, real if plan.rule.by_position or output.ndim <= 3 else None)
-            elif plan.output and output is not None and output.ndim < plan.output.axes.ndim:
-                output = output.unsqueeze(0)  # the model squeezed a batch of one
-            yield Batch(watcher.rows(), output, labels, watcher.precision)
+    def run(self, feeder: Feeder, chunk: Chunk, taps: Sequence[Tap]) -> Outcome:
+        wiring, marks = self._wiring, self._wiring.rule.of(feeder, chunk)[0]
+        detour = self._stand_in.standing_in() if wiring.bare_head_number else nullcontext()
+        with Watcher(self._modules, taps, marks) as watcher, detour:
+            returned = feeder.call(self._model, chunk.batch)
+        output = wiring.output.rows(returned, wiring.pooling, marks) if wiring.output else None
+        return Outcome(watcher.rows(returned), output, feeder.own_loss(returned), watcher.precision)
 
-    def score(
-        self, probe: PlannedProbe, taps: Sequence[Tap] = (), store: Callable[[Rows], None] | None = None
-    ) -> dict[str, float]:
-        """Hand every batch's rows to `store`, and return the probe's loss and accuracy."""
-        plan, labels = self._plan, probe.rows.labels
-        scorer = Scorer(labels, self._loss_fn) if labels and plan.can_score else None
+    def blocks(
+        self,
+        probe: PlannedProbe,
+        taps: Sequence[Tap],
+        scorer: Scorer | None = None,
+        totals: HeadTotals | None = None,
+        first: int | None = None,
+    ) -> Iterator[Rows]:
+        """The rows of these taps, in their order. `scorer` and `totals` are told of every batch."""
         # A probe that is only scored can rely on the check that a stored one has passed.
-        head = plan.head_tap if taps or self._link != "identity" else None
-        for index, batch in enumerate(self.batches(probe, [*taps, head] if head and head not in taps else [*taps])):
-            if store:
-                store(batch.rows)
-            if batch.output is None or plan.output is None:
+        head = self._wiring.head_tap if taps or self._link != "identity" else None
+        watched, is_first = [*taps, head] if head and head not in taps else taps, True
+        waiting: list[tuple[np.ndarray, Rows]] = []
+        done = seen = end = 0
+        for chunk, samples in probe.batching.batches(probe.held, first):
+            if not len(places := probe.rows.of_samples(samples)):
                 continue
-            outputs = batch.output.reshape(-1, plan.output.width)
-            if head and index == 0:
-                self._link = check_head(self.weights(head), batch.rows[head.name], outputs, batch.precision)
-                if self._link is None or (self._link != "identity" and plan.rule.task == "regression"):
-                    self._link, self.head_holds = None, False
-            if scorer:
-                with torch.autocast(outputs.device.type, enabled=False):
-                    if head and self._link not in (None, "identity"):
-                        logits: torch.Tensor | None = self.weights(head)(batch.rows[head.name])
-                    else:
-                        logits = widened(outputs) if self._link else _logits_in(widened(outputs), plan.rule.task)
-                    scorer.add(logits, widened(batch.output), batch.labels)
-        return scorer.result() if scorer else {}
+            outcome = self.run(probe.feeder, chunk, watched)
+            self._score(probe, places, outcome, head, is_first, scorer, totals)
+            is_first = False
+            waiting.append((places - done, {tap.name: outcome.rows[tap.name] for tap in taps}))
+            seen, end = seen + len(places), max(end, places.max() + 1)
+            if seen == end:  # no row before the last is still to come
+                yield _in_order(waiting)
+                waiting, done = [], end
+
+    def _score(
+        self,
+        probe: PlannedProbe,
+        places: np.ndarray,
+        outcome: Outcome,
+        head: Tap | None,
+        is_first: bool,
+        scorer: Scorer | None,
+        totals: HeadTotals | None,
+    ) -> None:
+        if scorer:
+            scorer.add_own_loss(places, outcome.own_loss)
+        if outcome.output is None or self._wiring.output is None:
+            return
+        outputs = outcome.output.reshape(-1, self._wiring.output.width)
+        task = task_named(self._wiring.rule.task or "none")
+        if head and is_first:
+            self._link = check_head(self.weights(head), outcome.rows[head.name], outputs, outcome.precision)
+            if self._link is None or (self._link != "identity" and task.has_loss and not task.has_accuracy):
+                self._link, self.head_holds = None, False  # a sigmoid changes a regression's estimates
+        if head and totals:
+            is_exact = self._link == "identity" and torch.finfo(outcome.precision).bits >= 32
+            totals.add(self.weights(head), outcome.rows[head.name], outputs if is_exact else None)
+        if scorer and probe.is_scored:
+            with torch.autocast(outputs.device.type, enabled=False):
+                if head and self._link not in (None, "identity"):
+                    logits: torch.Tensor | None = self.weights(head)(outcome.rows[head.name])
+                else:
+                    logits = widened(outputs) if self._link else _logits_in(widened(outputs), task)
+                scorer.add(places, logits, widened(outcome.output))
 
 
-def _logits_in(outputs: torch.Tensor, task: str | None) -> torch.Tensor | None:
+def _in_order(batches: list[tuple[np.ndarray, Rows]]) -> Rows:
+    places = np.concatenate([places for places, _ in batches])
+    if len(batches) == 1 and (np.diff(places) > 0).all():
+        return batches[0][1]
+    order = np.argsort(places)
+    return {name: torch.cat([rows[name] for _, rows in batches])[order] for name in batches[0][1]}
+
+
+def _logits_in(outputs: torch.Tensor, task: Task) -> torch.Tensor | None:
     """With no head to tell, outputs may be logits or probabilities. None where they could be either."""
-    if task == "regression" or not ((outputs >= 0) & (outputs <= 1)).all():
+    if not task.has_accuracy or not ((outputs >= 0) & (outputs <= 1)).all():
         return outputs
-    if task == "multi-label" or outputs.shape[1] == 1:
+    if not task.has_classes or outputs.shape[1] == 1:
         return None
     return outputs.log() if ((outputs.sum(1) - 1).abs() < 1e-2).all() else outputs

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral
-from typing import Any, TypedDict, get_args
+from typing import Any, TypedDict
 
 from ..common.errors import InputError
-from ..store import Task
+from ..store.tasks import TASKS
 from .model.layers import requested_layers
 from .model.pooling import POOLINGS
 from .probes.perturbations import Perturb
+from .scoring.losses import MODEL_LOSS
 
 DEFAULT_MAX_SAMPLES = 5000
 DEFAULT_MAX_TOKENS = 50_000
@@ -23,11 +24,16 @@ class CaptureOptions(TypedDict, total=False):
     batch_size: int | None
     roles: Mapping[str, str] | None
     task: str | None
-    loss_fn: Callable[[Any, Any], Any] | None
+    loss_fn: Callable[[Any, Any], Any] | str | None
     class_names: Sequence[str] | None
     forward: Callable[[Any, Any], Any] | None
     perturb: Perturb
     image_shape: Sequence[int] | None
+    heads: str
+    score_all: bool | str | Sequence[str]
+    previews: Any
+    metadata: Any
+    tokenizer: Any
 
 
 def check_options(options: Mapping[str, Any]) -> None:
@@ -37,10 +43,14 @@ def check_options(options: Mapping[str, Any]) -> None:
         value = options.get(name, least)
         if (value is not None or name == "seed") and (not isinstance(value, Integral) or value < least):
             raise InputError(f"{name} must be a whole number from {least} up, not {value!r}.")
-    for name, known in (("pooling", POOLINGS), ("task", (*get_args(Task), None))):
+    for name, known in (("pooling", POOLINGS), ("task", (*TASKS, None)), ("heads", ("auto", "all", "none"))):
         if options.get(name, known[0]) not in known:
             raise InputError(f"{name} must be one of {', '.join(filter(None, known))}, not {options[name]!r}.")
-    for name in ("loss_fn", "forward"):
-        if options.get(name) is not None and not callable(options[name]):
-            raise InputError(f"{name} must be a function, not {options[name]!r:.80}.")
+    for name, words in (("loss_fn", (None, MODEL_LOSS)), ("forward", (None,))):
+        if not callable(value := options.get(name)) and not (isinstance(value, str | None) and value in words):
+            raise InputError(f"{name} must be {' or '.join(['a function', *map(repr, words[1:])])}, not {value!r:.80}.")
+    if not isinstance(options.get("score_all", False), bool | Sequence):
+        raise InputError(f"score_all must be True, or the names of probes, not {options['score_all']!r:.80}.")
+    if options.get("tokenizer") is not None and not hasattr(options["tokenizer"], "batch_decode"):
+        raise InputError(f"tokenizer must be a Transformers tokenizer, not {type(options['tokenizer']).__name__}.")
     requested_layers(options.get("layers"))

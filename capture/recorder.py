@@ -6,29 +6,50 @@ from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from typing import Any, Self, Unpack
 
+import msgspec
 import torch
 from torch import nn
 
 from ..common.errors import InputError, PenultError
-from ..store import Address, Container, RunWriter, checked_scalar, checked_step, clean_provenance, create_run
+from ..store import (
+    Address,
+    Declaration,
+    RunWriter,
+    checked_name,
+    checked_scalar,
+    checked_step,
+    clean_provenance,
+    create_run,
+    shown_address,
+)
+from ..store.series import KINDS
 from .engine import Engine
 from .model.weights import describe_model, parameters_fingerprint, require_recordable, unwrap, weights_fingerprint
 from .options import CaptureOptions, check_options
 from .restarts.history import History
+from .restarts.settings import structure_of
 
 
 class Recorder:
     """Stores a model's last hidden layer, its head and its scores on fixed probes, whenever `capture` is called.
 
-        with Recorder(model, "run.zarr", probes={"train": train_set, "test": test_set}) as recorder:
-            for epoch in range(1, 101):
-                train_one_epoch(model)
-                recorder.capture(epoch, lr=lr)
+    Args:
+        model: Any `torch.nn.Module`.
+        address: Where the run goes. An existing run is continued if this training comes from it, and refused if not.
+        probes: A Dataset, a DataLoader or arrays (x, y), or a dict of these by name.
+        step_unit: What steps count: "epoch" by default, "update", or a word of your own.
+        settings: The training's hyperparameters.
+        dtype: Of the stored activations.
+        overwrite: Replace the run at `address`, once the first step is captured.
+        resume_from: Vouches that this training goes on from that step of the run.
+        rank: The process that records in distributed training.
+        **options: `layers`, `task`, `loss_fn`, `previews` and the others that docs/recording.md explains.
 
-    `probes` is a Dataset, a DataLoader or arrays (x, y), or a dict of these by name. `settings` are the training's
-    hyperparameters. An existing run is continued if this training comes from it, and refused if not; `resume_from`
-    vouches that it comes from that step. In distributed training only the process of this `rank` records.
-    docs/recording.md explains the other options.
+    Example:
+        >>> with Recorder(model, "run.zarr", probes={"train": train_set, "test": test_set}) as recorder:
+        ...     for epoch in range(1, 101):
+        ...         train_one_epoch(model)
+        ...         recorder.capture(epoch, lr=lr)
     """
 
     def __init__(
@@ -48,9 +69,10 @@ class Recorder:
         self._model = unwrap(model)
         require_recordable(self._model)
         check_options(options)
-        self.address = Container(address).address
+        self.address = shown_address(address)
         self._writer: RunWriter | None = None
         self._closed = False
+        self._declared: dict[str, Declaration] = {}
         if _own_rank() != rank:
             return
         resume_from = None if resume_from is None else checked_step(resume_from)
@@ -61,6 +83,7 @@ class Recorder:
                 "source": "recorder",
                 "initial_fingerprint": parameters_fingerprint(self._model),
                 "settings": settings_of(settings),
+                "capture": {"structure": structure_of(self._model)},
             }
         )
         dtype = str(dtype).removeprefix("torch.") if isinstance(dtype, torch.dtype) else dtype
@@ -73,6 +96,32 @@ class Recorder:
         except BaseException:
             self.close()
             raise
+
+    def check(self, step: int = 0) -> None:
+        """Raise now, before training, what the first capture would. The model has the weights of this `step`."""
+        is_lazy = any(map(nn.parameter.is_lazy, self._model.parameters()))  # only training gives it weights
+        if (writer := self._open_writer()) and not is_lazy:
+            self._engine.check(self._model, writer.run)
+
+    def declare(self, name: str, **facts: Any) -> None:
+        """Say what a logged series is, where its name does not. It is stored with the next capture.
+
+        Args:
+            name: The series.
+            **facts: Its `role` ("train", "validation" or "test"), `kind` (such as "loss" or "f1"), `direction`
+                ("lower" or "higher" is better), `rows`, or whether the training `monitored` it.
+
+        Example:
+            >>> recorder.declare("score", role="validation", direction="higher")
+        """
+        if unknown := facts.keys() - {"role", "kind", "direction", "rows", "monitored"}:
+            raise InputError(f"A series has no {min(unknown)!r}: declare role, kind, direction, rows or monitored.")
+        if facts.get("kind") not in (None, *KINDS):
+            raise InputError(f"{facts['kind']!r} is not a kind of score: use one of {', '.join(KINDS)}.")
+        try:
+            self._declared[checked_name(name, "series")] = msgspec.convert(facts, Declaration)
+        except msgspec.ValidationError as error:
+            raise InputError(f"The series {name!r} cannot be declared so: {error}.") from None
 
     def capture(
         self,
@@ -91,7 +140,7 @@ class Recorder:
             return {}
         step = checked_step(step)
         scalars = {name: checked_scalar(name, value) for name, value in scalars.items() if value is not None}
-        unit = writer.contents.header.step_unit
+        unit = writer.run.step_unit
         fingerprint = weights_fingerprint(self._model)
         self._history.make_way_for(step, fingerprint)
         scores = self._engine.record(
@@ -100,6 +149,7 @@ class Recorder:
             step,
             fingerprint=fingerprint,
             scalars=scalars,
+            declared=self._declared,
             epoch=step if epoch is None and unit == "epoch" else epoch,
             updates=step if updates is None and unit == "update" else updates,
             checkpoint=checkpoint,
@@ -129,8 +179,9 @@ class Recorder:
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         # The first error is the one to show, and what was committed stays readable even if closing fails.
         with suppress(PenultError) if kind else nullcontext():
-            if kind and self._writer and len(self._writer.contents.records) == 1:
-                self._writer.discard()  # an empty run would only stand in the way of the corrected script
+            writer = None if self._closed else self._writer
+            if kind and writer and not (writer.steps or writer.run.series_info or writer.run.superseded):
+                writer.discard()  # an empty run would only stand in the way of the corrected script
             self.close()
 
 
@@ -138,6 +189,8 @@ def _finish(writer: RunWriter, history: History, process: int) -> None:
     if os.getpid() == process:  # a loader's forked workers hold a copy of the Recorder
         with writer:
             history.close()
+            if writer.is_replacing:  # nothing was captured that could take the old run's place
+                writer.discard()
 
 
 def _own_rank() -> int:

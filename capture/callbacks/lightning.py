@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import sys
 from collections.abc import Mapping
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -27,7 +28,20 @@ def _callback_classes() -> list[type]:
 
 
 class LightningRecorder(RecordingCallback, *_callback_classes()):  # type: ignore[misc]
-    """`Trainer(callbacks=[LightningRecorder("run.zarr")])`. The probes are the trainer's own data unless given."""
+    """Records a Lightning training, at the end of each epoch and at each validation.
+
+    Args:
+        address: Where the run goes.
+        probes: As for `Recorder`. By default, the trainer's own training and validation data.
+        every: Capture after so many updates, and at no other time.
+        **options: Those of `Recorder`.
+
+    Example:
+        >>> trainer = lightning.Trainer(callbacks=[LightningRecorder("run.zarr")])
+    """
+
+    _validated: int | None = None  # the last step at which a validation was logged
+    _epoch: int | None = None  # completed by the last batch, if it ended one
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         if trainer.fast_dev_run:
@@ -38,32 +52,59 @@ class LightningRecorder(RecordingCallback, *_callback_classes()):  # type: ignor
             prepare = partial(_as_in_validation, trainer, pl_module)
             probes = {name: Prepared(data, prepare) for name, data in named_probes(probes)[0].items()}
         self._begin(pl_module, probes, {"framework": "lightning", **pl_module.hparams}, trainer.global_step)
+        self._validated, self._epoch = None, None
+        watchers = (*trainer.checkpoint_callbacks, *trainer.early_stopping_callbacks)
+        if self._recorder and (watcher := next((each for each in watchers if getattr(each, "monitor", None)), None)):
+            self._recorder.declare(
+                watcher.monitor, direction="lower" if watcher.mode == "min" else "higher", monitored=True
+            )
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, *details: Any, **more: Any) -> None:
-        self._after_update(trainer.global_step, _epochs_completed(trainer))
+        # The capture waits for the next hook, by when every other callback has seen this update.
+        self._epoch = trainer.current_epoch + 1 if trainer.is_last_batch else None
+
+    def on_train_batch_start(self, trainer: Any, pl_module: Any, *details: Any, **more: Any) -> None:
+        self._capture_if_due(trainer, pl_module, is_milestone=False)
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
         # Read in every process, since reading may gather the values from all of them.
         self._metrics_before = dict(trainer.callback_metrics)
 
+    def on_validation_batch_start(self, trainer: Any, pl_module: Any, *details: Any, **more: Any) -> None:
+        # Only now are the evaluated weights in place: a callback may swap an average in for the validation.
+        if self._is_due(trainer.global_step, is_milestone=True):
+            self._capture(trainer.global_step, self._epoch, trainer.optimizers)
+
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
         # The dictionary also keeps the last training batch's values, and those of earlier epochs.
-        metrics = trainer.callback_metrics.items()
-        self._log(trainer.global_step, {k: v for k, v in metrics if v is not self._metrics_before.get(k)})
-        self._at_milestone(trainer.global_step, _epochs_completed(trainer))
+        new = {
+            name: value
+            for name, value in trainer.callback_metrics.items()
+            if value is not self._metrics_before.get(name)
+        }
+        # While gradients accumulate, a step may be validated again. Its capture was at the first time.
+        if trainer.global_step != self._validated:
+            self._log(trainer.global_step, {name: new[name] for name in new if name not in ("step", "epoch")})
+        self._validated = trainer.global_step
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        self._at_milestone(trainer.global_step, _epochs_completed(trainer))
+        self._capture_if_due(trainer, pl_module, is_milestone=True)
+
+    def _capture_if_due(self, trainer: Any, module: Any, is_milestone: bool) -> None:
+        """Outside a validation, with the averaged weights that one would use."""
+        if self._is_due(trainer.global_step, is_milestone):
+            with ExitStack() as restore:
+                for callback in trainer.callbacks:
+                    if any(kind.__name__ == "WeightAveraging" for kind in type(callback).__mro__):
+                        callback.on_validation_epoch_start(trainer, module)
+                        restore.callback(callback.on_validation_epoch_end, trainer, module)
+                self._capture(trainer.global_step, self._epoch, trainer.optimizers)
 
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
         self.close()
 
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
         self.close()
-
-
-def _epochs_completed(trainer: Any) -> int | None:
-    return trainer.current_epoch + 1 if trainer.is_last_batch else None
 
 
 def _own_data(trainer: Any) -> dict[str, Any]:

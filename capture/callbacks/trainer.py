@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from torch.utils.data import DataLoader, Dataset
-from transformers import TrainerCallback
+from transformers import PreTrainedTokenizerBase, TrainerCallback
 
 from ..probes.datasets import named_probes
 from .base import RecordingCallback
@@ -24,10 +24,17 @@ _TIMINGS = ("_runtime", "_per_second", "_preparation_time")
 
 
 class TrainerRecorder(RecordingCallback, TrainerCallback):
-    """`trainer.add_callback(TrainerRecorder("run.zarr", trainer))` records its training and evaluation sets.
+    """Records a training by the Trainer, at the end of each epoch and at each evaluation and save.
 
-    The Trainer does not show callbacks its evaluation set, so without `probes` only the training set is recorded.
-    Data sets are collated as the training's batches are. Each saved checkpoint is captured too.
+    Args:
+        address: Where the run goes.
+        probes: The trainer, for its training and evaluation sets, or data as for `Recorder`, which is collated as the
+            training's batches are. By default only the training set, since callbacks are not shown the other.
+        every: Capture after so many updates, and at no other time.
+        **options: Those of `Recorder`.
+
+    Example:
+        >>> trainer.add_callback(TrainerRecorder("run.zarr", trainer))
     """
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
@@ -40,20 +47,28 @@ class TrainerRecorder(RecordingCallback, TrainerCallback):
             probes = {"train": loader.dataset} | {name: data for name, data in sets.items() if data is not None}
         probes = {name: _collated_like(loader, data) for name, data in named_probes(probes)[0].items()}
         settings = {name: getattr(value := getattr(args, name), "value", value) for name in _SETTINGS}
-        self._begin(parts["model"], probes, {"framework": "transformers", **settings}, state.global_step)
+        tokenizer = getattr(parts.get("processing_class"), "tokenizer", parts.get("processing_class"))
+        tokenizer = tokenizer if isinstance(tokenizer, PreTrainedTokenizerBase) else None
+        self._begin(
+            parts["model"], probes, {"framework": "transformers", **settings}, state.global_step, tokenizer=tokenizer
+        )
+        if self._recorder and (metric := args.metric_for_best_model):
+            direction = "higher" if args.greater_is_better else "lower"
+            self._recorder.declare(f"eval_{metric.removeprefix('eval_')}", direction=direction, monitored=True)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
-        self._after_update(state.global_step, state.epoch)
+        if self._is_due(state.global_step, is_milestone=False):
+            self._capture(state.global_step, state.epoch, [parts["optimizer"]])
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
-        self._at_milestone(state.global_step, state.epoch)
+        if self._is_due(state.global_step, is_milestone=True):
+            self._capture(state.global_step, state.epoch, [parts["optimizer"]])
 
-    def on_evaluate(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
-        self._at_milestone(state.global_step, state.epoch)
+    on_evaluate = on_epoch_end
 
     def on_save(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
         if self._recorder and (not self._every or state.global_step == self._last_step):
-            self._capture(state.global_step, state.epoch, f"checkpoint-{state.global_step}")
+            self._capture(state.global_step, state.epoch, [parts["optimizer"]], f"checkpoint-{state.global_step}")
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Mapping[str, Any], **parts: Any) -> None:
         # The closing summary's `train_loss` is the mean over the whole training.

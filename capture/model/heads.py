@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 
+from ...common.errors import InputError
 from .linear import Weights
-from .nested import Path, leaves
-from .pooling import Axes, pool
+from .nested import Path, leaf_at, leaves
+from .pooling import Axes, Marks, pool, rows_of
 from .tracing import Call, Trace
 
 # What a classifier may do to its head's values. The loss and every metric are the same with and without these.
@@ -18,6 +20,11 @@ LINKS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "softmax": lambda values: values.softmax(-1),
     "sigmoid": torch.sigmoid,
 }
+# How a segmentation model may enlarge its head's values. Each gives what the head makes of the enlarged input.
+RESIZES = [
+    partial(torch.nn.functional.interpolate, mode=mode, align_corners=corners)
+    for mode, corners in [("bilinear", False), ("bilinear", True), ("nearest", None), ("bicubic", False)]
+]
 _CHECKED_ROWS = 64
 
 
@@ -30,16 +37,21 @@ class Output:
     positions: int
     width: int
 
-    def of(self, returned: Any) -> torch.Tensor:
-        return next(leaf for path, leaf in leaves(returned) if path == self.path)
+    def rows(self, returned: Any, pooling: str, marks: Marks) -> torch.Tensor:
+        """As the model shaped it or, where it has positions, rows by outputs."""
+        tensor = leaf_at(returned, self.path)
+        if self.positions > 1:
+            return rows_of(tensor, self.axes, pooling, marks)
+        return tensor.unsqueeze(0) if tensor.ndim < self.axes.ndim else tensor  # the model squeezed a batch of one
 
 
 @dataclass(frozen=True)
 class Head:
     call: Call
-    output: Output
+    output: Output | None  # None where the model returns only its loss
+    link: str | None = None  # one of `LINKS`, or None where the output is not the head's values
     pooling: str | None = None  # what the model does between the head's positions and its output
-    altered: bool = False  # the output is not the head's values
+    resize: Callable[..., torch.Tensor] | None = None  # one of `RESIZES`
 
 
 def outputs_of(trace: Trace) -> Iterator[tuple[Output, torch.Tensor]]:
@@ -59,39 +71,60 @@ def arranged(call: Call, side: Any, samples: int) -> torch.Tensor | None:
     return axes.arranged(call.tensors[side], samples) if axes else None
 
 
-def find_head(trace: Trace, real: torch.Tensor | None, least_width: int | None) -> Head | None:
+def find_head(trace: Trace, marks: Marks, least_width: int | None) -> Head | None:
     """`least_width` is the number of outputs that the labels need, which tells a prediction from features."""
     outputs = list(outputs_of(trace))
-    linear_calls = [call for call in reversed(trace.calls) if call.linear and "input" in call.tensors]
-    heads: dict[Path, Head] = {}
-    for call in linear_calls:
-        computed = arranged(call, "output", trace.samples)
-        for output, values in outputs if computed is not None else ():
-            if output.path not in heads and (head := _matching(call, computed, output, values, real)):
-                heads[output.path] = head
-    if heads and least_width is None:
-        return next(iter(heads.values()))
-    if heads:
-        in_order = [heads[output.path] for output, _ in outputs if output.path in heads]
-        return min(in_order, key=lambda head: (head.output.width < (least_width or 0), head.output.width))
-    return _altered_head(trace, outputs[0][0]) if outputs else None
+    heads: dict[Path, tuple[int, Head]] = {}  # with their widths, from the last call to the first
+    for call in (call for call in reversed(trace.calls) if call.linear and "input" in call.tensors):
+        for output, values in outputs:
+            if output.path not in heads and (head := _matching(trace, call, output, values, marks)):
+                heads[output.path] = output.width, head
+    if not heads:
+        return _altered_head(trace, outputs[0][0]) if outputs else None
+    if least_width is not None:
+        width = min((width for width, _ in heads.values()), key=lambda width: (width < least_width, width))
+        heads = {path: found for path, found in heads.items() if found[0] == width}
+    main = {path: head for path, (_, head) in heads.items() if "aux" not in f"{path} {head.call.name}".lower()}
+    main = main or {path: head for path, (_, head) in heads.items()}
+    # The same head may give logits and probabilities, or be called on two views of a sample.
+    if least_width is not None and len(names := sorted({head.call.name for head in main.values()})) > 1:
+        raise InputError(
+            f"The model returns the outputs of several heads that fit the labels ({', '.join(names)}): say which is "
+            "its prediction with forward= (--forward), a function of model and batch such as "
+            f"`lambda model, batch: model(batch[0]){''.join(f'[{key!r}]' for key in next(iter(main)))}`."
+        )
+    in_order = (main[output.path] for output, _ in outputs if output.path in main)
+    return next(iter(main.values()) if least_width is None else in_order)
 
 
-def _matching(
-    call: Call, computed: Any, output: Output, values: torch.Tensor, real: torch.Tensor | None
-) -> Head | None:
-    if computed.shape[2] != output.width or output.positions not in (1, computed.shape[1]):
+def last_linear(trace: Trace) -> Head | None:
+    """Stands in for the head of a model that is known by its loss alone."""
+    calls = (call for call in reversed(trace.calls) if call.linear)
+    return next((Head(call, None) for call in calls if arranged(call, "input", trace.samples) is not None), None)
+
+
+def _matching(trace: Trace, call: Call, output: Output, values: torch.Tensor, marks: Marks) -> Head | None:
+    computed = arranged(call, "output", trace.samples)
+    if computed is None or computed.shape[2] != output.width:
         return None
-    if real is not None and real.shape[1] != computed.shape[1]:
-        real = None
+    candidates: list[tuple[torch.Tensor, dict[str, Any]]] = []
     if output.positions == computed.shape[1]:
-        candidates = {None: computed[:, :_CHECKED_ROWS].flatten(0, 1)}
-    else:
-        candidates = {rule: pool(computed, rule, real) for rule in ("mean", "last", "first", "max")}  # type: ignore[misc]
+        candidates = [(computed, {})]
+    elif output.positions == 1:
+        for rule in ("mean", "last", "first", "max"):
+            real = marks.pooled_by_model if rule == "last" and marks.pooled_by_model is not None else marks.real
+            fits = real is not None and real.shape[1] == computed.shape[1]
+            candidates.append((pool(computed, rule, real if fits else None)[:, None], {"pooling": rule}))
+    elif output.axes == Axes(4, 0, 1) and call.tensors["output"].ndim == 4 and call.unit_axes["output"] == 1:
+        size = leaf_at(trace.output, output.path).shape[2:]
+        for resize in RESIZES:
+            enlarged = resize(call.tensors["output"].float(), size)
+            candidates.append((output.axes.arranged(enlarged, trace.samples), {"resize": resize}))
     given = values[:, :_CHECKED_ROWS].flatten(0, 1)
-    for rule, rows in candidates.items():
-        if link_between(rows.float(), given, tolerance(computed.dtype, rows.device) * rows.abs().max()):
-            return Head(call, output, rule)
+    for candidate, way in candidates:
+        rows = candidate[:, :_CHECKED_ROWS].flatten(0, 1).float()
+        if link := link_between(rows, given, tolerance(computed.dtype, rows.device) * rows.abs().max()):
+            return Head(call, output, link, **way)
     return None
 
 
@@ -101,7 +134,7 @@ def _altered_head(trace: Trace, output: Output) -> Head | None:
         if call.linear:
             computed = arranged(call, "output", trace.samples)
             fits = computed is not None and computed.shape[1:] == (output.positions, output.width)
-            return Head(call, output, altered=True) if fits and "input" in call.tensors else None
+            return Head(call, output) if fits and "input" in call.tensors else None
         if call.module._parameters and not call.calls_others and not isinstance(call.module, torch.nn.BatchNorm1d):
             break
     return None

@@ -1,4 +1,4 @@
-"""Tells a batch's inputs from its labels, finds its padding, and calls the model on it."""
+"""Tells a batch's inputs from its labels, and calls the model on it."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -9,52 +9,52 @@ import torch
 from torch import nn
 
 from ...common.errors import InputError
+from .declared import Declared
 from .isolation import device_of
-from .nested import Path, leaves, map_leaves
+from .nested import Path, leaf_at, leaves, map_leaves
+from .padding import LENGTH_NAMES, Padding
 from .weights import unwrap
 
 Forward = Callable[[Any, Any], Any]
 
-_LABEL_KEYS = ("labels", "label", "label_ids", "targets", "target", "y")
+LABEL_KEYS = ("labels", "label", "label_ids", "targets", "target", "y")
 _MAIN_KEYS = ("input_ids", "pixel_values", "image", "images", "img", "x", "input", "inputs", "features", "data")
 _NOTE_KEYS = {"id", "ids", "idx", "index", "length", "special_tokens_mask", "offset_mapping", "weight"}
 _WHOLE_BATCH_PARAMETERS = ("batch", "sample", "example", "batch_dict", "input_dict")
-# Whether a true value marks a real position or a padded one.
-_MASKS = {
-    "attention_mask": True,
-    "padding_mask": False,
-    "key_padding_mask": False,
-    "src_key_padding_mask": False,
-}
 
 
 class Feeder:
     """How one probe's batches go into the model, worked out from the first of them and the model's signature."""
 
-    def __init__(self, model: nn.Module, batch: Any, forward: Forward | None) -> None:
+    def __init__(self, model: nn.Module, declared: Declared, batch: Any, forward: Forward | None) -> None:
         self._forward = forward
         parameters = inspect.signature((model if forward else _callable_part(model)).forward).parameters.values()
         named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
         self._names = [each.name for each in named]
         self._required = sum(each.default is each.empty for each in named)
         self._takes_any_keyword = any(each.kind is each.VAR_KEYWORD for each in parameters)
-        self.has_decoder = getattr(getattr(model, "config", None), "is_encoder_decoder", False)
         self._positional: list[Path] = []
         self._keywords: dict[str, Path] = {}
-        self._label_path: Path | None = None
+        self.label_path: Path | None = None
+        self._label_keyword: str | None = None  # of an optional parameter that takes them
+        self.passes_labels = False
         self._assign(batch, ())
 
-        passed = [*self._positional, *self._keywords.values()]
-        tensors = {
+        by_parameter = dict(zip(self._positional, self._names, strict=False))
+        by_parameter |= {path: name for name, path in self._keywords.items()}
+        if self.label_path is None:  # the model may need them, as a margin head does
+            self.label_path = next((at for at, name in by_parameter.items() if _is_label(name, batch, at)), None)
+        inputs = {
             path: leaf
             for path, leaf in leaves(batch)
-            if torch.is_tensor(leaf) and path != self._label_path and any(path[: len(top)] == top for top in passed)
+            if torch.is_tensor(leaf) and path != self.label_path and (self.feeds(path) or path == ("attention_mask",))
         }
-        self._main_path = next((path for path in tensors if path and path[-1] in _MAIN_KEYS), next(iter(tensors), None))
-        names = {path: path[-1] for path in tensors if path}
-        names |= dict(zip(self._positional, self._names, strict=False))
-        names |= {path: name for name, path in self._keywords.items()}
-        self._padding_from = _find_padding(model, tensors, names, self._main_path)
+        self._main_path = next((path for path in inputs if path and path[-1] in _MAIN_KEYS), next(iter(inputs), None))
+        names = {path: by_parameter.get(path, str(path[-1]) if path else "") for path in inputs}
+        names = {path: "" if name in _NOTE_KEYS else name for path, name in names.items()}
+        self.padding = Padding(model, declared, inputs, names, self._main_path, self.labels(batch))
+        self._lengths = [path for path, name in names.items() if name in LENGTH_NAMES]
+        self._left_on_cpu: list[Path] = []
 
     def _assign(self, batch: Any, at: Path) -> None:
         if isinstance(batch, Mapping):
@@ -65,17 +65,13 @@ class Feeder:
             self._positional.append(at)
 
     def _assign_mapping(self, batch: Mapping[str, Any], at: Path) -> None:
-        label_key = next(
-            (key for key in _LABEL_KEYS if key in batch and key not in self._names[: self._required]), None
-        )
+        label_key = next((key for key in LABEL_KEYS if key in batch and key not in self._names[: self._required]), None)
         if label_key:
-            self._label_path = (*at, label_key)
+            self.label_path = (*at, label_key)
         tensors = [key for key in batch if key != label_key and key not in _NOTE_KEYS and torch.is_tensor(batch[key])]
         keys = [key for key in batch if key != label_key and key in self._names]
         if self._takes_any_keyword and (keys or not self._required):
             keys = list(dict.fromkeys([*keys, *tensors]))
-        if label_key and self.has_decoder and "decoder_input_ids" not in batch:
-            keys.append(label_key)  # the decoder's input is made from them
         self._keywords |= {key: (*at, key) for key in keys}
         if not keys or set(self._names[: self._required]) - set(keys):
             main = tensors if len(tensors) == 1 else [key for key in _MAIN_KEYS if key in tensors]
@@ -103,43 +99,95 @@ class Feeder:
             rest = keys[count:]
         if rest:
             # A custom `forward` may use any part, so the labels are last unless (x, y, index) fits.
-            last = self._forward and getattr(_at(batch, (rest[0],)), "ndim", 0) > 1
-            self._label_path = (*at, rest[-1 if last else 0])
+            last = self._forward and getattr(leaf_at(batch, (rest[0],)), "ndim", 0) > 1
+            self.label_path = (*at, rest[-1 if last else 0])
+
+    def feeds(self, path: Path) -> bool:
+        """Whether the model is given this part of a batch."""
+        return any(path[: len(top)] == top for top in (*self._positional, *self._all_keywords().values()))
+
+    def _all_keywords(self) -> dict[str, Path]:
+        if self.passes_labels and self._label_keyword and self.label_path:
+            return self._keywords | {self._label_keyword: self.label_path}
+        return self._keywords
 
     def labels(self, batch: Any) -> Any:
         """A tensor, an array of text, or None."""
-        labels = None if self._label_path is None else _at(batch, self._label_path)
+        labels = None if self.label_path is None else leaf_at(batch, self.label_path)
         return labels if isinstance(labels, torch.Tensor | np.ndarray) else None
 
     def main_input(self, batch: Any) -> torch.Tensor | None:
         """The images, features or token ids."""
-        return None if self._main_path is None else _at(batch, self._main_path)
+        return None if self._main_path is None else leaf_at(batch, self._main_path)
 
-    def real_positions(self, batch: Any) -> torch.Tensor | None:
-        """Samples by positions, false for padding. None if nothing marks any."""
-        return self._padding_from(batch) if self._padding_from else None
+    def find_lengths_device(self, model: nn.Module, batch: Any) -> None:
+        """Packing a sequence needs its lengths on the CPU, and any other use needs them on the model's device."""
+        if self._lengths and device_of(model).type != "cpu" and self._attempt(model, batch) is None:
+            self._left_on_cpu = self._lengths
 
-    def placed(self, model: nn.Module, batch: Any) -> Any:
-        """A copy of the batch on the model's device: a model may change its input in place."""
+    def offer_labels(self, model: nn.Module, batch: Any) -> torch.Tensor | None:
+        """Call the model with its optional labels and without, and return the loss that it gave.
+
+        Later calls pass them only if the prediction depends on them.
+        """
+        path, takes = self.label_path, [name for name in self._names[len(self._positional) :] if name in LABEL_KEYS]
+        if self._forward or path is None or self.feeds(path) or not torch.is_tensor(self.labels(batch)):
+            return None
+        self._label_keyword = (
+            takes[0] if takes else path[-1] if self._takes_any_keyword and path[-1] in LABEL_KEYS else None
+        )
+        if not self._label_keyword:
+            return None
+        without = self._attempt(model, batch)
+        self.passes_labels = True
+        returned = self._attempt(model, batch)
+        loss, before, after = self.own_loss(returned), _prediction_in(without), _prediction_in(returned)
+        # Other values alone are no reason: a model may mix its samples up when it is given their labels.
+        is_needless = after is None or (before is not None and _agree(before, after, by_value=loss is not None))
+        self.passes_labels = without is None or not is_needless
+        return loss
+
+    def _attempt(self, model: nn.Module, batch: Any) -> Any:
+        try:
+            return self.call(model, batch)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception:
+            return None  # if no way of calling it works, the traced call reports why
+
+    def own_loss(self, returned: Any) -> torch.Tensor | None:
+        """The loss that the model computed: the number called "loss" or, if it had the labels, the only number."""
+        has_labels = self.label_path is not None and self.feeds(self.label_path)
+        numbers = {
+            path: leaf
+            for path, leaf in leaves(returned)
+            if torch.is_tensor(leaf) and leaf.is_floating_point() and not leaf.ndim
+        }
+        if ("loss",) in numbers and (has_labels or self._forward or self.label_path is None):
+            return numbers["loss",]
+        return next(iter(numbers.values())) if has_labels and len(numbers) == 1 else None
+
+    def call(self, model: nn.Module, batch: Any) -> Any:
+        """The model's output for a copy of the batch on its device: a model may change its input in place."""
         device = device_of(model)
         dtype = next((each.dtype for each in model.parameters() if each.is_floating_point()), torch.float32)
+        staying = [id(leaf_at(batch, path)) for path in self._left_on_cpu]
 
         def place(leaf: Any) -> Any:
             if isinstance(leaf, torch.Tensor):
-                return leaf.to(device, dtype if leaf.is_floating_point() else None, copy=True)
+                kind = dtype if leaf.is_floating_point() else None
+                return leaf.to("cpu" if id(leaf) in staying else device, kind, copy=True)
+            if isinstance(leaf, np.ndarray):
+                return leaf.tolist()
             return leaf.clone().to(device) if hasattr(leaf, "clone") and hasattr(leaf, "to") else leaf
 
-        return map_leaves(place, batch)
-
-    def call(self, model: nn.Module, batch: Any) -> Any:
-        """The model's output for a batch that `placed` gave."""
-        batch = map_leaves(lambda leaf: leaf.tolist() if isinstance(leaf, np.ndarray) else leaf, batch)
+        placed = map_leaves(place, batch)
         if self._forward:
-            return self._forward(model, batch)
-        keywords = {name: _at(batch, path) for name, path in self._keywords.items()}
+            return self._forward(model, placed)
+        keywords = {name: leaf_at(placed, path) for name, path in self._all_keywords().items()}
         if "use_cache" in self._names:
             keywords["use_cache"] = False
-        return _callable_part(model)(*(_at(batch, path) for path in self._positional), **keywords)
+        return _callable_part(model)(*(leaf_at(placed, path) for path in self._positional), **keywords)
 
     def with_main_input(self, batch: Any, replacement: torch.Tensor) -> Any:
         main = self.main_input(batch)
@@ -166,10 +214,24 @@ def _callable_part(model: nn.Module) -> nn.Module:
     return unwrap(networks[0])
 
 
-def _at(batch: Any, path: Path) -> Any:
-    for key in path:
-        batch = getattr(batch, key) if isinstance(key, str) and isinstance(batch, tuple) else batch[key]
-    return batch
+def _is_label(parameter: str, batch: Any, path: Path) -> bool:
+    """A parameter `y` or `target` may as well be a second input, or a decoder's."""
+    value = leaf_at(batch, path)
+    is_vague = parameter in ("y", "target")
+    return parameter in LABEL_KEYS and torch.is_tensor(value) and (value.ndim == 1 or not is_vague)
+
+
+def _prediction_in(returned: Any) -> torch.Tensor | None:
+    floats = {
+        path: leaf
+        for path, leaf in leaves(returned)
+        if torch.is_tensor(leaf) and leaf.is_floating_point() and leaf.ndim
+    }
+    return floats.get(("logits",), next(iter(floats.values()), None))
+
+
+def _agree(first: torch.Tensor, second: torch.Tensor, by_value: bool) -> bool:
+    return first.shape == second.shape and (not by_value or torch.allclose(first.float(), second.float(), 1e-3, 1e-5))
 
 
 def _is_attention_mask(value: Any, ids: Any) -> bool:
@@ -179,29 +241,4 @@ def _is_attention_mask(value: Any, ids: Any) -> bool:
 
 
 def _is_extra_input(value: Any, parameter: str) -> bool:
-    return parameter not in _LABEL_KEYS and (getattr(value, "ndim", 0) > 1 or parameter.startswith("len"))
-
-
-def _find_padding(
-    model: nn.Module, tensors: Mapping[Path, torch.Tensor], names: Mapping[Path, Any], main_path: Path | None
-) -> Callable[[Any], torch.Tensor] | None:
-    """From a mask, else from lengths, else from the padding token."""
-    if main_path is None or (main := tensors[main_path]).ndim not in (2, 3):
-        return None
-    for path, tensor in tensors.items():
-        name = str(names.get(path))
-        if "mask" in name and name not in _NOTE_KEYS and tensor.ndim == 2 and path != main_path:
-            # Padding is at one end, so the first or the last position of every sample is real.
-            marks_real = _MASKS.get(name, bool(tensor[:, 0].all() or tensor[:, -1].all()) and "pad" not in name)
-            return lambda batch: _at(batch, path).bool() == marks_real
-        if name in ("lengths", "lens", "seq_lens", "seq_lengths") and tensor.ndim == 1:
-            return lambda batch: torch.arange(_at(batch, main_path).shape[1]) < _at(batch, path)[:, None]
-    embedding = next((module for module in model.modules() if isinstance(module, nn.Embedding)), None)
-    if main.is_floating_point() or embedding is None:
-        return None
-    config = getattr(model, "config", None)
-    token = getattr(config, "pad_token_id", None) if embedding.padding_idx is None else embedding.padding_idx
-    # A token that also ends a text is no sign of padding.
-    if token is None or token == getattr(config, "eos_token_id", None):
-        return None
-    return lambda batch: _at(batch, main_path) != token
+    return parameter not in LABEL_KEYS and (getattr(value, "ndim", 0) > 1 or parameter.startswith("len"))

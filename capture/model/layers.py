@@ -13,12 +13,13 @@ from torch import nn
 from ...common.errors import InputError
 from ...store import DEFAULT_LAYER, Layer
 from .bare_linear import BARE_LINEAR
-from .heads import Head, arranged
-from .pooling import EACH_POSITION, Axes, pool
+from .heads import Head, arranged, outputs_of
+from .nested import Path, leaf_at
+from .pooling import EACH_POSITION, Axes, Marks, rows_of
 from .tracing import Call, Side, Trace, first_tensor
 from .weights import plain_name
 
-HIDDEN = "hidden"
+HIDDEN, OUTPUT = "hidden", "output"
 _REQUEST = re.compile(r"(?P<module>.*?)(#(?P<number>\d+))?(:(?P<side>input|output))?", re.S)
 _LISTED_NAMES = 40
 
@@ -33,6 +34,10 @@ class Tap:
     pooling: str | None
     reader: str | None = None  # the linear layer that reads these values
     last: bool = False
+    path: Path | None = None  # in what the model returns, for a tap on that
+
+    def rows(self, tensor: torch.Tensor, marks: Marks) -> torch.Tensor:
+        return rows_of(tensor, self.axes, self.pooling, marks, self.last)
 
     def describe(self, units: int) -> Layer:
         return Layer(self.name, units, self.last, self.module, self.side, self.reader, self.pooling)
@@ -56,10 +61,14 @@ def modules_named_in(requests: Iterable[str]) -> set[str]:
 
 
 class TapFinder:
-    """`pooling` is the rule for a layer with positions, and `real` marks those of the traced batch that count."""
+    """`pooling` is the rule for a layer with positions, and `marks` are those of the traced batch.
 
-    def __init__(self, trace: Trace, head: Head | None, pooling: str, real: torch.Tensor | None) -> None:
-        self._trace, self._head, self._pooling, self._real = trace, head, pooling, real
+    An encoder has no head, and its default layer is the embedding that it returns.
+    """
+
+    def __init__(self, trace: Trace, head: Head | None, pooling: str, marks: Marks, is_encoder: bool) -> None:
+        self._is_encoder = is_encoder
+        self._trace, self._head, self._pooling, self._marks = trace, head, pooling, marks
         linear = (c for c in trace.calls if c.linear and (c.name != BARE_LINEAR or (head and c is head.call)))
         self._linear_calls = [call for call in linear if arranged(call, "input", trace.samples) is not None]
         self.head_tap = None
@@ -73,15 +82,30 @@ class TapFinder:
             if request == HIDDEN:
                 found += self._hidden()
             elif request == DEFAULT_LAYER:
-                found.append(self.head_tap or self._no_head())
+                found.append(self.head_tap or self._embedding() or self._no_head())
             else:
                 found.append(self._named(request))
         return list({tap.name: tap for tap in found}.values())
 
+    def units(self, tap: Tap) -> int:
+        if tap.path is not None:
+            return tap.rows(leaf_at(self._trace.output, tap.path), self._marks).shape[1]
+        call = next(call for call in self._trace.calls_of(tap.module) if call.number == tap.number)
+        values = tap.axes.arranged(call.tensors[tap.side], self._trace.samples)
+        return values[0].numel() if tap.pooling == "flatten" else values.shape[2]
+
+    def _embedding(self) -> Tap | None:
+        outputs = [output for output, _ in outputs_of(self._trace)] if self._is_encoder else []
+        if not outputs:
+            return None
+        output = min(outputs, key=lambda each: each.path != ("pooler_output",))
+        pooling = self._pooling if output.positions > 1 else None
+        return Tap(OUTPUT, "", "output", 1, output.axes, pooling, path=output.path)
+
     def _no_head(self) -> Tap:
         raise InputError(
             "No linear layer gives this model's output, so its last hidden layer is unknown: name one with "
-            f"layers= (--layer). {self._called_modules()}"
+            f"layers= (--layer), or pass task='none' to record an encoder's output. {self._called_modules()}"
         )
 
     def _called_modules(self, like: str = "") -> str:
@@ -135,7 +159,7 @@ class TapFinder:
     def _with_reader(self, tap: Tap, call: Call) -> Tap:
         """A linear layer reads the tap if it was given the same values."""
         values = tap.axes.arranged(call.tensors[tap.side], self._trace.samples)
-        rows = pool(values, tap.pooling, real_for(tap, self._real))
+        rows = tap.rows(call.tensors[tap.side], self._marks)
         later = self._trace.calls[self._trace.calls.index(call) + (tap.side == "output") :]
         for reader in sorted(self._linear_calls, key=lambda each: not self._head or each is not self._head.call):
             given = arranged(reader, "input", self._trace.samples)
@@ -149,22 +173,18 @@ class TapFinder:
         return tap
 
 
-def real_for(tap: Tap, real: torch.Tensor | None) -> torch.Tensor | None:
-    """The padding of a text says nothing about the feature maps of an image beside it."""
-    return real if tap.axes.ndim <= 3 or tap.pooling == EACH_POSITION else None
-
-
 class Watcher(ExitStack):
     """Hooks for one forward pass. They copy each tap's rows before a later operation can overwrite them in place."""
 
-    def __init__(self, modules: Mapping[str, nn.Module], taps: list[Tap], samples: int, real: Any) -> None:
+    def __init__(self, modules: Mapping[str, nn.Module], taps: Sequence[Tap], marks: Marks) -> None:
         super().__init__()
-        self._taps, self._samples, self._real = taps, samples, real
+        self._taps, self._marks = taps, marks
         self._calls = dict.fromkeys(taps, 0)
         self._rows: dict[str, torch.Tensor] = {}
         self.precision = torch.float64  # the coarsest that a tapped layer computed in
         for tap in self._taps:
-            self._hook(modules[tap.module], tap)
+            if tap.path is None:
+                self._hook(modules[tap.module], tap)
 
     def _hook(self, module: nn.Module, tap: Tap) -> None:
         if tap.side == "input":
@@ -175,16 +195,18 @@ class Watcher(ExitStack):
 
     def _see(self, tap: Tap, value: Any) -> None:
         self._calls[tap] += 1
-        if self._calls[tap] != tap.number or (tensor := first_tensor(value, self._real)) is None:
+        if self._calls[tap] != tap.number or (tensor := first_tensor(value, self._marks.real)) is None:
             return
         kind = tensor.device.type
         dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else tensor.dtype
         if dtype.is_floating_point:
             self.precision = max(self.precision, dtype, key=lambda each: torch.finfo(each).eps)
-        self._rows[tap.name] = pool(tap.axes.arranged(tensor, self._samples), tap.pooling, real_for(tap, self._real))
+        self._rows[tap.name] = tap.rows(tensor, self._marks)
 
-    def rows(self) -> dict[str, torch.Tensor]:
+    def rows(self, returned: Any) -> dict[str, torch.Tensor]:
         for tap in self._taps:
+            if tap.path is not None:
+                self._see(tap, leaf_at(returned, tap.path))
             if tap.name not in self._rows:
                 raise InputError(f"Layer {tap.module!r} runs for some batches only: name one that always runs.")
         return self._rows

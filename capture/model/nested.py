@@ -37,3 +37,11 @@ def map_leaves(function: Callable[..., Any], value: Any, *others: Any) -> Any:
     if isinstance(value, tuple | list) and not hasattr(value, "_fields"):
         return type(value)(mapped.values())
     return type(value)(**mapped)
+
+
+def leaf_at(value: Any, path: Path) -> Any:
+    """What a path of `leaves` leads to."""
+    for key in path:
+        children: Any = _children(value)
+        value = children[key]
+    return value

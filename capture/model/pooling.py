@@ -1,5 +1,6 @@
 """Turns a layer's tensor of any layout into rows by units."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -37,6 +38,24 @@ class Axes(NamedTuple):
             return tensor.movedim(self.sample, 0).reshape(samples, -1, 1)
         tensor = tensor.movedim((self.sample, self.unit), (0, -1))
         return tensor.reshape(samples, -1, tensor.shape[-1])
+
+
+class Marks(NamedTuple):
+    """Which positions of a batch count."""
+
+    samples: int
+    real: torch.Tensor | None  # samples by positions: those to pool over or, where rows are positions, the rows
+    pooled_by_model: torch.Tensor | None = None  # those of which a decoder classifier reads the last
+    resize: Callable[[torch.Tensor], torch.Tensor] | None = None  # brings feature maps to the size of the labels
+
+
+def rows_of(tensor: torch.Tensor, axes: Axes, rule: str | None, marks: Marks, feeds_head: bool = False) -> torch.Tensor:
+    """New rows of floats from a layer's tensor."""
+    if marks.resize and axes.unit is not None and tensor.ndim == 4:
+        tensor = marks.resize(widened(tensor).movedim(axes.unit, 1)).movedim(1, axes.unit)
+    real = marks.pooled_by_model if feeds_head and rule == "last" and marks.pooled_by_model is not None else marks.real
+    # The padding of a text says nothing about the feature maps of an image beside it.
+    return pool(axes.arranged(tensor, marks.samples), rule, real if axes.ndim <= 3 or rule == EACH_POSITION else None)
 
 
 def pool(values: torch.Tensor, rule: str | None, real: torch.Tensor | None) -> torch.Tensor:

@@ -32,7 +32,8 @@ def require_recordable(model: nn.Module) -> None:
     if isinstance(model, torch.jit.ScriptModule):
         raise InputError("A TorchScript model hides its layers: give the torch.nn.Module that it was made from.")
     sharded = (type(part).__name__ for part in (*model.modules(), *model.parameters()))
-    if {"FullyShardedDataParallel", "DTensor"}.intersection(sharded):
+    is_zero_3 = any(hasattr(parameter, "ds_id") for parameter in model.parameters())  # DeepSpeed's mark
+    if is_zero_3 or {"FullyShardedDataParallel", "DTensor"}.intersection(sharded):
         raise InputError("A sharded model cannot be run by one process: save checkpoints and use `penult replay`.")
 
 

@@ -12,6 +12,7 @@ from torch.utils import data
 from ...common.errors import InputError
 from ...store import DEFAULT_PROBE, sample_rows
 from ..model.nested import leaves, map_leaves
+from . import collating
 
 # Fixed, so that a collate function pads alike whatever the batch size of the training.
 _COLLATED_AT_A_TIME = 64
@@ -33,8 +34,20 @@ class Chunk(NamedTuple):
         return Chunk(map_leaves(lambda leaf: leaf[rows], self.batch), len(np.arange(self.samples)[rows]))
 
 
-class Source(NamedTuple):
+class Origin(NamedTuple):
+    """Where a probe's samples are in the data. A stream's are its first, and their count is unknown."""
+
+    drawn_from: int | None  # how many there were to choose from
+    given_count: int | None  # the length of the data as it was given
+    given_rows: np.ndarray
+    rows: np.ndarray  # in the data set beneath any `Subset`, which has the two attributes below
+    previews: Any = None
+    metadata: Any = None
+
+
+class ChosenSamples(NamedTuple):
     chunks: Iterator[Chunk]
+    origin: Origin | None = None
     sample_ids: np.ndarray | None = None
     class_names: Sequence[str] | None = None
 
@@ -55,36 +68,44 @@ def named_probes(probes: Any) -> tuple[dict[str, Any], bool]:
     return {DEFAULT_PROBE: probes}, True
 
 
-def open_source(source: Any, max_samples: int | None, seed: int) -> Source:
+def choose_samples(source: Any, max_samples: int | None, seed: int) -> ChosenSamples:
     if isinstance(source, Prepared):
-        opened = open_source(source.source, max_samples, seed)
+        opened = choose_samples(source.source, max_samples, seed)
         return opened._replace(chunks=(_chunk(source.prepare(batch), samples) for batch, samples in opened.chunks))
     if _is_columns(source):
-        rows = sample_rows(_column_length(source), max_samples, seed)
-        return Source(_sliced(source, rows), rows)
+        rows = sample_rows(count := _column_length(source), max_samples, seed)
+        return ChosenSamples(_sliced(source, rows), Origin(count, count, rows, rows), rows)
     dataset, collate, pool, at_a_time = source, None, None, _COLLATED_AT_A_TIME
     if isinstance(source, data.DataLoader):
         dataset, at_a_time = source.dataset, source.batch_size or at_a_time
         if source.batch_sampler is None:
-            return Source(_first_batches(map(source.collate_fn, _in_order(dataset)), max_samples))
+            return ChosenSamples(_first_batches(map(source.collate_fn, _in_order(dataset)), max_samples))
         collate = None if source.collate_fn is data.default_collate else source.collate_fn
         pool = None if _is_stream(dataset) else _sampled_indices(source.batch_sampler, dataset)
     if isinstance(dataset, str | bytes) or not (isinstance(dataset, Iterable) or hasattr(dataset, "__getitem__")):
         raise InputError(f"it must be a Dataset, a DataLoader or arrays (x, y), not {type(dataset).__name__}")
     if _is_stream(dataset) or _is_list_of_batches(source):
         if not isinstance(dataset, data.IterableDataset):
-            return Source(_first_batches(dataset, max_samples))
+            return ChosenSamples(_first_batches(dataset, max_samples))
         samples = itertools.islice(dataset, max_samples)
-        return Source(_collated(lambda: list(itertools.islice(samples, _COLLATED_AT_A_TIME)), collate, at_a_time))
+        return ChosenSamples(
+            _collated(lambda: list(itertools.islice(samples, _COLLATED_AT_A_TIME)), collate, at_a_time)
+        )
     pool = np.arange(len(dataset)) if pool is None else pool
-    rows = pool[sample_rows(len(pool), max_samples, seed)]
-    dataset, rows = _through_subsets(dataset, rows)
+    given_count, given_rows = len(dataset), pool[sample_rows(len(pool), max_samples, seed)]
+    dataset, rows = _through_subsets(dataset, given_rows)
+    notes = (getattr(dataset, name, None) for name in ("previews", "metadata"))
     if type(dataset) is data.TensorDataset and collate is None:
         chunks = _sliced(dataset.tensors, rows)
     else:
         groups = (rows[start : start + _COLLATED_AT_A_TIME] for start in itertools.count(0, _COLLATED_AT_A_TIME))
         chunks = _collated(lambda: _fetch(dataset, next(groups).tolist()), collate, at_a_time)
-    return Source(chunks, _sample_ids(dataset, rows), _class_names(dataset))
+    return ChosenSamples(
+        chunks,
+        Origin(len(pool), given_count, given_rows, rows, *notes),
+        _sample_ids(dataset, rows),
+        _class_names(dataset),
+    )
 
 
 def _through_subsets(dataset: Any, rows: np.ndarray) -> tuple[Any, np.ndarray]:
@@ -179,33 +200,19 @@ def _fetch(dataset: Any, indices: list[int]) -> Any:
 
 
 def _collated(next_samples: Callable[[], Any], collate: Any, batch_size: int) -> Iterator[Chunk]:
+    collate = collate or collating.collate
     while len(samples := next_samples()):
-        chunk = _chunk((collate or _collate)(samples), len(samples))
+        chunk = _chunk(collate(samples), len(samples))
         if chunk.divisible:
             yield chunk
-        else:  # it cannot be cut later, so it is made as large as the training's batches
-            for start in range(0, len(samples), batch_size):
-                part = samples[start : start + batch_size]
-                yield _chunk((collate or _collate)(part), len(part))
-
-
-def _collate(samples: list[Any]) -> Any:
-    try:
-        return data.default_collate([_lists_as_tensors(sample) for sample in samples])
-    except RuntimeError as error:
-        raise InputError(f"its samples differ in shape, so give a DataLoader that pads them ({error})") from None
-    except TypeError as error:
-        raise InputError(f"its samples must be tensors, so give it a transform such as ToTensor ({error})") from None
-
-
-def _lists_as_tensors(sample: Any) -> Any:
-    """Hugging Face data sets hold lists of numbers, which `default_collate` would transpose."""
-    if not isinstance(sample, Mapping):
-        return sample
-    return {
-        key: torch.tensor(value) if isinstance(value, list) and value and type(value[0]) in (int, float) else value
-        for key, value in sample.items()
-    }
+            continue
+        # It cannot be cut later, so it is made as large as the training's batches. Texts that the collate function
+        # lays end to end do not see each other, so each goes in alone.
+        is_packed = isinstance(chunk.batch, Mapping) and np.shape(chunk.batch.get("position_ids", ()))[:1] == (1,)
+        size = 1 if is_packed else batch_size
+        for start in range(0, len(samples), size):
+            part = samples[start : start + size]
+            yield _chunk(collate(part), len(part))
 
 
 def _first_batches(batches: Iterable[Any], max_samples: int | None) -> Iterator[Chunk]:

@@ -1,8 +1,9 @@
 """A probe's samples, decoded once and held, so that every step sees the same inputs in the same rows."""
 
+import copy
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from ...store import StorageError
 from ..model.isolation import seeded
 from ..model.nested import Path, leaves, map_leaves
 from ..model.weights import tensor_bytes
-from .datasets import Chunk, open_source
+from .collating import UNFILLED
+from .datasets import Chunk, Origin, choose_samples
 
 # What a probe holds beyond this goes to a temporary file.
 MEMORY_BYTES = 2**29
@@ -46,7 +48,7 @@ class HeldProbe(Samples):
         self._held_bytes = 0
         try:
             with seeded(seed, owners=[data]), torch.inference_mode(False), tempfile.TemporaryFile() as file:
-                source = open_source(data, max_samples, seed)
+                source = choose_samples(data, max_samples, seed)
                 self._chunks = _mapped([self._hold(chunk, file) for chunk in joined(source.chunks)], file)
         except InputError as error:
             if str(error).endswith("."):  # a whole sentence, from the data set itself
@@ -55,9 +57,32 @@ class HeldProbe(Samples):
         self.samples = sum(chunk.samples for chunk in self._chunks)
         if not self.samples:
             raise InputError(f"Probe {name!r} has no samples: give data that is not empty.")
+        self.origin = source.origin or Origin(None, None, np.arange(self.samples), np.arange(self.samples))
         self.sample_ids = np.arange(self.samples) if source.sample_ids is None else source.sample_ids
         self.class_names = source.class_names
         self.fingerprint = xxhash.xxh3_64_hexdigest(b"".join(digest.digest() for digest in self._digests.values()))
+        texts = [chunk.batch for chunk in self._chunks if _is_text(chunk.batch)]
+        self.was_padded = any((batch["input_ids"] == UNFILLED).any() for batch in texts)  # by us
+        padding = (batch["input_ids"][batch["attention_mask"] == 0] for batch in texts if _has_mask(batch))
+        self.padding_token = next((int(tokens[0]) for tokens in padding if len(tokens)), None)
+        self._is_filled = not self.was_padded
+
+    def whole(self, data: Any, max_samples: int | None, seed: int) -> "HeldProbe":
+        """Every sample of the data that this probe was chosen from."""
+        if self.samples == self.origin.drawn_from or self.samples < (max_samples or np.inf):
+            return self
+        if self.origin.drawn_from is None:
+            raise InputError(f"score_all needs a data set with a length, and probe {self.name!r} is a stream.")
+        return HeldProbe(self.name, data, None, seed)
+
+    def fill_padding(self, token: int) -> None:
+        """Put the model's padding token where the samples were padded, and give them a mask if they have none."""
+        if not self._is_filled:
+            for batch, _ in self._chunks:
+                is_padding = batch["input_ids"] == UNFILLED
+                batch.setdefault("attention_mask", (~is_padding).long())
+                batch["input_ids"].masked_fill_(is_padding, token)
+            self.padding_token, self._is_filled = token, True
 
     def _hold(self, chunk: Chunk, file: IO[bytes]) -> Chunk:
         for path, leaf in leaves(chunk.batch):
@@ -84,8 +109,8 @@ class HeldProbe(Samples):
             ) from error
         return _Spilled(start, torch.empty_like(leaf, device="meta"))
 
-    def keep_only(self, wanted: np.ndarray) -> None:
-        """Drop the samples that the mask leaves out, as far as their batches can be cut."""
+    def subset(self, wanted: np.ndarray) -> "HeldProbe":
+        """Without the samples that the mask leaves out, as far as their batches can be cut."""
         masks = np.split(wanted.copy(), np.cumsum([chunk.samples for chunk in self._chunks])[:-1])
         kept = []
         for chunk, mask in zip(self._chunks, masks, strict=True):
@@ -94,11 +119,21 @@ class HeldProbe(Samples):
             elif mask.any():
                 kept.append(chunk)
                 mask[:] = True
-        self._chunks, self.sample_ids = kept, self.sample_ids[np.concatenate(masks)]
-        self.samples = len(self.sample_ids)
+        probe = copy.copy(self)
+        probe._chunks, probe.sample_ids = kept, self.sample_ids[np.concatenate(masks)]
+        probe.samples = len(probe.sample_ids)
+        return probe
 
     def chunks(self) -> Iterable[Chunk]:
         return self._chunks
+
+
+def _is_text(batch: Any) -> bool:
+    return isinstance(batch, Mapping) and torch.is_tensor(batch.get("input_ids"))
+
+
+def _has_mask(batch: Mapping[str, Any]) -> bool:
+    return getattr(batch.get("attention_mask"), "shape", None) == batch["input_ids"].shape
 
 
 class _Spilled:

@@ -68,5 +68,7 @@ class PerturbedCopy(Samples):
                     changed = self._function(self._feeder.main_input(block.batch))
                 if not isinstance(changed, torch.Tensor | np.ndarray) or changed.shape[:1] != (block.samples,):
                     raise InputError(f"The function for {self.name!r} must return a tensor with a row for each input.")
-                yield Chunk(self._feeder.with_main_input(block.batch, torch.as_tensor(changed).cpu()), block.samples)
+                yield Chunk(
+                    self._feeder.with_main_input(block.batch, torch.as_tensor(changed, device="cpu")), block.samples
+                )
             start += chunk.samples

@@ -4,7 +4,7 @@ from .base import CONFIDENCE, LOSS, MARGIN, PREDICTION, RIVAL, Task
 from .labels import CLASS_TASKS, Labels, prepare_labels
 from .logits import logit_blocks
 from .registry import TASKS, has_own_loss, is_text, task_named, task_of
-from .scoring import Score, default_loss
+from .scoring import Score
 from .single_label import class_logits
 
 __all__ = [
@@ -19,7 +19,6 @@ __all__ = [
     "Score",
     "Task",
     "class_logits",
-    "default_loss",
     "has_own_loss",
     "is_text",
     "logit_blocks",

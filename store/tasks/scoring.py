@@ -8,15 +8,11 @@ from .logits import logit_blocks
 from .registry import task_named
 
 
-def default_loss(task: str, outputs: int) -> str | None:
-    return task_named(task).loss_name(outputs)
-
-
 class Score:
     """A task's own loss and accuracy, summed over blocks of a model's outputs."""
 
-    def __init__(self, task: Task | str) -> None:
-        self._task = task_named(task) if isinstance(task, str) else task
+    def __init__(self, task: Task) -> None:
+        self._task = task
         self._loss = self._errors = self._count = 0.0
 
     def add(self, outputs: np.ndarray, labels: np.ndarray) -> None:

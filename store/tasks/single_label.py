@@ -66,10 +66,11 @@ class SingleLabel(Task):
         classes = np.maximum(self.classes(labels), 0)
         own, others = logits[rows, classes], logits.copy()
         others[rows, classes] = -np.inf
-        rivals = _predictions(others)
+        predictions = _predictions(logits)
+        rivals = np.where(np.isnan(predictions), np.nan, others.argmax(axis=1))
         losses = self.losses(outputs, labels)
         confidence = np.exp(-(losses if labels.ndim == 1 else _log_sum_exp(logits, less=own)))
-        table = score_table(len(rows), losses, own - others.max(axis=1), confidence, _predictions(logits), rivals)
+        table = score_table(len(rows), losses, own - others.max(axis=1), confidence, predictions, rivals)
         table[np.ix_(self.known(labels) == 0, [MARGIN, CONFIDENCE, RIVAL])] = np.nan
         return table
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from torch.utils.data import DataLoader
 
 from penult.capture import Recorder
-from penult.store import InputError, open_run
+from penult.store import open_run
 
 LENGTHS = [9, 3, 7, 5, 2, 9, 4]
 GPT2 = {"vocab_size": 50, "n_embd": 16, "n_layer": 1, "n_head": 2, "bos_token_id": 1, "eos_token_id": 1}
@@ -72,10 +72,11 @@ def test_distilbert_classification(record, logits, texts, as_tuple):
     assert_allclose(run.activations(1, layer="distilbert.transformer")[:], means, atol=1e-4)
 
 
-def test_a_base_model_has_no_head_and_is_recorded_by_name(record, texts):
+def test_a_base_model_has_no_head_and_gives_its_own_pooling_or_a_named_layer(record, texts):
     model = hf.BertModel(hf.BertConfig(vocab_size=50, hidden_size=8, num_hidden_layers=1, num_attention_heads=2))
-    with pytest.raises(InputError, match="layers="):
-        record(model, texts)
+    assert_allclose(
+        record(model, texts).activations(1, layer="output")[:], model.eval()(**texts).pooler_output, atol=1e-5
+    )
     run = record(model, texts | {"labels": torch.arange(7) % 2}, layers="encoder", pooling="last")
     assert_allclose(run.activations(1)[:], torch.cat([model.eval()(ids)[0][:, -1] for ids in alone(texts)]), atol=1e-5)
     assert (run.head(1), run.series_info, run.labels().shape) == (None, {}, (7,))

@@ -3,6 +3,7 @@ import copy
 import gc
 import logging
 import pickle
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -193,3 +194,23 @@ def test_cuda_gives_the_cpu_values_and_keeps_its_random_state(record, mlp, data)
     for run in (on_gpu, halved):
         assert_allclose(run.activations(1)[:], on_cpu.activations(1)[:], atol=1e-2)
         assert run.head(1) is not None
+
+
+def test_a_series_can_be_declared(run_path, mlp, data):
+    with Recorder(mlp(), run_path, data) as recorder:
+        recorder.declare("score", role="validation", direction="higher", rows=40)
+        recorder.capture(1, score=0.5)
+        for facts, message in (({"direction": "up"}, "direction"), ({"kind": "luck"}, "kind"), ({"unit": 1}, "'unit'")):
+            with pytest.raises(InputError, match=message):
+                recorder.declare("score", **facts)
+    info = open_run(run_path).series_info["score"]
+    assert (info.role, info.direction, info.rows) == ("validation", "higher", 40)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_overwrite_keeps_the_old_run_until_a_step_is_captured(run_path, mlp, data, fails):
+    with Recorder(mlp(), run_path, data) as recorder:
+        recorder.capture(1)
+    with suppress(ZeroDivisionError), Recorder(mlp(1), run_path, data, overwrite=True) as recorder:
+        recorder.log(0, ratio=1 / (not fails))
+    assert open_run(run_path).steps == [1]

@@ -2,14 +2,15 @@ import lightning as L
 import pandas as pd
 import pytest
 import torch
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint, WeightAveraging
 from lightning.pytorch.loggers import CSVLogger
 from numpy.testing import assert_allclose, assert_array_equal
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
+from penult.capture import Recorder
 from penult.capture.callbacks.lightning import LightningRecorder
-from penult.store import open_run
+from penult.store import InputError, StorageError, open_run
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -32,6 +33,8 @@ class Classifier(L.LightningModule):
         return loss
 
     def validation_step(self, batch):
+        if self.trainer.accumulate_grad_batches > 1:
+            self.log("step", float(self.current_epoch))
         self.log("val_loss", nn.functional.cross_entropy(self.net(batch[0]), batch[1]))
 
     def configure_optimizers(self):
@@ -101,3 +104,41 @@ def test_schedules(tmp_path, fit, every, options, epochs, validated):
 def test_a_trial_of_one_batch_leaves_no_run(run_path, fit):
     fit(LightningRecorder(run_path), fast_dev_run=True)
     assert not run_path.exists()
+
+
+@pytest.mark.parametrize("every", [None, 4])
+def test_the_weights_that_validation_evaluates_are_captured(tmp_path, fit, every):
+    """Between validations too, and whichever callback comes first."""
+    recorded = fit(LightningRecorder(tmp_path / "run.zarr", every=every), WeightAveraging(), check_val_every_n_epoch=2)
+    run = open_run(tmp_path / "run.zarr")
+    assert run.series("val_loss", "computed")[8] == pytest.approx(run.series("val_loss", "logged")[8], rel=1e-5)
+    assert_array_equal(run.head(12).weight, recorded.net[4].weight.detach())  # training ends with the average
+    plain = fit(WeightAveraging(), check_val_every_n_epoch=2).state_dict()
+    assert all(torch.equal(plain[name], value) for name, value in recorded.state_dict().items())
+
+
+def test_values_logged_while_gradients_accumulate_belong_to_the_captured_weights(tmp_path, fit):
+    stopping = EarlyStopping("val_loss", patience=99)
+    fit(LightningRecorder(tmp_path / "run.zarr"), stopping, accumulate_grad_batches=4, val_check_interval=0.25)
+    run = open_run(tmp_path / "run.zarr")
+    assert run.steps == [1, 2, 3] and "step" not in run.series_info
+    assert_allclose(run.series("val_loss", "logged").loc[run.steps], run.series("val_loss", "computed"), rtol=1e-5)
+    assert run.series_info["val_loss"].monitored
+
+
+def test_what_cannot_be_recorded_is_refused_before_the_first_update(tmp_path, fit):
+    with pytest.raises(InputError, match="'missing' is not in the model"):
+        fit(LightningRecorder(tmp_path / "run.zarr", layers="missing"))
+    assert not (tmp_path / "run.zarr").exists() and not (tmp_path / "saved").exists()
+
+
+def test_a_failed_capture_does_not_end_the_training(tmp_path, fit, monkeypatch, caplog):
+    def capture(recorder, step, real=Recorder.capture, **more):
+        if step == 8:
+            raise StorageError("The disk is full.")
+        return real(recorder, step, **more)
+
+    monkeypatch.setattr(Recorder, "capture", capture)
+    fit(callback := LightningRecorder(tmp_path / "run.zarr"))
+    assert (open_run(tmp_path / "run.zarr").steps, callback.failures) == ([4, 12], {8: "The disk is full."})
+    assert "Step 8 was not recorded" in caplog.text and "failed at steps 8" in caplog.text

@@ -66,3 +66,15 @@ def test_resuming_in_mid_epoch_supersedes(tmp_path, trainer, every, steps, super
     run = open_run(tmp_path / "run.zarr")  # where it comes to the very weights of step 6 again, that step stays
     assert (run.steps, run.superseded, list(run.probes)) == (steps, [superseded], ["train"])
     assert run.series("loss").index.tolist() == [2, 4, 6, 8]
+
+
+def test_a_schedule_free_optimizer_is_captured_at_its_average_and_left_as_it_was(tmp_path, trainer):
+    options = {"optim": "schedule_free_adamw", "lr_scheduler_type": "constant", "metric_for_best_model": "loss"}
+    recorded = trainer(**options)
+    recorded.add_callback(TrainerRecorder(tmp_path / "run.zarr", recorded))
+    recorded.train()
+    run = open_run(tmp_path / "run.zarr")
+    assert_allclose(run.series("eval_loss", "computed"), run.series("eval_loss", "logged"), rtol=1e-6)
+    assert run.series_info["eval_loss"].monitored
+    (plain := trainer(**options)).train()
+    assert all(map(torch.equal, plain.model.parameters(), recorded.model.parameters()))

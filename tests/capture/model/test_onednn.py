@@ -30,7 +30,7 @@ def test_onednn_gives_the_models_own_values_and_leaves_no_trace(tmp_path, monkey
     monkeypatch.setattr(torch.Tensor, "to_mkldnn", lambda tensor: calls.append(1) or convert(tensor))
     torch.manual_seed(0)
     model, x, y = Tokens().to(dtype), torch.randn(12, 256, 3, dtype=dtype), torch.arange(12)
-    with Recorder(model, tmp_path / "run.zarr", (x, y), perturb=False) as recorder:
+    with Recorder(model, tmp_path / "run.zarr", (x, y), perturb=False, task="single-label") as recorder:
         for step in (1, 2):
             model.mix.weight.data *= 1.5
             scores = recorder.capture(step)

@@ -47,7 +47,7 @@ def test_without_labels_the_layer_and_head_are_stored_and_nothing_is_scored(reco
 def test_a_sigmoid_belongs_to_a_classifier_but_changes_a_regression(record, mlp, data):
     model, x = mlp(outputs=1).append(nn.Sigmoid()), data[0]
     binary, shares = (ROWS % 2).float(), ROWS / 96
-    classifier, regression = record(model, (x, binary)), record(model, (x, shares))
+    classifier, regression = record(model, (x, binary)), record(model, (x, shares), task="regression")
     assert scores(classifier)["train_loss"] == pytest.approx(F.binary_cross_entropy(model(x)[:, 0], binary).item())
     assert scores(regression)["train_loss"] == pytest.approx(F.mse_loss(model(x)[:, 0], shares).item())
     assert (classifier.head(1) is None, regression.head(1) is None) == (False, True)
