@@ -69,11 +69,11 @@ def test_placed_rows_land_among_their_class_and_move_nothing(two_probes, driftin
     np.testing.assert_array_equal(both.coords[:200], alone.coords)
     np.testing.assert_allclose(both.coords[200:], alone.place(drifting[1][rows[200:]]), atol=1e-3)
     np.testing.assert_allclose(alone.place(drifting[1][:1]), alone.coords[:1], atol=1e-3)
-    placed, together = (
-        KNeighborsClassifier(3).fit(each[:200], digits[1][:200]).score(each[200:], digits[1][rows[200:]])
-        for each in (both.coords, embed(path, "tsne", probe=["train", "test"]).coords)
+    placed, true = (
+        KNeighborsClassifier(1).fit(each[:200], digits[1][:200]).score(each[200:], digits[1][rows[200:]])
+        for each in (both.coords, drifting[1][rows])
     )
-    assert placed > together - 0.05 and both.quality == alone.quality
+    assert placed > true - 0.05 and both.quality == alone.quality
     with pytest.raises(InputError, match="40 values, and the new ones have 64"):
         alone.place(digits[0])
 
