@@ -156,7 +156,7 @@ def test_series_keep_their_history_and_a_removed_log_stays_behind(tmp_path):
         writer.log_series({"val_loss": {1: 3, 2: 2, 3: 1}, "wrong": {1: 7}})
         writer.rewind(2)
         writer.log(4, val_loss=5)
-        writer.log_series({}, replacing=schema.Detach(names=("wrong",)))
+        writer.commit([schema.Detach(names=("wrong",))])
     source, copy = open_run(tmp_path / "run.zarr"), convert(tmp_path / "run.zarr", tmp_path / "copy.h5", share=True)
     assert copy.scalars().equals(source.scalars()) and copy.superseded == [[3]]
     assert open_run(copy, history=0).series("val_loss").tolist() == [3, 2, 1]
