@@ -1,4 +1,4 @@
-"""Prints a table with more columns than a terminal holds."""
+"""Tables with more columns than a terminal holds."""
 
 from __future__ import annotations
 
@@ -12,24 +12,26 @@ from .output import print_table
 if TYPE_CHECKING:
     import pandas as pd
 
-_NUMBER_WIDTH = 11
+
+def in_terminal(format: Format) -> bool:
+    return format is Format.table and sys.stdout.isatty()
+
+
+def fitting_columns(table: pd.DataFrame) -> int:
+    """How many of the first columns fit the terminal beside the index: at least one."""
+    used = max(map(len, map(str, [table.index.name, *table.index])))
+    for place, (name, values) in enumerate(table.items()):
+        used += 2 + max(len(str(name)), *(len(f"{value:.5g}") for value in values), 0)
+        if place and used > shutil.get_terminal_size().columns:
+            return place
+    return len(table.columns)
 
 
 def print_wide_table(table: pd.DataFrame, format: Format) -> None:
     """On a terminal, one table under another, each with the index."""
-    bands: list[list[int]] = [[]]
-    room = shutil.get_terminal_size().columns if format is Format.table and sys.stdout.isatty() else sys.maxsize
-    used = start = max(map(len, map(str, [table.index.name, *table.index])))
-    for place, name in enumerate(table.columns):
-        width = 2 + max(len(str(name)), _NUMBER_WIDTH)
-        if bands[-1] and used + width > room:
-            bands.append([])
-            used = start
-        bands[-1].append(place)
-        used += width
-    for band in bands[:-1]:
-        part = table.iloc[:, band]
+    while in_terminal(format) and (count := fitting_columns(table)) < len(table.columns):
+        part, table = table.iloc[:, :count], table.iloc[:, count:]
         part.attrs = {}
         print_table(part, format)
         print()
-    print_table(table.iloc[:, bands[-1]], format)
+    print_table(table, format)

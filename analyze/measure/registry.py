@@ -62,7 +62,11 @@ def register_metric(
 
 
 def unregister_metric(name: str) -> None:
-    """Forget a metric that a user registered."""
+    """Forget the metric of your own that has this `name`.
+
+    Example:
+        >>> unregister_metric("top_share")
+    """
     if _USERS.pop(name, None) is None:
         raise InputError(f"No metric of your own is named {name!r}.")
 
@@ -90,7 +94,12 @@ def own_metrics(metrics: Iterable[Metric]) -> Iterator[None]:
 
 
 def known_metrics() -> dict[str, Metric]:
-    """The built-in metrics, then the user's, which include those of the files that `PENULT_PLUGINS` lists."""
+    """The built-in metrics by name, then yours, which include those of the files that `PENULT_PLUGINS` lists.
+
+    Example:
+        >>> known_metrics()["vovu"].better
+        'lower'
+    """
     if (lent := _lent.get()) is not None:
         return BUILT_IN | lent
     with _plugin_lock:

@@ -31,10 +31,17 @@ def unit_table(
     max_rows: int | None = None,
     cache: bool = True,
 ) -> pd.DataFrame:
-    """A row for each unit at a step, by default the last. `attrs["notes"]` says why a column is left out.
+    """A row for each unit at a step. `attrs["notes"]` says why a column is left out.
 
     `active` is the share of rows at which the unit is not zero. `importance` is how far the head's outputs move,
     as a root mean square distance, if the unit is held at its mean.
+
+    Args:
+        run, probe, layer, max_rows, cache: As for `metrics`.
+        step: By default the last.
+
+    Example:
+        >>> unit_table("run.zarr").nlargest(10, "importance")
     """
     import pandas as pd
 
@@ -74,7 +81,15 @@ def spectrum(
     max_rows: int | None = None,
     cache: bool = True,
 ) -> pd.DataFrame:
-    """The covariance's eigenvalues at a step, by default the last, largest first, with their shares of the variance."""
+    """The covariance's eigenvalues at a step, largest first, with each one's `share` and the `cumulative` share.
+
+    Args:
+        run, probe, layer, max_rows, cache: As for `metrics`.
+        step: By default the last.
+
+    Example:
+        >>> spectrum("run.zarr", 30).cumulative[10]  # the share of the variance in ten directions
+    """
     import pandas as pd
 
     probe_layer = ProbeLayer(open_run(run), probe, layer, max_rows)

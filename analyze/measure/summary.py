@@ -37,7 +37,13 @@ def _read_only(shared: Shared) -> Shared:
 
 
 class StepSummary:
-    """Each property but `step` and `moments` must be declared among the metric's needs."""
+    """What a metric is given. Each property but `step` and `moments` must be declared among its needs.
+
+    Example:
+        >>> @register_metric(needs="zeros")
+        ... def mostly_silent(step: StepSummary) -> float:
+        ...     return (step.zeros > 0.9).mean()
+    """
 
     def __init__(self, scan: StepScan, totals: Totals, needs: frozenset[str] | None = None) -> None:
         assert totals.moments

@@ -39,8 +39,15 @@ def cka(
 ) -> float:
     """Debiased linear CKA between two arrays with the same rows, or between a step of a run and another.
 
-    The other side is by default the same run, probe and layer. A step is by default the last, and within one run
-    `other_step` is by default `step`.
+    Args:
+        first, second: Two arrays of rows by units, or runs or their addresses. `second` is by default the same run.
+        step, probe, layer: Of `first`. By default the last step, the training probe and the last hidden layer.
+        other_step, other_probe, other_layer: Of `second`. By default the same, but another run's own last step.
+        max_rows: Use a seeded sample of so many rows.
+        cache: Use and fill the result cache.
+
+    Example:
+        >>> cka("run.zarr", step=10, other_step=30)
     """
     if not isinstance(first, Run | str | PathLike):
         return _of_arrays(first, second, max_rows)
@@ -71,6 +78,14 @@ def cka_matrix(
     """CKA of each step of `run` (the index) with each step of `other` (the columns), by default the same run.
 
     A dead or diverged step is NaN, as is a damaged one with `skip_damaged`, and `attrs["notes"]` says why.
+
+    Args:
+        steps, other_steps: By default all. Within one run, `other_steps` is by default `steps`.
+        probe, other_probe, layer, other_layer, max_rows, cache: As for `cka`.
+        skip_damaged, progress: As for `metrics`.
+
+    Example:
+        >>> cka_matrix("run.zarr").loc[10, 30]
     """
     sides = Sides(run, other, probe, other_probe, layer, other_layer)
     down = sides.left.steps if steps is None else sorted(set(steps))
@@ -98,7 +113,15 @@ def cka_layers(
     cache: bool = True,
     progress: Callable[[int, int], None] | None = None,
 ) -> pd.DataFrame:
-    """CKA of each layer of `run` (the index) with each layer of `other` (the columns), at one step of each."""
+    """CKA of each layer of `run` (the index) with each layer of `other` (the columns), at one step of each.
+
+    Args:
+        step, other_step, probe, other_probe, max_rows, cache: As for `cka`.
+        skip_damaged, progress: As for `metrics`.
+
+    Example:
+        >>> cka_layers("run.zarr", step=30)
+    """
     sides = Sides(run, other, probe, other_probe, None, None)
 
     def layers(side: ProbeLayer, step: int) -> list[Member]:

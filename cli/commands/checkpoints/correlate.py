@@ -7,6 +7,7 @@ import typer
 from ....common.errors import InputError
 from ...options import Format, FormatOption, LayerOption, ProbeOption, RunArgument, split_names
 from ...output import print_table, progress
+from ...wide_table import in_terminal
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -56,7 +57,11 @@ def _for_reading(table: "pd.DataFrame") -> "pd.DataFrame":
         shown[name] = shown[name].map("{:.2g}".format, na_action="ignore")
     shown["regret"] = shown["regret"].map("{:.1%}".format, na_action="ignore")
     shown[["chosen", "d"]] = shown[["chosen", "d"]].astype("string").fillna("-")
-    shown.attrs["notes"] = [_conclusion(table), *table.attrs["notes"]]
+    advice = "Do not go by p_naive, which takes the steps to be independent."
+    if in_terminal(Format.table):
+        shown = shown[["pearson", "r_detrended", "p_adjusted", "chosen", "regret"]]
+        advice = "--format csv prints more columns, such as spearman and p_value."
+    shown.attrs["notes"] = [_conclusion(table), advice, *table.attrs["notes"]]
     reasons = table["note"][table["note"] != ""]
     for reason, rows in reasons.groupby(reasons, sort=False):
         shown.attrs["notes"].append(f"{', '.join(rows.index.get_level_values('signal').unique())}: {reason}.")
@@ -68,7 +73,4 @@ def _conclusion(table: "pd.DataFrame") -> str:
     if table["p_value"].isna().all():
         return f"No signal could be tested against {against}."
     sure = ", ".join(table.index[table["p_adjusted"] < 0.05].get_level_values("signal").unique())
-    return (
-        f"Linked to {against} by more than a shared trend or chance (p_adjusted below 0.05): {sure or 'none'}. "
-        "Do not go by p_naive, which takes the steps to be independent."
-    )
+    return f"Linked to {against} by more than a shared trend or chance (p_adjusted below 0.05): {sure or 'none'}."

@@ -1,7 +1,7 @@
 """penult metrics"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,7 +9,16 @@ from ....common.errors import InputError
 from ...measure_options import CacheOption, EveryOption, RowsOption, StepsOption, choose_steps
 from ...options import Format, FormatOption, LayerOption, ProbeOption, split_names
 from ...output import print_table, progress, say
-from ...wide_table import print_wide_table
+from ...wide_table import fitting_columns, in_terminal, print_wide_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ....analyze.curves.series import Kind
+    from ....store import Role, Run
+
+# A terminal shows these first, beside the run's loss and accuracy.
+_LEADING = "vovu", "diversity", "rankme", "margin", "nc1", "dead_units"
 
 
 def command(
@@ -17,7 +26,12 @@ def command(
         str | None, typer.Argument(metavar="RUN", help="A .zarr or .h5 run: a path, s3:// or https://.")
     ] = None,
     metric: Annotated[
-        list[str] | None, typer.Option("--metric", "-m", help="Which metrics, such as vovu,diversity. Default: all.")
+        list[str] | None,
+        typer.Option(
+            "--metric",
+            "-m",
+            help="Which metrics, such as vovu,diversity. Default: all, or in a terminal as many as fit.",
+        ),
     ] = None,
     explain: Annotated[bool, typer.Option("--list", help="Explain each metric in a line, and compute none.")] = False,
     probe: ProbeOption = None,
@@ -61,9 +75,28 @@ def command(
             cache=cache,
             progress=report,
         )
-    print_wide_table(table, format)
+    is_overview = in_terminal(format) and not metric and not plugin and reference is None
+    print_wide_table(_overview(opened, table) if is_overview else table, format)
     if table.attrs["damaged"]:
         raise typer.Exit(1)
+
+
+def _overview(run: "Run", table: "pd.DataFrame") -> "pd.DataFrame":
+    """The run's scores and its leading metrics, as far as they fit the terminal."""
+    from ....analyze.curves.series import series_named
+    from ....analyze.curves.signals import series_signal
+
+    held_out: Role = "validation" if any(each.role == "validation" for each in run.series_info.values()) else "test"
+    wanted: tuple[tuple[Role, Kind], ...] = ("train", "loss"), (held_out, "loss"), (held_out, "accuracy")
+    shown = table[sorted(table.columns, key=lambda name: (*_LEADING, name).index(name))]
+    for role, kind in reversed(wanted):
+        for name in series_named(run, role, kind)[:1]:
+            shown.insert(0, series_signal(name), run.series(name))
+    shown = shown.iloc[:, : fitting_columns(shown)]
+    if hidden := len(table.columns.difference(shown.columns)):
+        more = f"{hidden} more metrics do not fit: name some with -m, or print all with --format csv."
+        shown.attrs["notes"] = [more, *table.attrs["notes"]]
+    return shown
 
 
 def _explain(names: list[str] | None, format: Format) -> None:
@@ -80,5 +113,5 @@ def _explain(names: list[str] | None, format: Format) -> None:
     else:
         import pandas as pd
 
-        rows = [(metric.name, metric.better, " ".join(sorted(metric.needs)), metric.description) for metric in found]
-        print_table(pd.DataFrame(rows, columns=["metric", "better", "needs", "meaning"]), format)
+        rows = [(m.name, m.better, m.scale_free, m.cost, " ".join(sorted(m.needs)), m.description) for m in found]
+        print_table(pd.DataFrame(rows, columns=["metric", "better", "scale_free", "cost", "needs", "meaning"]), format)

@@ -134,12 +134,24 @@ def test_a_mistake_gets_one_sentence(record, penult, options, problem):
 
 
 def test_a_wide_table_is_folded_to_the_terminal(record, penult, monkeypatch):
+    path = record()
     monkeypatch.setenv("COLUMNS", "60")
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    _, out, err = penult("metrics", path := record())
+    _, out, err = penult("metrics", path, "-m", ",".join(metrics(path)))
     headers = [line.split() for line in out.splitlines() if "step" in line]
     assert max(map(len, out.splitlines())) <= 60 and len(err.splitlines()) == 1
     assert [name for header in headers for name in header[1:]] == list(metrics(path))
+
+
+def test_a_terminal_shows_the_scores_and_the_metrics_that_fit(logged, penult, monkeypatch):
+    path = logged(train_loss=[3, 2, 1, 1, 1], val_loss=[3, 2, 3, 4, 5], val_accuracy=[0.1, 0.3, 0.2, 0.2, 0.1])
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    shown, correlations = penult("metrics", path), penult("correlate", path)
+    assert shown.out.split()[:5] == ["step", "train_loss", "val_loss", "val_accuracy", "vovu"]
+    assert len(shown.out.splitlines()) == 6 and "more metrics do not fit" in shown.err
+    assert max(map(len, (shown.out + correlations.out).splitlines())) <= 80 and "val_accuracy" in correlations.out
+    assert penult("metrics", path, "--format", "csv").out.splitlines()[0].split(",")[1:] == list(metrics(path))
 
 
 def test_the_page_lists_every_metric_and_its_examples_run(training, tmp_path, monkeypatch, penult):
