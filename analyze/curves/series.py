@@ -185,7 +185,7 @@ def finite(curve: pd.Series) -> pd.Series:
 def probe_score(run: Run, kind: Kind, probe: str | None = None) -> pd.Series | None:
     """The score that was computed on a probe's own rows. A logged one is an average over changing weights."""
     name = f"{run.probe_name(probe)}_{kind}"
-    return at_steps(run, name, "computed") if run.contents.series.get(name, {}).get("computed") else None
+    return at_steps(run, name, "computed") if "computed" in run.values_by_origin(name) else None
 
 
 def describe(run: Run, name: str) -> str:

@@ -26,6 +26,7 @@ class Dumped:
     # Gives something that NumPy's indexing reads, at least `[...]`, `[i]`, `[start:stop]` and `[i, start:stop]`.
     open: Callable[[], AbstractContextManager[Any]]
     chunk_shape: tuple[int, ...] | None = None
+    cells: np.ndarray | None = None  # of a table's column, as they are written
 
     def __str__(self) -> str:
         return f"{self.path}:{self.key}" if self.key else str(self.path)

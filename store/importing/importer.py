@@ -8,6 +8,7 @@ import numpy as np
 
 from ...common.errors import InputError, PenultError
 from ..array_writer import as_floats
+from ..checks import checked_ids
 from ..errors import ConflictError
 from ..format.schema import DEFAULT_LAYER
 from ..run import Run
@@ -138,6 +139,12 @@ class Importer(ExitStack):
             weight = self._weights.whole(*frame.weight)
             if not head or not np.array_equal(head.weight, weight.T if frame.transposed else weight, equal_nan=True):
                 return "weights"
+            if frame.bias and not np.array_equal(head.bias, self._biases.whole(*frame.bias), equal_nan=True):
+                return "biases"
+        if (ids := checked_ids(plan.columns.get("sample_ids"))) is not None and not (
+            probe.sample_ids and np.array_equal(run.array(probe.sample_ids)[:], ids)
+        ):
+            return "sample ids"
         if "labels" in plan.columns:
             names = plan.columns["class_names"].astype(str).tolist() if "class_names" in plan.columns else None
             given = prepare_labels(plan.columns["labels"], None, probe.task, names or probe.class_names)

@@ -65,6 +65,17 @@ def is_heading(cell: str) -> bool:
     return bool(re.fullmatch(f"({words})(s|es)?", " ".join(_tokens(cell))))
 
 
+def tidied(names: np.ndarray) -> np.ndarray:
+    """Text labels without the differences that nobody can see: padding, kinds of space, ways to encode an accent."""
+    if names.dtype.kind not in "OUT":
+        return names
+    texts = {name for name in names.reshape(-1).tolist() if isinstance(name, str)}
+    tidy = {
+        text: " ".join(unicodedata.normalize("NFC", re.sub("[\0\u200b\ufeff]", "", text)).split()) for text in texts
+    }
+    return np.array([tidy.get(name, name) for name in names.reshape(-1).tolist()], object).reshape(names.shape)
+
+
 def spelled_alike(labels: np.ndarray) -> list[str]:
     """Text labels that differ only in case, punctuation or encoding, which may be slips or may be meant."""
     spellings: dict[str, list[str]] = {}

@@ -1,5 +1,6 @@
 """Pairs activations with their steps, labels and heads, and checks every shape before anything is written."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,7 +14,8 @@ from ..checks import checked_step
 from ..format.schema import DEFAULT_PROBE, MAX_COLUMNS, MAX_ROWS
 from .catalogue import FoundArray
 from .dumped import Dumped
-from .names import Kind, StepNumbers, spelled_alike, step_numbers
+from .names import Kind, StepNumbers, spelled_alike, step_numbers, tidied
+from .text_lists import ids_as_written
 
 MAX_STEPS = 100_000
 
@@ -94,7 +96,7 @@ class Planner:
         if len({frame.step for frame in frames}) < len(frames):
             raise InputError(f"The steps of {group[0].array} repeat a number: give each its own with --steps.")
         plan = ProbePlan(self.probe or probe or DEFAULT_PROBE, frames, unit)
-        for kind in ("labels", "sample_ids", "class_names"):
+        for kind in ("class_names", "labels", "sample_ids"):
             self._add_column(plan, kind, self._companions(kind, probe))
         self._add_head(plan, self._companions("weight", probe), self._companions("bias", probe))
         return plan
@@ -134,12 +136,15 @@ class Planner:
     def _stack(self, probe: str | None, entry: FoundArray) -> tuple[list[StepPlan], str | None]:
         array, unit = entry.array, None
         count = array.shape[0]
-        stored = [e.array for e in self._companions("steps", probe) if e.array.shape == (count,)]
+        stored = [entry.array for entry in self._belonging("steps", probe) if entry.array.shape]
         if self.steps is not None:
             steps = self._given_steps(count, f"along the first axis of {array}")
         elif stored:
-            steps = [checked_step(step) for step in stored[0].values().tolist()]
-            unit = unit_of(stored[0].key.rpartition("/")[2] or stored[0].path.stem)
+            if not (numbers := next((found for found in stored if found.shape == (count,)), None)):
+                raise InputError(f"{stored[0]} has shape {stored[0].shape}, but {array} {count:,} steps: give --steps.")
+            self.used.add(numbers)
+            steps = [checked_step(step) for step in numbers.values().tolist()]
+            unit = _step_unit(numbers.key.rpartition("/")[2] or numbers.path.stem)
         elif (named := step_numbers([entry.name])) and named.unit:
             raise InputError(
                 f"{array} is named after one step but has shape {array.shape}: pool it to rows by units or, "
@@ -180,7 +185,7 @@ class Planner:
             stored = {
                 entry.array.path: entry.array
                 for entry in self._companions("steps", probe)
-                if entry.array.shape in ((), (1,)) and unit_of(entry.name.rpartition("/")[2]) == unit
+                if entry.array.shape in ((), (1,)) and _step_unit(entry.name.rpartition("/")[2]) == unit
             }
             if len({entry.array.path for entry in group} & stored.keys()) == len(group):
                 return StepNumbers([checked_step(stored[entry.array.path].values().item()) for entry in group], unit)
@@ -189,7 +194,7 @@ class Planner:
     def _add_column(self, plan: ProbePlan, kind: Kind, entries: list[FoundArray]) -> None:
         first, what = plan.frames[0].activations, kind.replace("_", " ")
         for entry in entries:
-            values = entry.array.values()
+            values = _column_values(entry.array, kind, plan.columns.get("class_names"))
             for_each_step = first.at is not None and values.shape[:2] == first.array.shape[:2] and kind != "class_names"
             for column in values if for_each_step else [values]:
                 if kind != "class_names" and column.shape[:1] != plan.shape[:1]:
@@ -264,6 +269,25 @@ class Planner:
         if missing := [number for number in numbers if number not in by_number]:
             raise InputError(f"Step {missing[0]} has no head beside {first}: give one for each step.")
         return [ArrayPart(by_number[number].array) for number in numbers]
+
+
+def _column_values(array: Dumped, kind: Kind, class_names: np.ndarray | None) -> np.ndarray:
+    if kind == "sample_ids":
+        return array.values() if array.cells is None else ids_as_written(array)
+    if array.cells is not None and kind == "class_names":
+        return tidied(array.cells)
+    # With classes called 01, 02 and 03, the label 01 is the first of them and not number 1.
+    if (
+        array.cells is not None
+        and class_names is not None
+        and any(re.match("0[0-9]", cell) for cell in array.cells.flat)
+    ):
+        return array.cells if {*array.cells.flat} <= {"", *class_names.flat} else array.values()
+    return tidied(array.values())
+
+
+def _step_unit(word: str) -> str | None:
+    return "step" if (unit := unit_of(word)) == "checkpoint" else unit
 
 
 def _is_stack(array: Dumped) -> bool:

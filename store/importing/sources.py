@@ -44,6 +44,7 @@ class ArrayFiles(ExitStack):
         self._loaders, self._fill_missing, self._recent = loaders, fill_missing, self.enter_context(RecentFiles())
         self._listed: dict[str, list[Dumped]] = {}
         self._count = 0
+        self.passed_over: set[Path] = set()  # the files in folders that were not read
 
     def select(self, spec: str, within: list[Dumped] | None = None) -> NamedArrays:
         """A spec with no path, such as `:labels`, chooses among the arrays `within`."""
@@ -66,6 +67,7 @@ class ArrayFiles(ExitStack):
             files = list(self._walk(path)) if path.is_dir() and not is_zarr(path) else [path]
             if not files:
                 raise InputError(f"{path} holds no .npy, .npz, safetensors, .pt, HDF5 or Zarr file.")
+            self.passed_over.discard(path.absolute())
             for file in files:
                 if (known := os.path.abspath(file)) not in self._listed:
                     with reading(file):
@@ -80,7 +82,12 @@ class ArrayFiles(ExitStack):
 
     def _walk(self, root: Path) -> Iterator[Path]:
         suffixes = (*_FLAT, ".npz", *_HDF5, *self._loaders)
-        for folder, folders, files in os.walk(root):
+        seen = set()
+        for folder, folders, files in os.walk(root, onerror=_refuse_folder, followlinks=True):
+            seen.add(os.path.realpath(folder))  # a link may lead back to it
+            folders[:] = [name for name in folders if os.path.realpath(Path(folder, name)) not in seen]
+            others = [name for name in files if not name.lower().endswith(suffixes) and not name.startswith(".")]
+            self.passed_over.update(Path(folder, name).absolute() for name in others)
             stores = [name for name in folders if is_zarr(Path(folder, name)) or name.endswith(".parts")]
             folders[:] = sorted(name for name in folders if name not in stores and not name.startswith("."))
             names = stores + [name for name in files if name.lower().endswith(suffixes)]
@@ -140,6 +147,10 @@ def read_array(named: str, kind: Kind, required: bool = True) -> tuple[np.ndarra
         return candidates[0].values(), paths
 
 
+def _refuse_folder(error: OSError) -> None:
+    raise InputError(f"Cannot read the folder {error.filename} ({error.strerror}): name the files to import.")
+
+
 def _matches(pattern: str) -> list[Path]:
     pattern = os.path.expanduser(pattern)
     return [
@@ -165,7 +176,7 @@ def with_key(arrays: list[Dumped], key: str) -> list[Dumped]:
         array
         for array in arrays
         if array.key == key or fnmatchcase(array.key, key) or fnmatchcase(array.key, f"*/{key}")
-    ]
+    ] or [array for array in arrays if array.key.casefold() == key.casefold()]
     if not found:
         keys = listed(dict.fromkeys(array.key for array in arrays if array.key))
         raise InputError(f"{arrays[0].path} has no array {key!r}: it has {keys or 'only one, with no name'}.")

@@ -44,13 +44,36 @@ def import_arrays(
 ) -> Run:
     """Make a run from dumps: one array of rows by units for each step, or one of steps by rows by units.
 
-    `files` is a path, a list of them, or a dict of either by probe. A path is a file or a folder, may hold
-    wildcards, and may end in `:KEY` to choose among a file's arrays. Steps, probes, labels and heads are found by
-    their names. `labels`, `class_names`, `sample_ids`, `weight` and `bias` override that: each is a path, a list of
-    `Path` objects, the values themselves, or a dict of these by probe. `key` chooses the activations.
+    Steps, probes, labels and heads are found by their names. An option such as `labels` overrides that: it is a path,
+    a list of `Path` objects, the values themselves, or a dict of these by probe.
 
-    An existing run takes new probes and layers. It takes new steps if `append` is set, or if the files repeat one
-    of its own. `loaders` reads further formats by suffix, as in `{".pt": penult.capture.checkpoints.load_tensors}`.
+    Args:
+        files: A path, a list of them, or a dict of either by probe. A path is a file or a folder, may hold wildcards,
+            and may end in `:KEY` to choose among a file's arrays.
+        run: The run to write. An existing one takes new probes and layers.
+        labels: One for each row.
+        class_names: In the order of the head's outputs.
+        sample_ids: A number or a name for each row.
+        weight: The head's weight at each step.
+        bias: The head's bias. By default the one beside the weight.
+        fixed_head: One head serves every step.
+        key: Which of a file's arrays are the activations.
+        probe: The probe's name. By default from the files' names, else "train".
+        layer: The layer's name.
+        task: Such as "single-label", "multi-label" or "regression". By default the one that the labels fit.
+        roles: By probe, "train", "validation" or "test".
+        steps: The step numbers, in place of those that the files give.
+        step_unit: "epoch" or "update". By default from the files' names, else "epoch".
+        dtype: Store float16 or float32.
+        compress: Compress the run.
+        fill_missing: Read chunks that an HDF5 or Zarr array lacks as its fill value.
+        append: Add steps to an existing run even if the files repeat none of its own.
+        overwrite: Replace an existing run.
+        loaders: Readers of further formats by suffix, as in `{".pt": penult.capture.checkpoints.load_tensors}`.
+        progress: Called with the steps done and their total.
+
+    Example:
+        >>> run = import_arrays("dumps/epoch_*.npy", "run.zarr", labels="labels.npy")
     """
     columns = {"labels": labels, "class_names": class_names, "sample_ids": sample_ids}
     companions: Any = columns | {"weight": weight, "bias": bias}
@@ -86,7 +109,8 @@ def import_arrays(
     if importer.all_zero:
         planner.notes.append(f"Nothing but zeros in {listed(importer.all_zero, 4)}: a dead layer, or never written.")
     unused = (entry.array for entry in entries if entry.array not in planner.used and entry.kind != "activations")
-    if ignored := dict.fromkeys(array.key.rpartition("/")[2] or array.path.name for array in unused):
+    left = [array.key.rpartition("/")[2] or array.path.name for array in unused]
+    if ignored := dict.fromkeys(left + sorted(path.name for path in sources.passed_over)):
         planner.notes.append(f"Not imported: {listed(ignored, 6)}.")
     for note in dict.fromkeys(planner.notes):
         logging.getLogger("penult").info(printable(note))

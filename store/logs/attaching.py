@@ -75,7 +75,7 @@ def attach_log(
         declared: By series, its role, kind, direction or row count.
 
     Example:
-        >>> attach_log("run.zarr", "history.csv", offset=1, roles={"holdout_loss": "validation"})  # doctest: +SKIP
+        >>> attach_log("run.zarr", "history.csv", offset=1, roles={"holdout_loss": "validation"})
     """
     if join not in RULES:
         raise InputError(f"{join!r} is not a way to join: use one of {', '.join(RULES)}.")
@@ -104,7 +104,7 @@ def remove_log(run: Address | RunWriter, logs: Address | Iterable[Address]) -> l
         logs: Each the path by which a log was attached, its file's name, or the name of one logged series.
 
     Example:
-        >>> remove_log("run.zarr", "metrics.csv")  # doctest: +SKIP
+        >>> remove_log("run.zarr", "metrics.csv")
         ['train_loss', 'val_loss']
     """
     stored = _opened(run)
@@ -137,7 +137,7 @@ def declare_series(run: Address | RunWriter, declared: Mapping[str, Declaration]
         declared: By series, its role, kind, direction or row count. What is left None stays as it is.
 
     Example:
-        >>> declare_series("run.zarr", {"reward": Declaration("validation", direction="higher")})  # doctest: +SKIP
+        >>> declare_series("run.zarr", {"reward": Declaration("validation", direction="higher")})
     """
     told = checked_declarations(declared, None, _opened(run).series_info)
     with _writer(run) as writer:

@@ -27,7 +27,7 @@ class CurveCheck:
             if facts[name].role in ("validation", "test") and facts[name].is_whole
             for other, info in run.series_info.items()
             if info.probe and (info.role, info.kind) == (facts[name].role, facts[name].kind)
-            if (computed := run.contents.series[other].get("computed"))
+            if (computed := run.values_by_origin(other).get("computed"))
         ]
 
     def __bool__(self) -> bool:

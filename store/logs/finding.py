@@ -15,7 +15,7 @@ def find_log(checkpoints: str | os.PathLike[str]) -> Path | None:
     Only places that surely belong to the same training are tried, so the result may be None.
 
     Example:
-        >>> find_log("lightning_logs/version_0/checkpoints")  # doctest: +SKIP
+        >>> find_log("lightning_logs/version_0/checkpoints")
         PosixPath('/home/me/lightning_logs/version_0/metrics.csv')
     """
     folder = Path(os.path.abspath(checkpoints))

@@ -36,7 +36,8 @@ def command(
     probe: Annotated[str | None, typer.Option(help="The probe's name. Default: from the files, else train.")] = None,
     layer: Annotated[str, typer.Option(help="The layer's name.")] = "penultimate",
     task: Annotated[
-        str | None, typer.Option(help="single-label, multi-label, regression or next-token. Default: from the labels.")
+        str | None,
+        typer.Option(help="single-label, multi-label, regression, next-token or none. Default: from the labels."),
     ] = None,
     role: Annotated[
         list[str] | None, typer.Option(metavar="PROBE=ROLE", help="A probe is train, validation or test.")

@@ -244,8 +244,10 @@ def test_labels_as_text(tmp_path, name, text):
     [
         ("label\n0\n\n2\n", "Line 3 of"),
         ("id,label\n1,0\n2,?\n3,2\n", "Line 3 of .* holds '\\?'"),
-        ("id;label\n1;0,5\n2;1,5\n3;2\n", "decimal point"),
+        ("id;label\n1;1,500\n2;3\n3;2\n", "Line 2 of .* may hold a decimal mark or a thousands separator"),
+        ('id,label\n1,"a\n2,b\n3,c\n', "Cannot read"),
         ("a,b\n0,1\n1,1\n2,1\n", "say which is the labels"),
+        ("0,5\n1,25\n2,0\n", "two columns, or one with decimal commas"),
         ("id\n7\n8\n9\n", "holds 'id': say which is the labels"),
         ("cat\ndog\ncat\ndog\n", "holds 4 labels"),
     ],
@@ -255,6 +257,54 @@ def test_doubtful_labels_are_refused(tmp_path, text, message):
     (tmp_path / "labels.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         import_arrays("all.npy", "run.zarr", labels="labels.csv")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("y.csv", "id,target\n1,0.5\n2,\n3,-1.5\n"),
+        ("y.csv", "id,target\n1,0.5\n2,-100\n3,-1.5\n"),
+        ("y.csv", "id;TARGET\n1;0,5\n2;NA\n3;\u22121,5\n"),
+        ("y.csv", 'price\n0,5\n""\n-1,5\n'),
+        ("y.tsv", "id\ttarget\n1\t0.5\n2\t\n3\t-1.5\n"),
+        ("y.txt", "0.5\nnan\n-1.5\n"),
+        ("y.json", "[0.5, null, -1.5]"),
+    ],
+)
+def test_an_unknown_target_is_no_target(tmp_path, name, text):
+    np.save("epoch_1.npy", [[1.0, 0], [7, 0], [0, 0]])
+    (tmp_path / name).write_bytes(text.encode())
+    run = import_arrays("epoch_1.npy", "run.zarr", labels=name, weight=np.array([[1.0, 0]]))
+    assert run.series("train_loss")[1] == pytest.approx((0.5**2 + 1.5**2) / 2)
+
+
+@pytest.mark.parametrize(
+    ("ids", "expected"),
+    [
+        ("000123 000124 7", None),
+        ("12e3 5 6", None),
+        ("1 2 3b", None),
+        ("9007199254740993 1 2", [9007199254740993, 1, 2]),
+        ("1.000e+00 2.000e+00 1.230e+02", [1, 2, 123]),
+    ],
+)
+def test_ids_stay_as_they_are_written(tmp_path, ids, expected):
+    np.save("all.npy", STACK[:, :3, :])
+    (tmp_path / "rows.csv").write_text("ID,LABEL\n" + "".join(f"{one},1\n" for one in ids.split()))
+    run = import_arrays("all.npy", "run.zarr", sample_ids="rows.csv:id", labels="rows.csv:label")
+    assert (run.sample_ids().tolist(), run.labels().tolist()) == (expected or ids.split(), [1, 1, 1])
+
+
+@pytest.mark.parametrize(
+    ("labels", "names"),
+    [("sea\xa0lion\ncafe\u0301\u200b\nsea lion\xa0", ["café", "sea lion"]), ("02\n01\n02", ["01", "02"])],
+)
+def test_labels_that_look_like_a_class_name_are_that_class(tmp_path, labels, names):
+    np.save("all.npy", STACK[:, :3, :])
+    (tmp_path / "labels.txt").write_bytes(labels.encode())
+    (tmp_path / "names.txt").write_bytes("\n".join(names).encode())
+    run = import_arrays("all.npy", "run.zarr", labels="labels.txt", class_names="names.txt")
+    assert (run.labels().tolist(), run.class_names()) == ([1, 0, 1], names)
 
 
 def test_text_labels_in_any_script_are_kept(tmp_path):

@@ -256,3 +256,38 @@ def test_a_bad_file_does_not_cost_the_run_that_it_was_to_replace(run_path):
     with pytest.raises(InputError, match="float16 cannot"):
         import_arrays("epoch_*.npy", run_path, dtype="float16", overwrite=True)
     assert open_run(run_path).digest == before.digest
+
+
+def test_nothing_in_a_folder_is_left_out_silently(penult):
+    save_steps("elsewhere/epoch_{}.npy", ROWS["test"])
+    save_steps("dumps/train/epoch_{}.npy", ROWS["train"])
+    os.symlink("../elsewhere", "dumps/test")
+    os.symlink("..", "dumps/train/back")
+    Path("dumps/train/epoch_20.pkl").touch()
+    Path("dumps/y.txt").write_text("1\n" * 12)
+    done = penult("import", "dumps", "-o", "run.zarr", "--labels", "train=dumps/y.txt")
+    assert "Not imported: 'epoch_20.pkl'." in done.err
+    assert [open_run("run.zarr").steps_with(probe) for probe in ROWS] == [STEPS, STEPS]
+
+
+def test_step_numbers_that_do_not_fit_are_not_passed_over():
+    save("all.npz", {"features": ROWS["train"], "epochs": [5, 10]})
+    with pytest.raises(InputError, match=r"epochs has shape \(2,\), but .* 3 steps"):
+        import_arrays("all.npz", "run.zarr")
+
+
+@pytest.mark.parametrize(
+    ("other", "what"), [({"bias": BIASES + 1}, "biases"), ({"sample_ids": range(12)}, "sample ids")]
+)
+def test_what_a_stored_step_cannot_take_is_refused(other, what):
+    save("all.npy", ROWS["train"])
+    import_arrays("all.npy", "run.zarr", weight=WEIGHTS, bias=BIASES)
+    with pytest.raises(ConflictError, match=f"with other {what}"):
+        import_arrays("all.npy", "run.zarr", **{"weight": WEIGHTS, "bias": BIASES} | other)
+
+
+def test_an_unknown_role_leaves_no_run():
+    save("all.npy", ROWS["train"])
+    with pytest.raises(InputError, match="is not a role"):
+        import_arrays("all.npy", "run.zarr", roles={"train": "fit"})
+    assert os.listdir() == ["all.npy"]
