@@ -11,10 +11,11 @@ PAGE = "docs/embeddings.md"
 def test_examples(penult, write_run, drifting, digits, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(METHODS, "busiest-units", None)  # removed again afterwards
-    write_run(drifting[:2, :100], labels=np.array([3, 5, 8])[digits[1][:100] % 3])
+    for probe, rows in ("train", slice(100)), ("test", slice(100, 130)):
+        write_run(drifting[:2, rows], labels=np.array([3, 5, 8])[digits[1][rows] % 3], probe=probe)
     np.save("images.npy", digits[0].reshape(-1, 8, 8))
     np.savetxt("labels.txt", digits[1], fmt="%d")
-    for arguments in commands(examples(PAGE, "sh")[0]):
+    for arguments in commands("\n".join(examples(PAGE, "sh"))):
         assert penult(*arguments).code == 0
         assert (tmp_path / arguments[-1]).stat().st_size > 1_000
     names = {}
