@@ -4,14 +4,15 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec.structs import replace
 from torch import nn
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
-from ...store import ConflictError, RunWriter, checked_scalar, checked_step
+from ...store import MAX_STEP, ConflictError, RunWriter, checked_scalar, checked_step
 from ..engine import Engine
 from ..model.weights import parameters_fingerprint
 from .lineage import resembles_run
-from .settings import changed_settings
+from .settings import changed_settings, structure_of
 
 _REMEDY = (
     "Record to a new run or pass overwrite=True; or, if it is the same training, pass resume_from= with the step of "
@@ -26,7 +27,8 @@ class History:
         self, model: nn.Module, writer: RunWriter, engine: Engine, settings: Mapping[str, Any], resume_from: int | None
     ) -> None:
         self._model, self._writer, self._engine, self._resume_from = model, writer, engine, resume_from
-        self._changed = changed_settings(writer.run.provenance.settings, settings)
+        self._settings, self._changed = settings, changed_settings(writer.run.provenance.settings, settings)
+        self._is_other_model = writer.run.provenance.capture.get("structure") not in (None, structure_of(model))
         self._position: int | None = None  # the last step that the live weights are known to come from
         self._start = parameters_fingerprint(model)
         self._trained = False  # since the last capture
@@ -46,18 +48,25 @@ class History:
     def _is_newcomer(self) -> bool:
         return self._position is None and bool(self._writer.steps or self._changed)
 
+    def check_start(self, step: int) -> None:
+        """Refuse now what the first capture would. The live weights are those of `step`, and nothing is written."""
+        if self._is_newcomer():
+            self._start = parameters_fingerprint(self._model)
+            self._require_going_on(step + 1, "", trained=True)
+            self._origin(step + 1, "", trained=True)
+
     def make_way_for(self, step: int, fingerprint: str) -> None:
         """Supersede whatever the weights to be recorded as `step` do not come from."""
         logged, self._logged = self._logged, {}
         if self._position is not None:  # those beyond this step came before the loop went back
             logged = {name: {n: value for n, value in values.items() if n <= step} for name, values in logged.items()}
-        if self._changed and self._is_newcomer():
-            self._require_going_on(step, fingerprint)
-        if self._trained or not self._is_stored(step, fingerprint):
-            if self._is_newcomer():
-                self._join(step, fingerprint)
-            elif self._position is not None and (self._trained or step in self._writer.steps):
-                self._continue(step, fingerprint, self._position)
+        if self._is_newcomer():
+            self._join(step, fingerprint)
+        elif self._position is not None and step > self._position:
+            if self._trained or (step in self._writer.steps and not self._is_stored(step, fingerprint)):
+                self._rewind(self._position)
+        elif self._position is not None and (self._trained or step in self._writer.steps):
+            self._rewind(self._origin_by_resemblance(step, fingerprint, self._trained))  # the loop went back
         self._writer.log_series(logged)  # held back, or just superseded; the rest is stored already
 
     def recorded(self, step: int) -> None:
@@ -89,58 +98,62 @@ class History:
         run = self._writer.run
         return (step in run.steps and run.step_info(step).fingerprint) or ""
 
-    def _continue(self, step: int, fingerprint: str, position: int) -> None:
-        if step > position:
-            self._rewind(position)
-        elif self._is_stored(step, fingerprint):
-            self._rewind(step)
-        else:  # the loop went back to an earlier checkpoint
-            self._join_by_resemblance(step, fingerprint)
-
-    def _require_going_on(self, step: int, fingerprint: str) -> None:
-        """With other settings, the one sure sign of the same training is a start from the last step's weights."""
-        last = max(self._writer.steps, default=step)
-        weights = self._weights_at(last)
-        goes_on = weights.startswith(self._start) if step > last else (step, fingerprint) == (last, weights)
-        initial = self._writer.run.provenance.initial_fingerprint
-        is_untrained = initial and weights.startswith(initial)
-        changed = ", ".join(self._changed)
-        if self._resume_from is None and (is_untrained or not goes_on):
-            raise ConflictError(f"{self._writer.address} holds a training with another {changed:.200}. {_REMEDY}")
-        logger.warning("The run keeps the settings that it began with, though %s changed.", changed)
-
     def _join(self, step: int, fingerprint: str) -> None:
         """The first capture into a run that another Recorder began."""
+        self._require_going_on(step, fingerprint, self._trained)
+        self._rewind(self._origin(step, fingerprint, self._trained))
+        stored = self._writer.run.provenance
+        if self._settings and self._settings != stored.settings and all(map(self._is_untrained, self._writer.steps)):
+            self._writer.set_provenance(replace(stored, settings=dict(self._settings)))
+        elif self._changed:
+            logger.warning("The run keeps the settings that it began with, though %s changed.", ", ".join(self._changed))
+
+    def _is_untrained(self, step: int) -> bool:
+        initial = self._writer.run.provenance.initial_fingerprint
+        return bool(initial and self._weights_at(step).startswith(initial))
+
+    def _require_going_on(self, step: int, fingerprint: str, trained: bool) -> None:
+        """With other settings, the one sure sign of the same training is a start from the last step's weights."""
+        last = max(self._writer.steps, default=step)
+        goes_on = self._weights_at(last).startswith(self._start) if step > last else self._is_stored(last, fingerprint)
+        # A model's own description changes with PyTorch's version, so it counts only where all would be superseded.
+        is_afresh = self._start == self._writer.run.provenance.initial_fingerprint and (trained or self._is_untrained(step))
+        changed = ", ".join(self._changed) or ("model definition" if self._is_other_model and is_afresh else "")
+        if changed and self._resume_from is None and (not goes_on or self._is_untrained(last)):
+            raise ConflictError(f"{self._writer.address} holds a training with another {changed:.200}. {_REMEDY}")
+
+    def _origin(self, step: int, fingerprint: str, trained: bool) -> int | None:
+        """The last of the run's steps that stays, or None if the training starts afresh."""
         run = self._writer.run
+        if not trained and self._is_stored(step, fingerprint):
+            return MAX_STEP
         starts = [n for n in run.steps if (run.step_info(n).fingerprint or "").startswith(self._start)]
         from_scratch = self._start == run.provenance.initial_fingerprint
-        if from_scratch and not self._trained and step > min(set(run.steps) - set(starts), default=step):
+        if from_scratch and not trained and step > min(set(run.steps) - set(starts), default=step):
             # No optimiser showed the start, and so late a step says that a checkpoint was loaded since.
             starts, from_scratch = [], False
         start = max((n for n in starts if n < step), default=None)
         if self._resume_from is not None:
-            self._rewind(min(self._resume_from, step - 1))
-        elif from_scratch or start is not None:
-            self._rewind(start)
-        elif starts and self._trained and not self._is_stored(step, fingerprint):
+            return min(self._resume_from, step - 1)
+        if from_scratch or start is not None:
+            return start
+        if starts and trained and not self._is_stored(step, fingerprint):
             raise ConflictError(
                 f"This training starts from the weights of step {starts[0]} of {run.address}, but calls its "
                 f"next step {step}: go on counting from {starts[0]}, or record to a new run."
             )
-        else:
-            self._join_by_resemblance(step, fingerprint)
+        return self._origin_by_resemblance(step, fingerprint, trained)
 
-    def _join_by_resemblance(self, step: int, fingerprint: str) -> None:
+    def _origin_by_resemblance(self, step: int, fingerprint: str, trained: bool) -> int:
         """For a checkpoint that was saved between captures, whose weights the run never saw."""
         if self._is_stored(step, fingerprint):
-            self._rewind(step)
-        elif not resembles_run(self._engine, self._model, self._writer.run, step):
+            return step if trained else MAX_STEP
+        if not resembles_run(self._engine, self._model, self._writer.run, step):
             raise ConflictError(
                 f"{self._writer.address} holds another training: step {step} of this one does not follow from its "
                 f"steps. {_REMEDY}"
             )
-        elif self._trained or step in self._writer.steps:
-            self._rewind(step - 1)
+        return step - 1 if trained or step in self._writer.steps else MAX_STEP
 
     def _rewind(self, to: int | None) -> None:
         """Values that were logged past `to` stay unless steps go too, since logs run ahead of captures."""

@@ -134,6 +134,12 @@ def test_the_same_seed_with_another_setting_is_refused(train, path, recorded, ch
     assert open_run(path).digest == digest
 
 
+def test_a_fresh_start_shows_its_own_length(train, path):
+    train([1, 2], settings={"lr": 0.05, "epochs": 2})
+    train([1], settings={"lr": 0.05, "epochs": 1})
+    assert open_run(path).provenance.settings == {"lr": 0.05, "epochs": 1}
+
+
 EXPERIMENTS = {
     "drop_path": (0.1, 0.2),
     "output_dim": (8, 16),
