@@ -39,6 +39,19 @@ def is_table(path: Path) -> bool:
     return (path / "state.json").is_file() if path.is_dir() else path.suffix.lower() in _READERS
 
 
+def saved_splits(folder: Path) -> dict[str, Path]:
+    """The data sets of a saved `DatasetDict`, by name. None for any other path."""
+    index = folder / "dataset_dict.json"
+    try:
+        return (
+            {name: folder / Path(name).name for name in parse_json(read_text(index))["splits"]}
+            if index.exists()
+            else {}
+        )
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{index} is damaged: save the data set again.") from None
+
+
 def cells_of(column: pd.Series) -> list[Any]:
     """Python's own values: None for a blank, and numbers for text in which every other cell is one."""
     cells = [None if blank else cell for cell, blank in zip(column.tolist(), column.isna(), strict=True)]

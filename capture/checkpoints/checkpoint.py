@@ -40,6 +40,8 @@ class Checkpoint:
     extend: Callable[[nn.Module, Callable[[], nn.Module]], nn.Module] | None = None
     fill: Callable[[nn.Module, Weights], None] | None = None
     preprocessing: Callable[[nn.Module], Preprocessing | None] | None = None
+    tokenizers: tuple[Path | str, ...] = ()  # folders that may hold its tokenizer, or the name of a model that has it
+    options: Mapping[str, Any] = field(default_factory=dict)  # defaults for `replay`, where `build` makes the model
     class_order: Callable[[list[str]], list[str] | None] | None = None  # from the names that the data has
 
     @property

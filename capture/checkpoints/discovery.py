@@ -15,7 +15,7 @@ from .layouts.base import CheckpointFiles
 from .layouts.plain import counts_named
 from .layouts.refused import refusal
 
-_NEVER_SEARCHED = re.compile(r"^\.|\.zarr$|^(site-packages|node_modules|__pycache__)$")
+_NEVER_SEARCHED = re.compile(r"^\.|\.zarr$|^(site-packages|node_modules|__pycache__|\d+_Dense)$")
 
 
 def find_checkpoint_folders(root: str | os.PathLike[str]) -> list[Path]:

@@ -36,7 +36,7 @@ def _read_names(path: Path) -> list[str]:
     raise InputError(f"{path} is empty: put one class on each line.")
 
 
-def check_classes(order: list[str], found: list[str], model: nn.Module) -> None:
+def check_classes(order: list[str], found: list[str], classifier: nn.Module | None) -> None:
     """A class too many or too few shifts the labels of those after it."""
     if unknown := sorted(set(found) - set(order)):
         raise InputError(
@@ -45,7 +45,8 @@ def check_classes(order: list[str], found: list[str], model: nn.Module) -> None:
         )
     if repeated := [name for name, count in Counter(order).items() if count > 1 and name in found]:
         raise InputError(f"The class {repeated[0]!r} is listed twice: give each name once with --classes.")
-    layers = [module for module in model.modules() if any(p.ndim > 1 for p in module.parameters(recurse=False))]
+    modules = classifier.modules() if classifier else ()
+    layers = [module for module in modules if any(p.ndim > 1 for p in module.parameters(recurse=False))]
     if not layers or not isinstance(layers[-1], nn.Linear):
         return
     # The head need not be the layer that was defined last.

@@ -35,6 +35,7 @@ from ..checkpoints.layouts.plain import counts_named
 from ..checkpoints.numbering import NumberedCheckpoints, number_checkpoints
 from ..data.class_order import Classes
 from ..data.preprocessing import ImageOptions, Size
+from ..data.text_files import TextOptions
 from ..engine import Engine
 from ..model.weights import describe_model
 from ..options import DEFAULT_MAX_SAMPLES, CaptureOptions, check_options
@@ -43,7 +44,7 @@ from ..restarts import reruns
 from ..restarts.settings import structure_of
 from .channels_last import try_channels_last
 from .models import CheckpointModel, Converter, ModelSource
-from .probes import load_probes
+from .probes import DataOptions, load_probes
 from .user_code import resolve, running
 
 _notes = logging.getLogger("penult")
@@ -90,6 +91,12 @@ def replay(
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
     classes: Classes | None = None,
+    tokenizer: Any = None,
+    text_column: str | None = None,
+    pair_column: str | None = None,
+    label_column: str | Sequence[str] | None = None,
+    max_length: int | None = None,
+    block_size: int | None = None,
     convert: Converter | None = None,
     log: bool = True,
     allow_pickle: bool = False,
@@ -130,7 +137,13 @@ def replay(
     step, network = replayer.load_first([n for n in reversed(earlier.steps if earlier else []) if n in numbered.steps])
 
     first = read_checkpoint(numbered.steps[step].path)
-    loaded = load_probes(data, network, first, ImageOptions(resize, crop, mean, std, interpolation), classes)
+    own: Any = first.options if model is None else {}
+    for name in own.keys() - options.keys() - {"max_length"}:
+        options[name] = own[name]  # type: ignore[literal-required]
+    images = ImageOptions(resize, crop, mean, std, interpolation)
+    texts = TextOptions(text_column, pair_column, label_column, max_length or own.get("max_length"), block_size)
+    described = DataOptions(images, texts, classes, tokenizer, has_classifier=options.get("task") != "none")
+    loaded = load_probes(data, network, first, described)
     if loaded.class_names and not options.get("class_names"):
         options["class_names"] = loaded.class_names
     with running("Reading the data"):
@@ -140,19 +153,25 @@ def replay(
     provenance = _provenance(network, first, models.choice, loaded.preprocessing, options)
     del first, loaded
 
-    with create_run(output, step_unit=numbered.unit, provenance=provenance, overwrite=overwrite) as writer:
+    with create_run(
+        output, step_unit=numbered.unit, provenance=provenance, overwrite=overwrite, keep_old="until closed"
+    ) as writer:
         try:
             if not writer.is_new:
                 reruns.require_same_recipe(writer.run, provenance, probes)
                 engine.check_probes(writer)
                 replayer.check_recorded(writer.run, engine, step, network, same_training)
             del network
+            _spare_old_run(writer, numbered)
             result = replayer.record(writer, engine, probes, progress or (lambda done, total: None))
+            _spare_old_run(writer, numbered)
         except BaseException:
-            if not writer.steps:
+            if not writer.steps or writer.is_replacing:
                 writer.discard()  # an empty run would only stand in the way of the corrected command
             raise
-        if log and writer.steps:
+        if not writer.steps:
+            writer.discard()
+        elif log:
             _attach_logs(writer, numbered)
     if result.failed and not skip_failed:
         raise CheckpointError(" ".join([*result.failed.values(), result.summary, "A rerun tries the others again."]))
@@ -222,6 +241,13 @@ class _Replayer:
                 result.recorded.append(step)
         progress(len(pending), len(pending))
         return result
+
+
+def _spare_old_run(writer: RunWriter, numbered: NumberedCheckpoints) -> None:
+    """It may hold the only record of a checkpoint that can no longer be read."""
+    if writer.is_replacing and numbered.failed:
+        kept = f"{writer.address} is left as it was: to replace it all the same, leave those out with --exclude."
+        raise CheckpointError(" ".join([*numbered.failed.values(), kept]))
 
 
 def _checkpoint_paths(checkpoints: Location | Sequence[Location], exclude: Sequence[str]) -> list[Path]:

@@ -15,8 +15,8 @@ from ...common.errors import InputError
 from ...common.wording import listed
 from ..checkpoints.checkpoint import AVERAGED, NOT_PLAIN, RAW, Checkpoint
 from ..checkpoints.errors import reading
-from ..checkpoints.layouts import hugging_face
-from ..checkpoints.matching import Mismatch, available_weights, choose_weights, load_strictly
+from ..checkpoints.layouts.hugging_face import load_renaming
+from ..checkpoints.matching import available_weights, choose_weights
 from ..checkpoints.tensors import Weights, read_values
 from ..model.weights import unwrap
 from .user_code import call_with_folder, importing_from, resolve, running
@@ -61,7 +61,7 @@ class CheckpointModel:
             with running("The --convert function"):
                 weights = dict(self._convert(values))
         with reading(checkpoint.path):
-            (checkpoint.fill or _fill)(self._model, weights)
+            (checkpoint.fill or load_renaming)(self._model, weights)
         return self._model
 
     def _placed(self, model: nn.Module) -> nn.Module:
@@ -153,15 +153,3 @@ def _unpickle(path: Path, entry: str) -> nn.Module:
         for key in filter(None, entry.split(".")):
             found = found[int(key) if isinstance(found, list | tuple) else key]
         return found
-
-
-def _fill(model: nn.Module, weights: Weights) -> None:
-    try:
-        load_strictly(model, weights)
-    except Mismatch as mismatch:
-        if not hugging_face.is_transformers_model(model):
-            raise
-        try:
-            load_strictly(model, hugging_face.renamed_weights(model, weights))
-        except (Mismatch, TypeError):  # a subclass may need more arguments than its configuration
-            raise mismatch from None

@@ -1,29 +1,48 @@
-"""Turns what `--data` names into probes: the user's function, an `.npz` file or a folder of images."""
+"""Turns what `--data` names into probes: the user's function, a table of texts, an `.npz` file or images."""
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
 from torch import nn
+from torch.utils.data import DataLoader
 
 from ...common.errors import InputError
+from ...common.tables import is_table, saved_splits
+from ...store import IGNORED_LABEL
 from ...store.series import role_from_name
 from ..checkpoints.checkpoint import Checkpoint
 from ..checkpoints.errors import reading
+from ..checkpoints.layouts.hugging_face import load_tokenizer
 from ..data.array_files import read_array_file
 from ..data.base import ProbeFile
 from ..data.class_order import CLASSES_HELP, Classes, check_classes, stated_classes
 from ..data.image_files import ImageFolder, split_folders
 from ..data.preprocessing import ImageOptions, Preprocessing, stated_preprocessing
+from ..data.text_files import TextFile, TextOptions
+from ..data.text_models import TextModel, transformers_part
 from .user_code import call_with_folder, is_reference, resolve
 
 _notes = logging.getLogger("penult")
-_SOURCES = "--data takes file.py:name, module:name, an .npz or a folder of images"
+_SOURCES = (
+    "--data takes file.py:name, module:name, a folder of images, an .npz, a saved data set, or a .csv, .tsv, .jsonl, "
+    ".parquet or .txt file"
+)
 _UNNAMED = "Each --data needs a name of its own, as in --data train=A --data val=B."
 
 ByProbe = dict[str | None, Any]  # the name None leaves the naming to the engine
+
+
+class DataOptions(NamedTuple):
+    images: ImageOptions
+    texts: TextOptions
+    classes: Classes | None
+    tokenizer: Any  # one of Transformers, or its name or folder
+    has_classifier: bool
 
 
 class LoadedProbes(NamedTuple):
@@ -32,17 +51,24 @@ class LoadedProbes(NamedTuple):
     preprocessing: Mapping[str, Any]  # recorded in the run
 
 
-def load_probes(
-    data: Any, model: nn.Module, checkpoint: Checkpoint, images: ImageOptions, classes: Classes | None
-) -> LoadedProbes:
-    found = _gather(data, checkpoint)
+def load_probes(data: Any, model: nn.Module, checkpoint: Checkpoint, options: DataOptions) -> LoadedProbes:
+    images, classes = options.images, options.classes
+    text_model = TextModel(model, partial(_tokenizer, options.tokenizer, model, checkpoint), options.texts.max_length)
+    named = stated_classes(classes, []) if classes else checkpoint.class_order and checkpoint.class_order([])
+    found = _gather(data, checkpoint, partial(TextFile, model=text_model, options=options.texts, classes=named or None))
     files = {name: source for name, source in found.items() if isinstance(source, ProbeFile)}
+    has_texts = any(isinstance(file, TextFile) for file in files.values())
+    if not has_texts and options.texts._replace(max_length=None) != TextOptions():
+        raise InputError(
+            "--block-size and the columns apply to tables of texts, and this data is none: leave them out."
+        )
     labels = sorted({label for file in files.values() for label in file.named_labels})
+    has_classifier = options.has_classifier and text_model.kind != "encoder"
     order = next((file.class_names for file in files.values() if file.class_names), None)
     if classes is not None:
         order = stated_classes(classes, labels) or None
-    elif labels and not order and checkpoint.class_order:
-        order = checkpoint.class_order(labels)
+    elif labels and not order:
+        order = checkpoint.class_order and checkpoint.class_order(labels) if has_classifier else labels
     lacking = [CLASSES_HELP] if labels and not order else []
     preprocessing = None
     if any(file.holds_images for file in files.values()):
@@ -55,18 +81,45 @@ def load_probes(
     if lacking:
         raise InputError(f"Nothing says which output of the model each class is: give {CLASSES_HELP}.")
     if labels and order:
-        check_classes(order, labels, model)
+        check_classes(order, labels, model if has_classifier else None)
     found |= {name: file.data_set(model, order, preprocessing) for name, file in files.items()}
-    return LoadedProbes(found.get(None, found), order, preprocessing.settings if preprocessing else {})
+    for name, file in files.items():
+        if isinstance(file, TextFile):
+            found[name] = DataLoader(found[name], 64, collate_fn=partial(_padded, model))
+    settings = {**(preprocessing.settings if preprocessing else {})}
+    settings |= {name: value for name, value in options.texts._asdict().items() if has_texts and value}
+    return LoadedProbes(found.get(None, found), order, settings)
 
 
-def _gather(data: Any, checkpoint: Checkpoint) -> ByProbe:
+def _padded(model: nn.Module, samples: list[dict[str, Any]]) -> dict[str, torch.Tensor]:
+    padding = {"input_ids": getattr(getattr(model, "config", None), "pad_token_id", None) or 0, "labels": IGNORED_LABEL}
+    samples = [{"attention_mask": [1] * len(sample["input_ids"])} | sample for sample in samples]
+    columns = {name: [torch.tensor(sample[name]) for sample in samples] for name in samples[0]}
+    return {
+        name: nn.utils.rnn.pad_sequence(rows, True, padding.get(name, 0)) if rows[0].ndim else torch.stack(rows)
+        for name, rows in columns.items()
+    }
+
+
+def _tokenizer(given: Any, model: nn.Module, checkpoint: Checkpoint) -> Any:
+    if callable(given):
+        return given
+    source = getattr(transformers_part(model), "name_or_path", None)  # of a model that the user's function loaded
+    if found := load_tokenizer([str(given)] if given else filter(None, [*checkpoint.tokenizers, source])):
+        return found
+    raise InputError(
+        f"{given or checkpoint.path} holds no tokenizer: give --tokenizer, the name or folder of the one that the "
+        "training used. For a model that reads no text, give its inputs as an .npz or from a function."
+    )
+
+
+def _gather(data: Any, checkpoint: Checkpoint, read_texts: Callable[[Path], TextFile]) -> ByProbe:
     sources = data.values() if isinstance(data, Mapping) else data if isinstance(data, list | tuple) else [data]
     if not sources or not all(isinstance(source, str | os.PathLike) for source in sources):
-        return _open(data, checkpoint)
+        return _open(data, checkpoint, read_texts)
     found: ByProbe = {}
     for given, source in data.items() if isinstance(data, Mapping) else map(_named, sources):
-        probes = _open(source, checkpoint)
+        probes = _open(source, checkpoint, read_texts)
         if given and len(probes) > 1:
             raise InputError(f"The data for {given!r} holds several probes ({', '.join(map(str, probes))}): name none.")
         for own, probe in probes.items():
@@ -74,7 +127,10 @@ def _gather(data: Any, checkpoint: Checkpoint) -> ByProbe:
                 raise InputError(_UNNAMED)
             found[given or own] = probe
     if None in found and len(found) > 1:
-        raise InputError(_UNNAMED)
+        if not isinstance(found[None], ProbeFile) or "train" in map(role_from_name, filter(None, found)):
+            raise InputError(_UNNAMED)
+        _notes.info("The data without a name is taken to be training data: if it is not, name it, as in test=PATH.")
+        found = {name or "train": probe for name, probe in found.items()}
     return found
 
 
@@ -85,7 +141,7 @@ def _named(source: Any) -> tuple[str | None, Any]:
     return (name, rest) if is_named else (None, source)
 
 
-def _open(source: Any, checkpoint: Checkpoint) -> ByProbe:
+def _open(source: Any, checkpoint: Checkpoint, read_texts: Callable[[Path], TextFile]) -> ByProbe:
     if isinstance(source, str) and is_reference(source) and not os.path.exists(source):
         source = resolve(source, "--data")
     if callable(source) and (isinstance(source, type) or not hasattr(source, "__getitem__")):
@@ -95,13 +151,17 @@ def _open(source: Any, checkpoint: Checkpoint) -> ByProbe:
     if not isinstance(source, str | os.PathLike):
         return {None: source}
     path = Path(os.path.expanduser(source))
-    name = path.resolve().name.removesuffix(".npz")
+    if not path.exists():
+        raise InputError(f"{path} does not exist: {_SOURCES}.")
+    name = Path(os.path.abspath(path)).name if path.is_dir() else path.stem
     own_name = name if role_from_name(name) else None
+    if is_table(path):
+        return {own_name: read_texts(path)}
+    if tables := saved_splits(path):
+        return {name: read_texts(folder) for name, folder in tables.items()}
     if path.is_dir():
         splits: dict[Any, Path] = split_folders(path, is_split=bool(own_name)) or {own_name: path}
         return {name: ImageFolder(root) for name, root in splits.items()}
-    if not path.exists():
-        raise InputError(f"{path} does not exist: {_SOURCES}.")
     if path.suffix.lower() != ".npz":
         raise InputError(f"{_SOURCES}, not {path}.")
     return {name or own_name: file for name, file in read_array_file(path).items()}

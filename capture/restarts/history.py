@@ -106,7 +106,9 @@ class History:
         if self._settings and self._settings != stored.settings and all(map(self._is_untrained, self._writer.steps)):
             self._writer.set_provenance(replace(stored, settings=dict(self._settings)))
         elif self._changed:
-            logger.warning("The run keeps the settings that it began with, though %s changed.", ", ".join(self._changed))
+            logger.warning(
+                "The run keeps the settings that it began with, though %s changed.", ", ".join(self._changed)
+            )
 
     def _is_untrained(self, step: int) -> bool:
         initial = self._writer.run.provenance.initial_fingerprint
@@ -117,7 +119,9 @@ class History:
         last = max(self._writer.steps, default=step)
         goes_on = self._weights_at(last).startswith(self._start) if step > last else self._is_stored(last, fingerprint)
         # A model's own description changes with PyTorch's version, so it counts only where all would be superseded.
-        is_afresh = self._start == self._writer.run.provenance.initial_fingerprint and (trained or self._is_untrained(step))
+        is_afresh = self._start == self._writer.run.provenance.initial_fingerprint and (
+            trained or self._is_untrained(step)
+        )
         changed = ", ".join(self._changed) or ("model definition" if self._is_other_model and is_afresh else "")
         if changed and self._resume_from is None and (not goes_on or self._is_untrained(last)):
             raise ConflictError(f"{self._writer.address} holds a training with another {changed:.200}. {_REMEDY}")

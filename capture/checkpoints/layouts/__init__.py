@@ -9,12 +9,24 @@ from ....common.errors import InputError
 from ..checkpoint import Checkpoint
 from ..errors import reading
 from ..torch_files import is_torch_file
-from . import adapter, distributed, fairseq, hugging_face, lightning, mmengine, plain, timm, ultralytics
+from . import (
+    adapter,
+    distributed,
+    fairseq,
+    hugging_face,
+    lightning,
+    mmengine,
+    plain,
+    sentence_transformers,
+    timm,
+    ultralytics,
+)
 from .base import TORCH_FILES, CheckpointFiles
 from .refused import refusal
 
 # The first that claims a path reads it.
 LAYOUTS = (
+    sentence_transformers.LAYOUT,
     adapter.LAYOUT,
     hugging_face.LAYOUT,
     distributed.LAYOUT,

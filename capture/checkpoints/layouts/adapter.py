@@ -28,15 +28,16 @@ _HEAD_WEIGHT = re.compile(r"\.(classifier|score)(\.out_proj)?\.weight$")
 _WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 
 
-def _read(files: CheckpointFiles) -> Checkpoint:
+def read(files: CheckpointFiles) -> Checkpoint:
     config, names = files.json("adapter_config.json"), files.matching(*_WEIGHT_FILES)
     if not config or not names:
         raise ValueError("the adapter's weights or its adapter_config.json are missing")
     weights = tensors_of(files.path / names[0])
     build, extend = partial(_on_named_base, config, weights), partial(_on_given_base, config, weights)
     checkpoint = Checkpoint(files.path, {RAW: weights}, "transformers", build=build, extend=extend, fill=_fill)
+    bases = tuple(filter(None, [config.get("base_model_name_or_path")]))
     settings = {name: config[name] for name in ("peft_type", "r", "lora_alpha", "lora_dropout") if name in config}
-    return hugging_face.with_trainer_files(files, replace(checkpoint, settings=settings))
+    return hugging_face.with_trainer_files(files, replace(checkpoint, settings=settings, tokenizers=bases))
 
 
 def _on_named_base(settings: Mapping[str, Any], weights: Weights) -> nn.Module:
@@ -94,4 +95,4 @@ def _fill(model: nn.Module, weights: Weights) -> None:
         raise Mismatch(describe_mismatch(missing, result.unexpected_keys))
 
 
-LAYOUT = Layout(_read, folders_with=(*_WEIGHT_FILES, "adapter_config.json"))
+LAYOUT = Layout(read, folders_with=(*_WEIGHT_FILES, "adapter_config.json"))

@@ -2,10 +2,11 @@
 
 import copy
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,9 +14,10 @@ from torch import nn
 
 from ....common.errors import InputError
 from ...data.preprocessing import Preprocessing
+from ...data.text_models import is_transformers_model
 from ..checkpoint import RAW, Checkpoint
 from ..errors import CheckpointError, reading
-from ..matching import Mismatch, describe_mismatch
+from ..matching import Mismatch, describe_mismatch, load_strictly
 from ..pickles import hyperparameters
 from ..tensors import Weights, read_values
 from ..torch_files import read_torch_file
@@ -39,7 +41,8 @@ TRAINER_SETTINGS = (
 )
 _INDEXES = ("*.safetensors.index.json", "*.bin.index.json")
 _SHARDS = ("*-of-[0-9]*.safetensors", "*-of-[0-9]*.bin")
-_WHOLE = ("model.safetensors", "pytorch_model.bin")
+WHOLE_FILES = ("model.safetensors", "pytorch_model.bin")
+_TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json")
 # Settings through which a configuration can name code to fetch or import.
 _NAMES_CODE = re.compile(r"^(auto_map|custom_pipelines|megatron_\w+)$|_implementation|kernel_config|use_kernels")
 
@@ -48,7 +51,7 @@ def read(files: CheckpointFiles) -> Checkpoint:
     if not (indexes := files.matching(*_INDEXES)):
         if files.matching(*_SHARDS):
             raise ValueError("it has shards but not their index")
-        return model_folder(files, tensors_of(files.path / files.matching(*_WHOLE)[0]))
+        return model_folder(files, tensors_of(files.path / files.matching(*WHOLE_FILES)[0]))
     weight_map = files.json(indexes[0])["weight_map"]
     weights: dict[str, Any] = {}
     for name in sorted(set(weight_map.values())):
@@ -70,6 +73,7 @@ def model_folder(files: CheckpointFiles, weights: Weights) -> Checkpoint:
 
 def with_trainer_files(files: CheckpointFiles, checkpoint: Checkpoint) -> Checkpoint:
     """Adds what the Trainer saves beside any model's weights."""
+    checkpoint = replace(checkpoint, tokenizers=(files.path, checkpoint.training_folder, *checkpoint.tokenizers))
     if "preprocessor_config.json" in files.names:
         checkpoint = replace(checkpoint, preprocessing=partial(_preprocessing, files))
     with suppress(CheckpointError), reading(files.path):  # the weights are of use without them
@@ -130,7 +134,7 @@ def model_class(name: Any) -> Any:
         return found
 
 
-def pretrained(kind: Any, name: str | None, **options: Any) -> tuple[nn.Module, list[str], list[str]]:
+def pretrained(kind: Any, name: str | None, **options: Any) -> tuple[Any, list[str], list[str]]:
     """The model, its weights that were left random, and the saved ones that it has no place for."""
     if name and torch.__version__ < "2.10":  # whose `weights_only` loader a crafted file can subvert
         options["use_safetensors"] = True
@@ -150,16 +154,37 @@ def _from_weights(kind: Any, config: Any, weights: Weights, **options: Any) -> n
     model, missing, unexpected = pretrained(kind, None, config=config, state_dict=read_values(weights), **options)
     if missing or unexpected:
         raise Mismatch(describe_mismatch(missing, unexpected))
+    model.name_or_path = ""  # in place of "None", which would pass for a name on the Hub
     return model
 
 
-def is_transformers_model(model: nn.Module) -> bool:
-    return any(base.__name__ == "PreTrainedModel" for base in type(model).__mro__)
+def load_renaming(model: Any, weights: Weights) -> None:
+    """Loads strictly. Transformers changes the names of some weights as it saves and loads them."""
+    try:
+        load_strictly(model, weights)
+    except Mismatch as mismatch:
+        if not is_transformers_model(model):
+            raise
+        try:
+            renamed = _from_weights(type(model), copy.deepcopy(model.config), weights, dtype=model.dtype)
+            load_strictly(model, renamed.state_dict())
+        except (Mismatch, TypeError):  # a subclass may need more arguments than its configuration
+            raise mismatch from None
 
 
-def renamed_weights(model: Any, weights: Weights) -> Weights:
-    """Weights under the names that the model has in memory, which Transformers changes on saving and loading."""
-    return _from_weights(type(model), copy.deepcopy(model.config), weights, dtype=model.dtype).state_dict()
+def load_tokenizer(places: Iterable[Path | str]) -> Any:
+    """From the first folder that holds one, or by a model's name. Without its files, one that knows no word is made."""
+    for place in places:
+        if isinstance(place, str) or any((place / name).is_file() for name in _TOKENIZER_FILES):
+            try:
+                with quietly() as transformers:
+                    tokenizer = transformers.AutoTokenizer.from_pretrained(place, trust_remote_code=False)
+            except (OSError, ValueError) as error:
+                cause = " ".join(str(error).split())[:200]
+                raise InputError(f"The tokenizer of {place} cannot be loaded ({cause}): give --tokenizer.") from error
+            if len(tokenizer) > len(tokenizer.all_special_tokens) + 1:
+                return tokenizer
+    return None
 
 
 def _preprocessing(files: CheckpointFiles, model: nn.Module) -> Preprocessing:
@@ -179,4 +204,4 @@ def _class_order(settings: Mapping[str, Any], folders: list[str]) -> list[str] |
     return None if all(re.fullmatch(r"LABEL_\d+", name) for name in names) else names
 
 
-LAYOUT = Layout(read, folders_with=(*_INDEXES, *_SHARDS, *_WHOLE))
+LAYOUT = Layout(read, folders_with=(*_INDEXES, *_SHARDS, *WHOLE_FILES))

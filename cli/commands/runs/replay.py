@@ -22,7 +22,8 @@ def command(
     ],
     output: Annotated[str, _option("The run to make or continue: .zarr or .h5.", "RUN", "--output", "-o")],
     data: Annotated[
-        list[str], _option("file.py:load, module:load, an .npz or a folder of images. Repeat as NAME=SOURCE.", "SOURCE")
+        list[str],
+        _option("A table of texts, a folder of images, an .npz or file.py:load. Repeat as NAME=SOURCE.", "SOURCE"),
     ],
     model: Annotated[
         str | None, _option("What makes the model. Transformers, PEFT and timm need none.", "FILE.py:BUILD")
@@ -42,6 +43,14 @@ def command(
     mean: Annotated[str | None, _option("Images: subtracted from pixels scaled from 0 to 1.", "R,G,B")] = None,
     std: Annotated[str | None, _option("Images: what they are then divided by.", "R,G,B")] = None,
     classes: Annotated[str | None, _option("Class order: sorted, names with commas, or a file.", "ORDER")] = None,
+    tokenizer: Annotated[str | None, _option("Texts: a name or folder. Default: the checkpoint's own.", "NAME")] = None,
+    text_column: Annotated[str | None, _option("Texts: the column that holds them.", "NAME")] = None,
+    pair_column: Annotated[str | None, _option("Texts: the column of the second text of a pair.", "NAME")] = None,
+    label_column: Annotated[list[str] | None, _option("Texts: the label's column, several, or none.", "NAME")] = None,
+    max_length: Annotated[int | None, _option("Texts: cut each to so many tokens.", "N", min=1)] = None,
+    block_size: Annotated[
+        int | None, _option("Texts: join them, and cut blocks of so many tokens.", "N", min=2)
+    ] = None,
     task: Annotated[str | None, _option("single-label, multi-label, regression, next-token or none.", "NAME")] = None,
     loss: Annotated[str | None, _option("A loss(outputs, labels) of your own.", "FILE.py:LOSS")] = None,
     forward: Annotated[str | None, _option("A forward(model, batch) of your own.", "FILE.py:NAME")] = None,

@@ -108,6 +108,21 @@ def test_a_mistake_does_not_cost_the_run_that_was_to_be_overwritten(folder, out)
     assert_holds(open_run(out), [1, 2, 3])
 
 
+def test_a_run_is_overwritten_only_by_a_whole_one(folder, run_path):
+    def interrupt(done, total):
+        if done == 2:
+            raise KeyboardInterrupt
+
+    digest = replayed(save_epochs(folder), run_path).digest
+    with pytest.raises(KeyboardInterrupt):
+        replayed(folder, run_path, overwrite=True, progress=interrupt)
+    torch.save(state(3, width=8), folder / "epoch_3.pt")
+    with pytest.raises(InputError, match=r"epoch_3\.pt.*is left as it was"):
+        replayed(folder, run_path, overwrite=True, skip_failed=True)
+    assert open_run(run_path).digest == digest
+    assert_holds(replayed(folder, run_path, overwrite=True, exclude="epoch_3*"), [1, 2])
+
+
 def test_damaged_checkpoints_do_not_stop_the_rest(folder, out):
     save_epochs(folder, (1, 2, 4))
     os.truncate(folder / "epoch_1.pt", 900)
