@@ -1,6 +1,5 @@
 """What reading a checkpoint gives, whatever its layout."""
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,14 +8,11 @@ from typing import Any
 from torch import nn
 
 from ..data.preprocessing import Preprocessing
+from .folder_names import STEP_FOLDER
 from .tensors import Weights
 
 RAW, AVERAGED = "raw", "ema"
 NOT_PLAIN = object()  # in place of an argument that only unpickling could restore
-STEP_FOLDER = re.compile(
-    r"((.*[-_.])?(checkpoint|ckpt|snapshot|epoch|ep|steps?|iter|iteration|update)[-_= ]?\d+([-_.].*)?|\d+|.*\.ckpt)",
-    re.I,
-)
 
 
 @dataclass(frozen=True)

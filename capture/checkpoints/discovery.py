@@ -8,8 +8,8 @@ from pathlib import Path
 from ...common.errors import InputError
 from ...common.step_names import bare_numbers, natural_order
 from ...common.wording import listed
-from .checkpoint import STEP_FOLDER
 from .errors import CheckpointError
+from .folder_names import STEP_FOLDER
 from .layouts import is_checkpoint_file, own_files, read_checkpoint
 from .layouts.base import CheckpointFiles
 from .layouts.plain import counts_named
@@ -99,11 +99,11 @@ def checkpoints_in(path: Path) -> list[Path]:
     entries = _entries(path)
     if any(map(_holds_a_model, entries)):
         return entries
-    folders = find_checkpoint_folders(path)
+    folders = list(_search(path, set()))
     if len(folders) == 1:
         return _entries(folders[0])
     if folders:
-        shown = listed(map(str, folders), 4)
+        shown = listed(map(format, folders), 4)
         raise InputError(f"{path} holds the checkpoints of {len(folders)} trainings ({shown}): replay one at a time.")
     if entries:
         return entries

@@ -1,8 +1,11 @@
-"""The error for one checkpoint that cannot be used, among others that may be sound."""
+"""The errors for one checkpoint that cannot be used, among others that may be sound."""
 
+import importlib
+import importlib.util
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from ...common.errors import InputError
 
@@ -33,3 +36,11 @@ def _describe(path: Path, cause: Exception) -> str:
     if isinstance(cause, OSError | MemoryError):
         return f"Cannot read {path} ({detail})."
     return f"{path} is damaged or only partly written ({detail}): restore it, or let its writer finish."
+
+
+def require(module: str, because: str) -> Any:
+    """An optional library."""
+    library = module.partition(".")[0]
+    if importlib.util.find_spec(library) is None:
+        raise InputError(f"{because}, and {library} is not installed: run `pip install {library}`")
+    return importlib.import_module(module)

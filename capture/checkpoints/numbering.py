@@ -10,11 +10,14 @@ from pathlib import Path
 
 from ...common.errors import InputError
 from ...common.step_names import bare_numbers, natural_order
+from ...common.threads import map_in_order
 from .checkpoint import AVERAGED, RAW, Checkpoint
 from .errors import CheckpointError, reading
 from .layouts import read_checkpoint
 from .layouts.plain import counts_named
-from .tensors import StoredTensor, same_bits
+from .remote.listings import REQUESTS_AT_ONCE
+from .remote.mirror import MirroredPath, fetched
+from .tensors import StoredTensor, Weights, extents_of, same_bits
 
 UNITS = ("epoch", "update")  # in the order of `counts_named`
 
@@ -29,13 +32,11 @@ class NumberedCheckpoints:
 
 def number_checkpoints(paths: Sequence[Path], unit: str | None = None) -> NumberedCheckpoints:
     """`unit` chooses between the epochs and updates that plain checkpoints state, or says what a bare number is."""
-    sound, failed = [], {}
-    for path in sorted(paths, key=lambda path: natural_order(str(path))):
-        try:
-            if (found := read_checkpoint(path)).weights:  # otherwise an optimiser's state, or the like
-                sound.append(replace(found, weights={}, build=None, extend=None))
-        except CheckpointError as error:
-            failed[path] = str(error)
+    paths = sorted(paths, key=lambda path: natural_order(str(path)))
+    threads = REQUESTS_AT_ONCE if any(isinstance(path, MirroredPath) for path in paths) else 1
+    found = list(map_in_order(_summary, paths, threads))
+    sound = [each for each in found if isinstance(each, Checkpoint)]
+    failed = {path: each for path, each in zip(paths, found, strict=True) if isinstance(each, str)}
     unit, numbers = _choose_steps(sound, unit)
     numbers = _without_placeholder(numbers)
     numbered = NumberedCheckpoints(unit, failed=failed)
@@ -53,6 +54,15 @@ def number_checkpoints(paths: Sequence[Path], unit: str | None = None) -> Number
                 continue
         numbered.unplaced.append(stepless.path)
     return numbered
+
+
+def _summary(path: Path) -> Checkpoint | str | None:
+    """The checkpoint without its weights, or what is wrong with it. None for an optimiser's state or the like."""
+    try:
+        found = read_checkpoint(path)
+    except CheckpointError as error:
+        return str(error)
+    return replace(found, weights={}, build=None, extend=None) if found.weights else None
 
 
 def _choose_steps(checkpoints: list[Checkpoint], asked: str | None) -> tuple[str, dict[Path, int]]:
@@ -149,15 +159,23 @@ def _same_weights(first: Path, second: Path) -> bool:
     ours, theirs = (read_checkpoint(path).weights for path in (first, second))
     pairs = [(ours[name], theirs[name]) for name in (RAW, AVERAGED) if name in ours and name in theirs]
     # A copy that was cut down to one set of weights may call it by another name.
-    for table, other in pairs or [(ours.get(RAW) or ours[AVERAGED], theirs.get(RAW) or theirs[AVERAGED])]:
-        if table.keys() != other.keys():
-            return False
-        # From the head back: with a frozen trunk, that is where they differ.
-        for name in reversed(list(table)):
-            if isinstance(table[name], StoredTensor):
-                with reading(first):
-                    tensor = table[name].read()
+    pairs = pairs or [(ours.get(RAW) or ours[AVERAGED], theirs.get(RAW) or theirs[AVERAGED])]
+    return all(_same_tensors(first, table, second, other) for table, other in pairs)
+
+
+def _same_tensors(first: Path, ours: Weights, second: Path, theirs: Weights) -> bool:
+    if ours.keys() != theirs.keys():
+        return False
+    files = [sorted({part.path for part in extents_of(table.values())}) for table in (ours, theirs)]
+    if first.is_dir() and len(files[0]) == len(files[1]) and all(a.samefile(b) for a, b in zip(*files, strict=True)):
+        return True
+    # From the head back, and its last tensor apart: with a frozen trunk, that is where they differ.
+    names = [name for name in reversed(list(ours)) if isinstance(ours[name], StoredTensor)]
+    for part in (names[:1], names[1:]):
+        with reading(first), fetched(extents_of(table[name] for table in (ours, theirs) for name in part)):
+            for name in part:
+                tensor = ours[name].read()
                 with reading(second):
-                    if not same_bits(tensor, other[name].read()):
+                    if not same_bits(tensor, theirs[name].read()):
                         return False
     return True

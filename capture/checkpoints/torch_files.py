@@ -15,12 +15,14 @@ import torch
 
 from ...common.errors import InputError
 from .pickles import InertUnpickler
+from .remote.mirror import Extent
 from .tensors import StoredTensor
 
 MAX_PICKLE_BYTES = 2**31
 
 _ZIP_START = b"PK\x03\x04"
 _ZIP_LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the two fields that precede the data
+_ZIP_HEADER_BYTES = 1024  # with a member's name and padding, at most
 _LEGACY_MAGIC = torch.serialization.MAGIC_NUMBER.to_bytes(10, "little")
 _DTYPES = {f"torch.{name}": value for name, value in vars(torch).items() if isinstance(value, torch.dtype)}
 _STORAGE_DTYPES = {
@@ -107,6 +109,12 @@ class FileTensor(StoredTensor):
         if checksum and self.span == self.storage.size and zlib.crc32(data.numpy().data) != checksum:
             raise ValueError("a tensor does not match its checksum")
         return data.view(self.dtype).as_strided(self.shape, self.strides)
+
+    def extents(self) -> list[Extent]:
+        archive, size = self.archive, self.storage.size
+        if member := archive.members.get(self.storage.key):
+            return [Extent(archive.path, member.header_offset, member.header_offset + _ZIP_HEADER_BYTES + size)]
+        return [Extent(archive.path, start := archive.offsets.get(self.storage.key, 0), start + size)]
 
     def read_part(self, key: Any) -> torch.Tensor:
         """The elements that a NumPy index selects. No others are read."""

@@ -64,6 +64,12 @@ class CheckpointModel:
             (checkpoint.fill or load_renaming)(self._model, weights)
         return self._model
 
+    def wanted(self, checkpoint: Checkpoint) -> Weights:
+        """All that `load` may read."""
+        names = (self.choice or checkpoint.evaluated).split(",")
+        weights = checkpoint.weights
+        return next((weights[name] for name in (*names, RAW, AVERAGED) if name in weights), {})
+
     def _placed(self, model: nn.Module) -> nn.Module:
         if empty := next((name for name, each in model.state_dict().items() if getattr(each, "is_meta", False)), None):
             raise InputError(
@@ -148,8 +154,8 @@ def _accepted(model_class: type, arguments: Mapping[str, Any]) -> dict[str, Any]
 
 def _unpickle(path: Path, entry: str) -> nn.Module:
     with running(f"Unpickling {path}, which needs its classes to be importable (or give --model),"):
-        with importing_from(Path.cwd()):
-            found = torch.load(path, map_location="cpu", weights_only=False)
+        with importing_from(Path.cwd()), path.open("rb") as file:
+            found = torch.load(file, map_location="cpu", weights_only=False)
         for key in filter(None, entry.split(".")):
             found = found[int(key) if isinstance(found, list | tuple) else key]
         return found

@@ -25,6 +25,7 @@ from ..data.image_files import ImageFolder, split_folders
 from ..data.preprocessing import ImageOptions, Preprocessing, stated_preprocessing
 from ..data.text_files import TextFile, TextOptions
 from ..data.text_models import TextModel, transformers_part
+from ..options import CaptureOptions
 from .user_code import call_with_folder, is_reference, resolve
 
 _notes = logging.getLogger("penult")
@@ -42,16 +43,17 @@ class DataOptions(NamedTuple):
     texts: TextOptions
     classes: Classes | None
     tokenizer: Any  # one of Transformers, or its name or folder
-    has_classifier: bool
 
 
 class LoadedProbes(NamedTuple):
     probes: Any  # as the engine takes them
-    class_names: list[str] | None
+    options: CaptureOptions  # with what the data adds to them
     preprocessing: Mapping[str, Any]  # recorded in the run
 
 
-def load_probes(data: Any, model: nn.Module, checkpoint: Checkpoint, options: DataOptions) -> LoadedProbes:
+def load_probes(
+    data: Any, model: nn.Module, checkpoint: Checkpoint, options: DataOptions, capture: CaptureOptions
+) -> LoadedProbes:
     images, classes = options.images, options.classes
     text_model = TextModel(model, partial(_tokenizer, options.tokenizer, model, checkpoint), options.texts.max_length)
     named = stated_classes(classes, []) if classes else checkpoint.class_order and checkpoint.class_order([])
@@ -63,7 +65,7 @@ def load_probes(data: Any, model: nn.Module, checkpoint: Checkpoint, options: Da
             "--block-size and the columns apply to tables of texts, and this data is none: leave them out."
         )
     labels = sorted({label for file in files.values() for label in file.named_labels})
-    has_classifier = options.has_classifier and text_model.kind != "encoder"
+    has_classifier = capture.get("task") != "none" and text_model.kind != "encoder"
     order = next((file.class_names for file in files.values() if file.class_names), None)
     if classes is not None:
         order = stated_classes(classes, labels) or None
@@ -88,7 +90,8 @@ def load_probes(data: Any, model: nn.Module, checkpoint: Checkpoint, options: Da
             found[name] = DataLoader(found[name], 64, collate_fn=partial(_padded, model))
     settings = {**(preprocessing.settings if preprocessing else {})}
     settings |= {name: value for name, value in options.texts._asdict().items() if has_texts and value}
-    return LoadedProbes(found.get(None, found), order, settings)
+    added = {"class_names": order} if order else {}
+    return LoadedProbes(found.get(None, found), added | capture, settings)  # type: ignore[arg-type]
 
 
 def _padded(model: nn.Module, samples: list[dict[str, Any]]) -> dict[str, torch.Tensor]:

@@ -12,6 +12,7 @@ from torch import nn
 from ...common.errors import InputError
 from ...store import ConflictError, Provenance, Run, checksum, clean_provenance
 from ..checkpoints.checkpoint import Checkpoint
+from ..checkpoints.remote.mirror import MirroredPath
 from ..engine import Engine
 from ..model.weights import weights_fingerprint
 from .lineage import resembles_run
@@ -27,6 +28,8 @@ _VOUCH = "or, if it is one training, give --same-training."
 
 def file_stamp(path: Path) -> str:
     """Changes whenever a checkpoint is written or moved. While it does not, a rerun need not read the weights."""
+    if isinstance(path, MirroredPath):
+        return path.stamp()
     files = sorted(path.rglob("*")) if path.is_dir() else [path]
     states = [file.stat() for file in files if file.is_file()]
     return checksum(

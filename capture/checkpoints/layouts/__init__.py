@@ -42,7 +42,8 @@ LAYOUTS = (
 # What frameworks keep beside checkpoints. Any other file without weights is told by its contents.
 _SIDE_FILES = re.compile(
     r"^(optimizer|scheduler|scaler|rng_state|random_states|training_args|sampler|custom_checkpoint|meta)(_\d+)?\.\w+$"
-    r"|^\.|^(tmp|recovery_tmp|recovery-\d+-\d+)\.pth\.tar$|\.(tmp|part|partial|lock|bak|json|ya?ml|txt)$|tfevents"
+    r"|^\.|^(tmp|recovery_tmp|recovery-\d+-\d+)\.pth\.tar$|\.(tmp|part|partial|lock|bak)$"
+    r"|\.(json|ya?ml|txt|csv|log|md|py|npy|arrow|parquet|jpe?g|png)$|tfevents|(piece|tokenizer)\S*\.model$"
 )
 
 

@@ -10,10 +10,11 @@ from torch import nn
 
 from ....common.errors import InputError
 from ..checkpoint import RAW, Checkpoint
+from ..errors import require
 from ..matching import Mismatch, describe_mismatch
 from ..tensors import Weights, read_values, same_bits
 from . import hugging_face
-from .base import CheckpointFiles, Layout, require
+from .base import CheckpointFiles, Layout
 from .plain import tensors_of
 
 _CLASS_FOR_TASK = {

@@ -1,7 +1,5 @@
 """What a layout is, and what it is given."""
 
-import importlib
-import importlib.util
 import json
 from collections.abc import Callable
 from fnmatch import fnmatch
@@ -9,7 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ....common.errors import InputError
 from ..checkpoint import Checkpoint
 from ..torch_files import read_torch_file
 
@@ -46,11 +43,3 @@ class Layout(NamedTuple):
     read: Callable[[CheckpointFiles], Checkpoint | None]
     files: tuple[str, ...] = ()  # patterns for the name of a file
     folders_with: tuple[str, ...] = ()  # patterns for an entry of a folder
-
-
-def require(module: str, because: str) -> Any:
-    """An optional library."""
-    library = module.partition(".")[0]
-    if importlib.util.find_spec(library) is None:
-        raise InputError(f"{because}, and {library} is not installed: run `pip install {library}`")
-    return importlib.import_module(module)

@@ -10,14 +10,13 @@ import torch
 from ....common.errors import InputError
 from ..checkpoint import RAW, Checkpoint
 from ..pickles import InertUnpickler, fields
+from ..remote.mirror import Extent
 from ..tensors import DeferredTensor, StoredTensor
 from ..torch_files import read_torch_file
 from ..wrappers import COUNT_KEYS
 from . import hugging_face, lightning
 from .base import CheckpointFiles, Layout
 from .plain import unwrapped
-
-_Place = tuple[Path, int, int]  # file, offset and length
 
 
 def _read(files: CheckpointFiles) -> Checkpoint:
@@ -35,7 +34,7 @@ def _state_dict(folder: Path) -> dict[str, Any]:
     """The saved state dict, nested as it was. Of what is not a tensor, only the epoch and step are kept."""
     with (folder / ".metadata").open("rb") as file:
         index = fields(InertUnpickler(file).load())
-    pieces: dict[str, dict[tuple[int, ...], _Place]] = {}
+    pieces: dict[str, dict[tuple[int, ...], Extent]] = {}
     lengths: dict[Path, int] = {}
     for key, where in index["storage_data"].items():
         key, where = fields(key), fields(where)
@@ -45,10 +44,11 @@ def _state_dict(folder: Path) -> dict[str, Any]:
                 "`python -m torch.distributed.checkpoint.format_utils dcp_to_torch`"
             )
         path = folder / Path(where["relative_path"]).name
-        lengths[path] = max(lengths.get(path, 0), where["offset"] + where["length"])
-        pieces.setdefault(key["fqn"], {})[_size(key.get("offset"))] = path, where["offset"], where["length"]
+        place = Extent(path, where["offset"], where["offset"] + where["length"])
+        lengths[path] = max(lengths.get(path, 0), place.end)
+        pieces.setdefault(key["fqn"], {})[_size(key.get("offset"))] = place
     for path, length in lengths.items():
-        if not path.is_file() or path.stat().st_size < length:
+        if not path.is_file() or _length(path) < length:
             raise ValueError(f"{path.name} is missing or cut short")
 
     contents: dict[str, Any] = {}
@@ -59,7 +59,7 @@ def _state_dict(folder: Path) -> dict[str, Any]:
             level = level.setdefault(parent, {})
         if "size" in fields(entry):
             shape = _size(fields(entry)["size"])
-            level[last] = DeferredTensor(shape, partial(_assemble, shape, pieces[name]))
+            level[last] = DeferredTensor(shape, partial(_assemble, shape, pieces[name]), (*pieces[name].values(),))
         elif last in COUNT_KEYS and len(parents) < 2:
             level[last] = _read_piece(*pieces[name][()])
     return contents
@@ -69,14 +69,19 @@ def _size(value: Any) -> tuple[int, ...]:
     return () if value is None else tuple(value.arguments[0])
 
 
-def _read_piece(path: Path, offset: int, length: int) -> Any:
+def _length(path: Path) -> int:
     with path.open("rb") as file:
-        file.seek(offset)
-        piece = read_torch_file(path, file.read(length))
+        return file.seek(0, 2)
+
+
+def _read_piece(path: Path, start: int, end: int) -> Any:
+    with path.open("rb") as file:
+        file.seek(start)
+        piece = read_torch_file(path, file.read(end - start))
     return piece.read() if isinstance(piece, StoredTensor) else piece
 
 
-def _assemble(shape: tuple[int, ...], pieces: dict[tuple[int, ...], _Place]) -> torch.Tensor:
+def _assemble(shape: tuple[int, ...], pieces: dict[tuple[int, ...], Extent]) -> torch.Tensor:
     whole, filled = None, 0
     for corner, place in pieces.items():
         piece = _read_piece(*place)

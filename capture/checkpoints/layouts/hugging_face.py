@@ -16,13 +16,13 @@ from ....common.errors import InputError
 from ...data.preprocessing import Preprocessing
 from ...data.text_models import is_transformers_model
 from ..checkpoint import RAW, Checkpoint
-from ..errors import CheckpointError, reading
+from ..errors import CheckpointError, reading, require
 from ..matching import Mismatch, describe_mismatch, load_strictly
 from ..pickles import hyperparameters
 from ..tensors import Weights, read_values
 from ..torch_files import read_torch_file
 from ..wrappers import find_count
-from .base import CheckpointFiles, Layout, require
+from .base import CheckpointFiles, Layout
 from .plain import counted, tensors_of
 
 # Those of the Trainer's arguments that shape what is learned, and for how long.

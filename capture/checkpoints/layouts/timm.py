@@ -11,9 +11,10 @@ from ....common.errors import InputError
 from ....common.step_names import natural_order
 from ...data.preprocessing import Preprocessing
 from ..checkpoint import AVERAGED, RAW, Checkpoint
+from ..errors import require
 from ..pickles import fields, hyperparameters, plain_settings
 from ..tensors import Weights
-from .base import TORCH_FILES, CheckpointFiles, Layout, require
+from .base import TORCH_FILES, CheckpointFiles, Layout
 from .plain import unwrapped
 
 # By the name of the training script's option.

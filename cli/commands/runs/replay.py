@@ -1,7 +1,6 @@
 """`penult replay`: archived checkpoints to a run."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -18,7 +17,10 @@ def _option(help: str, metavar: str | None = None, *names: str, **details: Any) 
 def command(
     context: typer.Context,
     checkpoints: Annotated[
-        list[Path], typer.Argument(metavar="CHECKPOINTS...", help="A training's folder, or the checkpoints themselves.")
+        list[str],
+        typer.Argument(
+            metavar="CHECKPOINTS...", help="A training's folder, s3://BUCKET/PATH, hf://OWNER/NAME, or the checkpoints."
+        ),
     ],
     output: Annotated[str, _option("The run to make or continue: .zarr or .h5.", "RUN", "--output", "-o")],
     data: Annotated[
@@ -56,6 +58,7 @@ def command(
     forward: Annotated[str | None, _option("A forward(model, batch) of your own.", "FILE.py:NAME")] = None,
     pooling: Annotated[str | None, _option("How maps and sequences become rows.", "RULE")] = None,
     convert: Annotated[str | None, _option("Rewrites each state dict before it is loaded.", "FILE.py:NAME")] = None,
+    dtype: Annotated[str | None, _option("float16 halves the run.", "TYPE")] = None,
     perturb: Annotated[bool, typer.Option(help="Also score perturbed copies of training images.")] = True,
     log: Annotated[bool, typer.Option(help="Attach the framework's log, if it is in its usual place.")] = True,
     allow_pickle: Annotated[
