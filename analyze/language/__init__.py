@@ -1,0 +1,1 @@
+"""Answers for language models, whose rows are the tokens that they predict."""
