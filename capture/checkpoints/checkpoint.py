@@ -37,8 +37,11 @@ class Checkpoint:
     fill: Callable[[nn.Module, Weights], None] | None = None
     preprocessing: Callable[[nn.Module], Preprocessing | None] | None = None
     tokenizers: tuple[Path | str, ...] = ()  # folders that may hold its tokenizer, or the name of a model that has it
-    options: Mapping[str, Any] = field(default_factory=dict)  # defaults for `replay`, where `build` makes the model
-    class_order: Callable[[list[str]], list[str] | None] | None = None  # from the names that the data has
+    options: Mapping[str, Any] = field(
+        default_factory=dict
+    )  # capture options that suit it, where `build` makes the model
+    max_length: int | None = None  # of a text, in tokens
+    class_order: Callable[[list[str]], list[str] | None] = lambda names: None  # from the names that the data has
 
     @property
     def folder(self) -> Path:

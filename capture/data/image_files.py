@@ -13,6 +13,7 @@ from torch.utils.data import Dataset
 
 from ...common.errors import InputError
 from ...common.threads import map_in_order
+from ...common.thumbnails import THUMBNAIL_PIXELS
 from ...store.series import role_from_name
 from .base import ProbeFile, class_numbers
 from .preprocessing import Preprocessing
@@ -60,6 +61,18 @@ def images_by_class(root: Path) -> dict[str | None, list[str]]:
     return {None: loose} if loose else found
 
 
+class _Originals:
+    """The images as they were before any preparation, each opened when it is asked for."""
+
+    def __init__(self, open_image: Callable[[int], Image.Image]) -> None:
+        self._open_image = open_image
+
+    def __getitem__(self, index: int) -> Image.Image:
+        with self._open_image(index) as image:
+            image.draft("RGB", (THUMBNAIL_PIXELS, THUMBNAIL_PIXELS))  # a JPEG is then decoded small
+            return image.copy()
+
+
 class Images(Dataset):
     """Gives (input, label), or the input alone. `open_image` takes a row number."""
 
@@ -71,7 +84,7 @@ class Images(Dataset):
         preprocessing: Preprocessing,
         source: Path,
     ) -> None:
-        self.sample_ids = sample_ids
+        self.sample_ids, self.previews = sample_ids, _Originals(open_image)
         self._open_image, self._labels, self._apply, self._source = open_image, labels, preprocessing.apply, source
         self._first: tuple[int, torch.Size] | None = None
         self._pixels = 0

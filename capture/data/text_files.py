@@ -12,7 +12,7 @@ from torch.utils.data import Dataset
 
 from ...common.errors import InputError
 from ...common.tables import cells_of, read_table
-from ...common.wording import counted, listed
+from ...common.wording import counted
 from .base import ProbeFile
 from .preprocessing import Preprocessing
 from .text_columns import choose_columns
@@ -41,7 +41,7 @@ class Texts(Dataset):
 
     classes: list[str] | None = None
     previews: Sequence[str] | None = None
-    metadata: dict[str, np.ndarray] | None = None
+    metadata: dict[str, list[Any]] | None = None
 
     def __init__(self, encode: Callable[[list[int]], list[Sample]], sample_ids: np.ndarray) -> None:
         self.__getitems__, self.sample_ids = encode, sample_ids
@@ -99,19 +99,20 @@ class TextFile(ProbeFile):
             data_set.previews = ["\n".join(map(_as_line, parts)) for parts in zip(*texts, strict=True)]
         return data_set
 
-    def metadata(self, names: Sequence[str] | bool) -> dict[str, np.ndarray]:
-        """The columns of these names or, for True, all others that hold numbers or text."""
+    def metadata(self, names: Sequence[str] | None) -> dict[str, list[Any]]:
+        """Those of these columns that the table has. By default all that are not otherwise used, and hold no lists."""
         if self._options.block_size:
             raise InputError("--metadata describes rows, which --block-size joins: leave one of them out.")
         used = {*self._inputs, *self._columns.texts, *self._columns.labels, *_ID_COLUMNS}
-        if not isinstance(names, bool) and (absent := [name for name in names if name not in self._table]):
-            raise InputError(f"{self._path} has no column {absent[0]!r}: it has {listed(self._table)}.")
-        wanted = [name for name in self._table if name not in used] if isinstance(names, bool) else names
+        wanted = [name for name in self._table if (name in names if names else name not in used)]
         columns = {name: cells_of(self._table[name]) for name in wanted}
+        nested = [name for name, cells in columns.items() if any(isinstance(cell, list | dict) for cell in cells)]
+        if names and nested:
+            raise InputError(f"The column {nested[0]!r} of {self._path} holds lists: metadata is numbers or text.")
         return {
-            name: np.array(cells, float if all(isinstance(cell, int | float | None) for cell in cells) else object)
+            name: [cell if isinstance(cell, int | float | None) else str(cell) for cell in cells]
             for name, cells in columns.items()
-            if not isinstance(names, bool) or not any(isinstance(cell, list | dict) for cell in cells)
+            if name not in nested
         }
 
     def _note_cut(self, is_cut: bool) -> None:

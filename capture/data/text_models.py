@@ -31,6 +31,7 @@ class TextModel:
         self._load_tokenizer, self._max_length = load_tokenizer, max_length
         inner = transformers_part(model)
         self._name, self._config = type(inner).__name__, getattr(inner, "config", None)
+        self.reads_tokens = getattr(inner, "main_input_name", None) == "input_ids"
         self.kind: TextKind = "sequences"
         if self._name.endswith("ForTokenClassification"):
             self.kind = "tokens"

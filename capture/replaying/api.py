@@ -3,10 +3,11 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -24,11 +25,13 @@ from ..options import DEFAULT_MAX_SAMPLES, CaptureOptions, check_options
 from ..probes.datasets import named_probes
 from ..restarts import reruns
 from ..restarts.settings import structure_of
+from ..scoring.losses import MODEL_LOSS
 from .archive import Archive, Location, find_checkpoints
 from .channels_last import try_channels_last
 from .downloads import copy_descriptions
+from .forecast import Forecast
 from .models import CheckpointModel, Converter, ModelSource
-from .probes import DataOptions, load_probes
+from .probes import DataOptions, LoadedProbes, load_probes
 from .user_code import resolve, running
 
 
@@ -71,7 +74,6 @@ def replay(
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
     classes: Classes | None = None,
-    tokenizer: Any = None,
     text_column: str | None = None,
     pair_column: str | None = None,
     label_column: str | Sequence[str] | None = None,
@@ -102,7 +104,6 @@ def replay(
         device: Where the model runs. By default on CUDA, if there is one.
         resize, crop, interpolation, mean, std: How images were prepared, if the checkpoint does not say.
         classes: The model's classes in order: a list, a file, or "sorted".
-        tokenizer: A Transformers tokenizer, or its name or folder, if the checkpoint holds none.
         text_column, pair_column, label_column: A table's columns, where their names do not say.
         max_length: Texts are cut to so many tokens.
         block_size: Texts are joined, and cut into blocks of so many tokens.
@@ -115,16 +116,19 @@ def replay(
         skip_failed: Only list the checkpoints that cannot be used. Otherwise they raise InputError, after the others
             are recorded.
         progress: Called with the numbers of checkpoints done and to do.
-        **options: Those of `Recorder`, such as `layers` and `max_samples`.
+        **options: Those of `Recorder`, such as `layers` and `max_samples`. Here `loss_fn` and `forward` may also be
+            "file.py:name", `tokenizer` a name or a folder, and `metadata` the names of a table's columns.
 
     Example:
         >>> replay("outputs", "run.zarr", data={"train": "train.csv", "val": "dev.jsonl"}).recorded
         [500, 1000, 1500]
     """
-    if "loss_fn" in options:
-        options["loss_fn"] = resolve(options["loss_fn"], "--loss")
-    if "forward" in options:
-        options["forward"] = resolve(options["forward"], "--forward")
+    if options.get("loss_fn") != MODEL_LOSS:
+        options["loss_fn"] = resolve(options.get("loss_fn"), "--loss")
+    options["forward"] = resolve(options.get("forward"), "--forward")
+    texts = TextOptions(text_column, pair_column, label_column, max_length, block_size)
+    images = ImageOptions(resize, crop, mean, std, interpolation)
+    described = DataOptions(images, texts, classes, options.pop("tokenizer", None))
     check_options(options)
     for name, count in (("every", every), ("max_length", max_length), ("block_size", block_size)):
         if (count is not None or name == "every") and (not isinstance(count, int) or count < 1):
@@ -146,14 +150,15 @@ def replay(
         step, network = archive.load_first(sorted(held & archive.steps.keys(), reverse=True) + wanted)
 
         first = read_checkpoint(archive.steps[step].path)
-        own: Any = dict(first.options if model is None else {})
-        texts = TextOptions(text_column, pair_column, label_column, max_length or own.get("max_length"), block_size)
-        options = {name: value for name, value in own.items() if name != "max_length"} | options  # type: ignore
-        described = DataOptions(ImageOptions(resize, crop, mean, std, interpolation), texts, classes, tokenizer)
-        engine, probes, preprocessing = _prepare(data, network, first, described, options)
-        dtype = dtype or stored.capture.get("dtype")  # type: ignore[assignment]
-        provenance = _provenance(network, first, models.choice, preprocessing, dtype, options)
-        del first
+        copy_descriptions(first)
+        loaded = load_probes(data, network, first if model is None else replace(first, options={}), described, options)
+        with running("Reading the data"):
+            engine, probes = Engine(loaded.probes, **loaded.options), list(named_probes(loaded.probes)[0])
+        engine.preview(network, 1)  # what is wrong with the data or the layers shows before a run is begun
+        try_channels_last(network, engine)
+        dtype = dtype or cast(str | None, stored.capture.get("dtype"))
+        provenance = _provenance(network, first, models.choice, loaded, dtype)
+        del first, loaded
 
         writer = cleanup.enter_context(
             create_run(
@@ -170,32 +175,23 @@ def replay(
                 reruns.require_same_recipe(writer.run, provenance, probes)
                 engine.check_probes(writer)
                 _check_recorded(writer.run, archive, engine, step, same_training)
+                if set(probes) <= writer.run.probes.keys():
+                    engine.annotate(network, writer)
+            kept = [n for n in writer.steps if {probe for probe, _ in writer.run.recorded_at(n)} >= set(probes)]
+            pending = sorted(set(wanted) - set(kept))
+            size = engine.expected_bytes(network, len(pending), np.dtype(dtype or np.float32).itemsize)
             del network
-            result = Replayed(writer.address, archive.unit, failed=archive.failed, unplaced=numbered.unplaced)
-            result.kept = [n for n in writer.steps if {probe for probe, _ in writer.run.recorded_at(n)} >= set(probes)]
-            result.recorded = _record(writer, archive, engine, sorted(set(wanted) - set(result.kept)), progress)
+            recorded = _record(writer, archive, engine, pending, Forecast(output, len(pending), size), progress)
         except BaseException:
             if not writer.steps or writer.is_replacing:
                 writer.discard()  # an empty run would only stand in the way of the corrected command
             raise
         if log:
             archive.attach_logs(writer)
+    result = Replayed(writer.address, archive.unit, recorded, kept, archive.failed, numbered.unplaced)
     if result.failed and not skip_failed:
         raise CheckpointError(" ".join([*result.failed.values(), result.summary, "A rerun tries the others again."]))
     return result
-
-
-def _prepare(
-    data: Any, network: nn.Module, first: Checkpoint, described: DataOptions, options: CaptureOptions
-) -> tuple[Engine, list[str], Mapping[str, Any]]:
-    """The engine, the names of its probes, and how their inputs were prepared."""
-    copy_descriptions(first)
-    loaded = load_probes(data, network, first, described, options)
-    with running("Reading the data"):
-        engine = Engine(loaded.probes, **loaded.options)
-    engine.preview(network, 1)  # what is wrong with the data or the layers shows before a run is begun
-    try_channels_last(network, engine)
-    return engine, list(named_probes(loaded.probes)[0]), loaded.preprocessing
 
 
 def _check_recorded(run: Run, archive: Archive, engine: Engine, step: int, same_training: bool) -> None:
@@ -214,7 +210,12 @@ def _check_recorded(run: Run, archive: Archive, engine: Engine, step: int, same_
 
 
 def _record(
-    writer: RunWriter, archive: Archive, engine: Engine, steps: list[int], progress: Callable[[int, int], None] | None
+    writer: RunWriter,
+    archive: Archive,
+    engine: Engine,
+    steps: list[int],
+    forecast: Forecast,
+    progress: Callable[[int, int], None] | None,
 ) -> list[int]:
     """The steps whose checkpoints could be used."""
     recorded = []
@@ -229,19 +230,17 @@ def _record(
             info: dict[str, Any] = {"checkpoint": archive.name_of(step), "checkpoint_digest": archive.stamps[step]}
             engine.record(network, writer, step, epoch=checkpoint.epochs_completed, updates=checkpoint.updates, **info)
             recorded.append(step)
+            if len(recorded) == 1:
+                forecast.after_first()
     if progress:
         progress(len(steps), len(steps))
     return recorded
 
 
 def _provenance(
-    network: nn.Module,
-    first: Checkpoint,
-    weights: str | None,
-    preprocessing: Mapping[str, Any],
-    dtype: str | None,
-    options: CaptureOptions,
+    network: nn.Module, first: Checkpoint, weights: str | None, loaded: LoadedProbes, dtype: str | None
 ) -> Provenance:
+    options = loaded.options
     layers, perturb = options.get("layers"), options.get("perturb", True)
     capture = {
         "structure": structure_of(network),
@@ -252,7 +251,7 @@ def _provenance(
         "seed": options.get("seed", 0),
         "dtype": dtype,
     }
-    described = {"source": "replay", "weights": weights, "preprocessing": preprocessing, "capture": capture}
+    described = {"source": "replay", "weights": weights, "preprocessing": loaded.preprocessing, "capture": capture}
     return clean_provenance(
         describe_model(network) | described | {"settings": {**first.settings, "framework": first.framework}}
     )

@@ -3,17 +3,15 @@
 import logging
 import os
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
 from torch import nn
-from torch.utils.data import DataLoader
 
 from ...common.errors import InputError
 from ...common.tables import is_table, saved_splits
-from ...store import IGNORED_LABEL
 from ...store.series import role_from_name
 from ..checkpoints.checkpoint import Checkpoint
 from ..checkpoints.errors import reading
@@ -47,61 +45,59 @@ class DataOptions(NamedTuple):
 
 class LoadedProbes(NamedTuple):
     probes: Any  # as the engine takes them
-    options: CaptureOptions  # with what the data adds to them
+    options: CaptureOptions  # with what the checkpoint and the data add to them
     preprocessing: Mapping[str, Any]  # recorded in the run
 
 
 def load_probes(
-    data: Any, model: nn.Module, checkpoint: Checkpoint, options: DataOptions, capture: CaptureOptions
+    data: Any, model: nn.Module, checkpoint: Checkpoint, given: DataOptions, options: CaptureOptions
 ) -> LoadedProbes:
-    images, classes = options.images, options.classes
-    text_model = TextModel(model, partial(_tokenizer, options.tokenizer, model, checkpoint), options.texts.max_length)
-    named = stated_classes(classes, []) if classes else checkpoint.class_order and checkpoint.class_order([])
-    found = _gather(data, checkpoint, partial(TextFile, model=text_model, options=options.texts, classes=named or None))
+    added: Any = {**checkpoint.options, **{name: value for name, value in options.items() if value is not None}}
+    find_tokenizer = partial(_tokenizer, given.tokenizer, model, checkpoint)
+    texts = TextModel(model, find_tokenizer, given.texts.max_length or checkpoint.max_length)
+    named = stated_classes(given.classes, []) if given.classes else checkpoint.class_order([])
+    found = _gather(data, checkpoint, partial(TextFile, model=texts, options=given.texts, classes=named))
     files = {name: source for name, source in found.items() if isinstance(source, ProbeFile)}
-    has_texts = any(isinstance(file, TextFile) for file in files.values())
-    if not has_texts and options.texts._replace(max_length=None) != TextOptions():
-        raise InputError(
-            "--block-size and the columns apply to tables of texts, and this data is none: leave them out."
-        )
+    tables = {name: file for name, file in files.items() if isinstance(file, TextFile)}
+    if not tables and given.texts != TextOptions():
+        raise InputError("The columns, --max-length and --block-size apply to a table of texts: leave them out.")
+
     labels = sorted({label for file in files.values() for label in file.named_labels})
-    has_classifier = capture.get("task") != "none" and text_model.kind != "encoder"
+    classifier = None if added.get("task") == "none" or texts.kind == "encoder" else model
     order = next((file.class_names for file in files.values() if file.class_names), None)
-    if classes is not None:
-        order = stated_classes(classes, labels) or None
+    if given.classes is not None:
+        order = stated_classes(given.classes, labels)
     elif labels and not order:
-        order = checkpoint.class_order and checkpoint.class_order(labels) if has_classifier else labels
+        order = labels if classifier is None else checkpoint.class_order(labels)
     lacking = [CLASSES_HELP] if labels and not order else []
-    preprocessing = None
-    if any(file.holds_images for file in files.values()):
-        preprocessing = _image_preprocessing(images, model, checkpoint, lacking)
-    elif images != ImageOptions():
-        raise InputError(
-            "--resize, --crop, --mean and --std apply to image folders and 8-bit images in an .npz, and this "
-            "data is neither: leave them out, and prepare the inputs yourself."
-        )
+    has_images = any(file.holds_images for file in files.values())
+    images = _image_preprocessing(given.images, has_images, model, checkpoint, lacking)
     if lacking:
         raise InputError(f"Nothing says which output of the model each class is: give {CLASSES_HELP}.")
-    if labels and order:
-        check_classes(order, labels, model if has_classifier else None)
-    found |= {name: file.data_set(model, order, preprocessing) for name, file in files.items()}
-    for name, file in files.items():
-        if isinstance(file, TextFile):
-            found[name] = DataLoader(found[name], 64, collate_fn=partial(_padded, model))
-    settings = {**(preprocessing.settings if preprocessing else {})}
-    settings |= {name: value for name, value in options.texts._asdict().items() if has_texts and value}
-    added = {"class_names": order} if order else {}
-    return LoadedProbes(found.get(None, found), added | capture, settings)  # type: ignore[arg-type]
+    if order:
+        added.setdefault("class_names", order)
+    if order and labels:
+        check_classes(order, labels, classifier)
+    found |= {name: file.data_set(model, order, images) for name, file in files.items()}
+
+    columns = added.get("metadata")
+    if columns is True or isinstance(columns, str | list | tuple):
+        _add_metadata({name: found[name] for name in tables}, tables, columns)
+        added["metadata"] = True
+    if given.tokenizer or texts.reads_tokens:
+        with nullcontext() if given.tokenizer else suppress(InputError):  # tokens are then shown by number
+            added["tokenizer"] = texts.tokenizer
+    settings = {name: value for name, value in given.texts._asdict().items() if value}
+    return LoadedProbes(found.get(None, found), options | added, {**(images.settings if images else {}), **settings})
 
 
-def _padded(model: nn.Module, samples: list[dict[str, Any]]) -> dict[str, torch.Tensor]:
-    padding = {"input_ids": getattr(getattr(model, "config", None), "pad_token_id", None) or 0, "labels": IGNORED_LABEL}
-    samples = [{"attention_mask": [1] * len(sample["input_ids"])} | sample for sample in samples]
-    columns = {name: [torch.tensor(sample[name]) for sample in samples] for name in samples[0]}
-    return {
-        name: nn.utils.rnn.pad_sequence(rows, True, padding.get(name, 0)) if rows[0].ndim else torch.stack(rows)
-        for name, rows in columns.items()
-    }
+def _add_metadata(data_sets: ByProbe, tables: Mapping[str | None, TextFile], columns: Any) -> None:
+    """`columns` are names, or True for all that are not otherwise used."""
+    names = None if columns is True else [columns] if isinstance(columns, str) else columns
+    for probe, table in tables.items():
+        data_sets[probe].metadata = table.metadata(names)
+    if absent := set(names or ()).difference(*(each.metadata for each in data_sets.values())):
+        raise InputError(f"--metadata names the column {min(absent)!r}, which no table of texts among the data has.")
 
 
 def _tokenizer(given: Any, model: nn.Module, checkpoint: Checkpoint) -> Any:
@@ -171,9 +167,16 @@ def _open(source: Any, checkpoint: Checkpoint, read_texts: Callable[[Path], Text
 
 
 def _image_preprocessing(
-    options: ImageOptions, model: nn.Module, checkpoint: Checkpoint, lacking: list[str]
-) -> Preprocessing:
+    options: ImageOptions, has_images: bool, model: nn.Module, checkpoint: Checkpoint, lacking: list[str]
+) -> Preprocessing | None:
     """`lacking` is what else the user must say, so that one error asks for everything."""
+    if not has_images:
+        if options != ImageOptions():
+            raise InputError(
+                "--resize, --crop, --mean and --std apply to image folders and 8-bit images in an .npz, and this "
+                "data is neither: leave them out, and prepare the inputs yourself."
+            )
+        return None
     if options == ImageOptions() and checkpoint.preprocessing:
         with reading(checkpoint.path):
             if own := checkpoint.preprocessing(model):

@@ -59,7 +59,8 @@ def _read(files: CheckpointFiles) -> Checkpoint | None:
         weights={RAW: weights},
         build=partial(_with_pooling, parts, checkpoint.build),
         fill=partial(_fill, checkpoint.fill),
-        options={"layers": LAYER, "task": "none", "max_length": saved.get("max_seq_length")},
+        options={"layers": LAYER, "task": "none"},
+        max_length=saved.get("max_seq_length"),
     )
 
 

@@ -54,11 +54,21 @@ def command(
         int | None, _option("Texts: join them, and cut blocks of so many tokens.", "N", min=2)
     ] = None,
     task: Annotated[str | None, _option("single-label, multi-label, regression, next-token or none.", "NAME")] = None,
-    loss: Annotated[str | None, _option("A loss(outputs, labels) of your own.", "FILE.py:LOSS")] = None,
+    loss: Annotated[
+        str | None, _option("A loss(outputs, labels) of your own, or model for the model's own.", "FILE.py:LOSS")
+    ] = None,
     forward: Annotated[str | None, _option("A forward(model, batch) of your own.", "FILE.py:NAME")] = None,
     pooling: Annotated[str | None, _option("How maps and sequences become rows.", "RULE")] = None,
     convert: Annotated[str | None, _option("Rewrites each state dict before it is loaded.", "FILE.py:NAME")] = None,
     dtype: Annotated[str | None, _option("float16 halves the run.", "TYPE")] = None,
+    heads: Annotated[
+        str | None, _option("auto leaves out a large head that changes; or all, or none.", "WHICH")
+    ] = None,
+    previews: Annotated[bool, _option("Store each sample's text or thumbnail.", None, "--previews")] = False,
+    metadata: Annotated[list[str] | None, _option("Store these columns of the data, or all.", "COLUMN")] = None,
+    score_all: Annotated[
+        bool, _option("Also score the samples beyond --max-samples, for `penult samples`.", None, "--score-all")
+    ] = False,
     perturb: Annotated[bool, typer.Option(help="Also score perturbed copies of training images.")] = True,
     log: Annotated[bool, typer.Option(help="Attach the framework's log, if it is in its usual place.")] = True,
     allow_pickle: Annotated[
@@ -90,6 +100,8 @@ def replay_options(given: Mapping[str, Any]) -> dict[str, Any]:
     if samples != "all" and not (samples.isdecimal() and int(samples)):
         raise InputError(f"--max-samples takes a positive whole number or all, not {samples!r}.")
     options["layers"], options["loss_fn"] = "hidden" if layers == ["hidden"] else layers, options.pop("loss")
+    columns = split_names(options["metadata"])
+    options["metadata"] = columns == ["all"] or columns
     options |= {name: _numbers(options[name], f"--{name}") for name in ("mean", "std")}
     options = {name: value for name, value in options.items() if value not in (None, (), [])}
     return options | {"max_samples": None if samples == "all" else int(samples)}

@@ -84,7 +84,8 @@ def test_a_memorised_sequence_is_told_from_an_easy_one(planted):
 def test_the_command(planted, penult, tmp_path):
     path = planted[0]
     assert len(pd.read_csv(io.StringIO(penult("tokens", path, "--format", "csv").out))) == 4
-    assert penult("tokens", path, "--show", "position").out.splitlines()[2].split() == ["step", "0", "1", "2-3", "4-7", "8"]
+    header = penult("tokens", path, "--show", "position").out.splitlines()[2]
+    assert header.split() == ["step", "0", "1", "2-3", "4-7", "8"]
     learned, forgotten = penult("tokens", path, "--show", "changes").out.split("Most forgotten")
     assert "[ cat]" in learned and "[ mat]" in forgotten
     assert penult("tokens", path, "--show", "memorised").out.splitlines()[3].startswith("103 ")

@@ -74,6 +74,32 @@ def test_two_files_need_no_python(penult, saved, tokenizer, tmp_path):
     assert (run.class_names(), run.sample_ids().tolist()) == (NAMES, table["id"].tolist())
 
 
+def test_texts_and_columns_are_stored_when_asked_for(penult, saved, tmp_path):
+    saved(num_labels=3)
+    table = pd.DataFrame({"text": TEXTS, "label": CLASSES, "source": [*"aabbc", None], "stars": range(6)})
+    table.to_csv(tmp_path / "train.csv", index=False)
+    command = ["replay", tmp_path / "outputs", "--data", tmp_path / "train.csv", "-o", tmp_path / "run.zarr"]
+    command += ["--max-samples", 4, "--score-all"]
+    assert penult(*command, "--dtype", "float16", "--heads", "none").code == 0
+    run = open_run(tmp_path / "run.zarr")
+    assert (run.has_previews("train"), run.head(1), run.activations(1).dtype) == (False, None, np.float16)
+    assert "column 'star', which no table" in penult(*command, "--metadata", "star").err
+    assert penult(*command, "--previews", "--metadata", "all").code == 0
+    run.refresh()
+    assert (len(run.activations(1)), len(run.row_scores(1, "train"))) == (4, 6)
+    assert run.previews("train", list(range(6))) == TEXTS
+    assert run.metadata("train").fillna("-").to_dict("list") == {"source": list("aabbc-"), "stars": list(range(6))}
+
+
+def test_an_encoder_needs_no_layer_and_no_class_order(saved, run_over, tokenizer):
+    model = saved("BertModel")
+    run = run_over({"text": TEXTS, "label": list("abbacc")})
+    np.testing.assert_allclose(
+        run.activations(1)[:], model(**padded(tokenizer, TEXTS)).pooler_output.detach(), atol=1e-5
+    )
+    assert run.labels().tolist() == CLASSES
+
+
 def test_the_data_set_that_the_trainer_was_given(saved, run_over, tokenizer, tmp_path):
     model = saved(with_tokenizer=False, num_labels=3)
     features = datasets.Features(text=datasets.Value("string"), label=datasets.ClassLabel(names=NAMES))
@@ -135,6 +161,7 @@ def test_a_language_model_reads_lines_or_blocks(saved, run_over, tokenizer, tmp_
     run = run_over(path)
     assert_loss(run, model, batch)
     assert np.unique(run.sample_ids()).tolist() == [0, 2, 4, 6, 8, 10]
+    assert "".join(run.token_names()[token] for token in run.labels()[:3]) == " a good film"
     blocks = torch.tensor(tokenizer(path.read_text())["input_ids"][:21]).view(3, 7)
     assert_loss(run_over(path, block_size=7), model, {"input_ids": blocks, "labels": blocks})
 

@@ -1,5 +1,7 @@
 """Image folders and .npz files, against torchvision."""
 
+import io
+
 import numpy as np
 import pytest
 import torch
@@ -72,7 +74,8 @@ def test_an_image_folder_is_read_as_torchvision_reads_it(run_over, tmp_path, sid
     (root / ".ipynb_checkpoints").mkdir()
     (root / "cat" / "._0.jpg").write_bytes(b"resource fork")
     (root / "cat" / "Thumbs.db").write_bytes(b"")
-    run = run_over(root, **STATED)
+    run = run_over(root, previews=True, **STATED)
+    assert Image.open(io.BytesIO(run.previews("train", ["Dog/0.jpg"])[0])).height == pytest.approx(min(side, 62), abs=1)
     assert_gives(run, "train", inputs, reference.targets)
     assert run.class_names() == reference.classes
     assert run.sample_ids()[0] == "Dog/0.jpg"

@@ -3,6 +3,7 @@
 import gc
 import os
 import shutil
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,7 +11,8 @@ from torch import nn
 
 from penult.capture import replay
 from penult.capture.checkpoints.torch_files import FileTensor
-from penult.store import ConflictError, InputError, create_run, open_run
+from penult.capture.replaying import forecast
+from penult.store import ConflictError, InputError, StorageError, create_run, open_run
 from tests.capture.replaying.archives import Net, X, Y, assert_holds, load, replayed, save_epochs, state
 
 
@@ -121,6 +123,18 @@ def test_a_run_is_overwritten_only_by_a_whole_one(folder, run_path):
         replayed(folder, run_path, overwrite=True, skip_failed=True)
     assert open_run(run_path).digest == digest
     assert_holds(replayed(folder, run_path, overwrite=True, exclude="epoch_3*"), [1, 2])
+
+
+def test_the_size_is_known_at_the_start(folder, out, monkeypatch, notes):
+    monkeypatch.setattr(forecast, "_LARGE_BYTES", 0)
+    monkeypatch.setattr(forecast, "_LONG_SECONDS", 0)
+    replayed(save_epochs(folder), out)
+    assert "Recording 3 checkpoints will take about 8.3 kB" in notes.text  # 40 x 16 activations and 3 x 16 weights each
+    assert "2 more checkpoints will take about 0 min" in notes.text
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=9000))
+    with pytest.raises(StorageError, match=r"needs about 16\.5 kB, and its disk has 9\.0 kB free"):
+        replayed(folder, out.with_suffix(".h5"))
+    assert not list(out.parent.glob("run.h5*"))
 
 
 def test_damaged_checkpoints_do_not_stop_the_rest(folder, out):
