@@ -55,9 +55,6 @@ from .sharing.conversion import convert as convert
 from .sharing.privacy import SharedRun as SharedRun
 from .sharing.privacy import shared_view as shared_view
 from .sharing.scrubbing import clean_provenance as clean_provenance
-from .sharing.scrubbing import opaque_ids as opaque_ids
-from .sharing.scrubbing import shareable as shareable
-from .sharing.scrubbing import without_shared_folder as without_shared_folder
 from .sharing.views import named_view as named_view
 from .step_writer import StepWriter as StepWriter
 from .verification import verify as verify
