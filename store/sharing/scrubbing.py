@@ -9,7 +9,6 @@ from platform import python_version
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from ...common.errors import InputError
 from ..format.schema import Provenance
@@ -76,12 +75,6 @@ def relative_ids(ids: list[str]) -> list[str]:
     return relative
 
 
-def opaque_ids(ids: np.ndarray) -> np.ndarray:
-    """Samples numbered in order of appearance, so that the tokens of one sample still share an id."""
-    _, first, number = np.unique(ids, return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(first))[number].astype(np.int64)
-
-
 def _setting(value: Any) -> Any:
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, list | tuple):
@@ -101,16 +94,6 @@ def _settings(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         key = prefix + _ABSOLUTE_IN_TEXT.sub(lambda found: without_location(found[0]), str(name))
         flat |= _settings(value, f"{key}.") if isinstance(value, Mapping) else {key: _setting(value)}
     return flat
-
-
-def shareable(provenance: Provenance) -> Provenance:
-    """Without the user's settings that hold text, since no rule can tell every name or password from a word."""
-    kept = {
-        name: value
-        for name, value in provenance.settings.items()
-        if not any(isinstance(item, str) for item in (value if isinstance(value, list) else [value]))
-    }
-    return msgspec.structs.replace(provenance, settings=kept)
 
 
 def clean_provenance(provenance: Provenance | Mapping[str, Any] | None) -> Provenance:
