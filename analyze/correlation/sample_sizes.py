@@ -98,6 +98,6 @@ def _sampled_losses(run: Run, probe: str, sizes: Sequence[int]) -> pd.DataFrame:
         return weights @ np.where(known, scores[:, LOSS], 0) / weights.sum(axis=1)
 
     steps = steps_with_scores(run, probe) if sizes else []
-    table = pd.DataFrame(on_threads(at, steps), steps, sizes)
+    table = pd.DataFrame(on_threads(at, steps), steps, list(sizes))
     table.attrs = {"notes": [damaged[step] for step in sorted(damaged)], "damaged": sorted(damaged)}
     return table

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import reduce
 
 import numpy as np
 
@@ -117,7 +116,11 @@ class StepScan:
             yield place(indices[0]), np.concatenate([*map(chosen, indices)]) if indices[1:] else chosen(indices[0])
 
     def totals(self, threads: int) -> Totals:
-        return reduce(Totals.merge, map_in_order(self._read, self.parts, threads))
+        merged = Totals()
+        for part in map_in_order(self._read, self.parts, threads):
+            merged.merge(part)
+            del part  # a wide layer's totals are large, and the next are about to be made
+        return merged
 
     @np.errstate(all="ignore")  # a head that has diverged gives NaN, which is reported for what it is
     def _read(self, part: list[int]) -> Totals:

@@ -52,7 +52,7 @@ def command(
         f"Fitted on {about['probe']!r}, and scored on {about['rows']:,} rows {how}. Chance is {about['chance']:.1%}."
     ]
     if len(scores := table["linear_accuracy"].dropna()):
-        step, name = table.loc[scores.index].index[scores.argmax()]
+        step, name = scores.index[int(scores.argmax())]
         notes.append(f"The linear probe does best at step {step}, on layer {name!r}: {scores.max():.1%}.")
     about["notes"][:0] = notes
     print_table(table, format)
