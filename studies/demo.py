@@ -44,6 +44,7 @@ def record_demo(
         probes={"train": training.train_set, "test": training.test_set},
         class_names=images.class_names,
         settings={"demo": dataset, **asdict(setting)},
+        previews=True,
         overwrite=True,
     ) as recorder:
         for epoch in training.epochs():

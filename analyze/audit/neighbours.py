@@ -66,7 +66,11 @@ def _find(probes: list[SampleVectors], sample_id: int | str) -> tuple[SampleVect
         # As text, since a command line or an address cannot say whether 17 is a number.
         if len(places := np.flatnonzero(each.sample_ids.astype(str) == str(sample_id))):
             return each, int(places[0])
+        # Another probe may well have a different sample under the same id.
+        if str(sample_id) in each.run.scored_rows(each.probe).sample_ids.astype(str):
+            raise InputError(
+                f"Probe {each.probe!r} keeps only the scores of sample {sample_id}, and not its activations: "
+                "record with a larger max_samples, or name another probe with --probe."
+            )
     examples = ", ".join(map(str, probes[0].sample_ids[:3]))
-    raise InputError(
-        f"No sample with activations has the id {sample_id!r}: probe {probes[0].probe!r} has {examples}, ..."
-    )
+    raise InputError(f"No sample has the id {sample_id!r}: probe {probes[0].probe!r} has {examples}, ...")

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 from sklearn.metrics import average_precision_score, f1_score
 
-from penult.analyze import best_step, samples
+from penult.analyze import best_step, neighbours, samples
 from penult.store import InputError, create_run, open_run
 from penult.store.tasks import prepare_labels, task_named
 from tests.analyze.audit.trainings import NAMES, blobs, train, write_outputs
+from tests.docs_examples import commands, examples
 
 
 def test_the_columns_follow_their_definitions(planted):
@@ -108,6 +109,8 @@ def test_scores_of_the_whole_data_set_cover_every_sample(planted, tmp_path):
                         step.row_scores("train", task.row_scores(logits, labels))
                     step.log({"val_loss": 1 + abs(number - best_step(planted.path).step)})
     assert "covers 200 of the 400" in samples(tmp_path / "part.zarr").attrs["notes"][0]
+    with pytest.raises(InputError, match="only the scores of sample 7"):
+        neighbours(tmp_path / "whole.zarr", 7)
     whole = samples(tmp_path / "whole.zarr")
     np.testing.assert_allclose(whole["suspicion"], samples(planted.path)["suspicion"], atol=1e-4)
     flagged = np.flatnonzero(whole["suspect"])
@@ -133,3 +136,12 @@ def test_the_command(planted, penult):
     listed = pd.read_csv(io.StringIO(penult("samples", planted.path, "--suspect", "--format", "csv").out))
     assert set(listed["sample_id"]) == set(np.flatnonzero(table["suspect"])) and listed["text"][0].startswith("'=")
     assert "no column 'los'" in penult("samples", planted.path, "--sort", "los").err
+
+
+def test_the_documented_examples(planted, penult, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(planted.path, "run.zarr")
+    for arguments in commands(examples("docs/samples.md", "sh")[0].replace("test", "validation")):
+        assert penult(*arguments).code == 0
+    exec(examples("docs/samples.md")[0], names := {})
+    assert planted.wrong[names["to_review"]["sample_id"]].mean() > 0.9
