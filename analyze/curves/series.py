@@ -155,6 +155,8 @@ def off_steps_note(run: Run, role: Role, kind: Kind) -> str | None:
 
 
 def _off_steps(run: Run, name: str) -> str:
+    if not _finite_at(run, name, run.series_values(name)):
+        return f"{name} holds nothing but NaN or infinity."
     logged, held = (", ".join(map(str, steps[:3])) for steps in (sorted(run.series_values(name)), run.steps))
     return (
         f"{name} has no finite value at any of the run's steps: it begins at {logged} and they at {held}. "

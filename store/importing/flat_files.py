@@ -96,7 +96,7 @@ def list_npy(path: Path) -> list[Dumped]:
         file.seek(min(layout.end, path.stat().st_size))
         if file.read(len(npy_format.MAGIC_PREFIX)) == npy_format.MAGIC_PREFIX:
             raise InputError(f"{path} holds several arrays, saved one after another: concatenate or stack them.")
-    return [_dumped(path, "", layout, path.stat().st_size, partial(open, path, "rb"))]
+    return [_dumped(path, "", layout, path.stat().st_size, lambda: path.open("rb"))]
 
 
 def list_npz(path: Path, recent: RecentFiles) -> list[Dumped]:
@@ -141,5 +141,5 @@ def list_safetensors(path: Path) -> list[Dumped]:
         layout = _Layout(tuple(entry["shape"]), _SAFETENSORS_DTYPES[entry["dtype"]], start)
         if layout.end != stop:
             raise ValueError(f"the shape and the size of {key} disagree")
-        arrays.append(_dumped(path, key, layout, size, partial(open, path, "rb")))
+        arrays.append(_dumped(path, key, layout, size, lambda: path.open("rb")))
     return arrays

@@ -100,8 +100,8 @@ def _column(path: Path, name: str, cells: np.ndarray, line_numbers: list[int], d
     for text in set(texts) - BLANKS:
         try:
             numbers[text] = parse_number(text, decimal_comma)
-        except ValueError as problem:
-            numbers[text], problems[text] = np.nan, str(problem)
+        except ValueError as error:
+            numbers[text], problems[text] = np.nan, str(error)
     filled = [numbers[text] for text in texts if text not in BLANKS]
     if 2 * filled.count(None) >= len(filled):
         return array

@@ -85,7 +85,7 @@ def possible_matches(group: SeriesGroup, scales: Scales) -> list[Match]:
     return sorted(matches, key=lambda match: 2 * len(match.scale.known) < len(scales.steps))
 
 
-def choose(group: SeriesGroup, scales: Scales, step_column: str | None, has_offset: bool) -> Match | None:
+def choose(group: SeriesGroup, scales: Scales, step_column: str | None) -> Match | None:
     """The match that the user, the units or the ranges settle."""
     first = group.axes[0]
     if first.column == step_column and not first.is_assumed:
@@ -93,7 +93,7 @@ def choose(group: SeriesGroup, scales: Scales, step_column: str | None, has_offs
     for axis, scale in possible_matches(group, scales):
         if _is_declared(group, axis, scale) or _ranges_fit(group, axis, scale):
             return _on_checkpoints(Match(axis, scale))
-    return Match(group.axes[-1], scales.own) if step_column or (has_offset and len(group.axes) == 1) else None
+    return Match(group.axes[-1], scales.own) if first.column == step_column else None
 
 
 def _is_declared(group: SeriesGroup, axis: Axis, scale: Scale) -> bool:

@@ -1,6 +1,6 @@
 """How a log says where its values belong in the training."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -19,13 +19,16 @@ class Axis:
     counts_completed: bool = False  # a framework's count, restated as epochs or updates completed
     is_assumed: bool = False  # the unit is one of several that the numbers might have
     alternatives: np.ndarray | None = None  # for each row, a second position that it may have, or NaN
+    _moved: dict[int, "Axis"] = field(default_factory=dict, init=False)  # thousands of series may share one axis
 
     def moved(self, offset: int) -> "Axis":
         """With `offset` added to the numbers as written, in place of the framework's shift."""
-        positions = self.positions - self.shift + offset
-        if self.counts_completed:
-            positions[positions < 0] = np.nan  # the untrained model, where the first epoch is to be step 0
-        return replace(self, positions=positions, shift=offset, counts_completed=False, alternatives=None)
+        if offset not in self._moved:
+            positions = self.positions - self.shift + offset
+            if self.counts_completed:
+                positions[positions < 0] = np.nan  # the untrained model, where the first epoch is to be step 0
+            self._moved[offset] = Axis(self.column, self.unit, positions, offset, is_assumed=self.is_assumed)
+        return self._moved[offset]
 
 
 class SeriesGroup(NamedTuple):
@@ -39,7 +42,5 @@ class SeriesGroup(NamedTuple):
 
     def positions(self, axis: Axis) -> np.ndarray:
         """The different positions at which any of the series has a value, in order."""
-        filled = np.zeros(len(axis.positions), bool)
-        for column in self.series.values():
-            filled[column.rows] = True
-        return np.unique(axis.positions[filled & np.isfinite(axis.positions)])
+        positions = np.unique(axis.positions[np.concatenate([column.rows for column in self.series.values()])])
+        return positions[np.isfinite(positions)]

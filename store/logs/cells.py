@@ -63,6 +63,8 @@ class Columns:
 
 
 def _joined(pieces: list[Column]) -> Column:
+    if len(pieces) == 1:
+        return pieces[0]
     rows, values = map(np.concatenate, zip(*pieces, strict=True))
     order = np.argsort(rows, kind="stable")
     return Column(rows[order], values[order])

@@ -72,9 +72,14 @@ def _only_numbers(text: str, header: TableHeader, width: int) -> tuple[int, list
         )
     except pa.ArrowInvalid:
         return None
-    # Through DLPack, since Arrow's own conversion imports pandas, which takes longer than most logs.
-    filled = [(np.from_dlpack(c.is_valid().cast("uint8").combine_chunks()), c.drop_null()) for c in table.columns]
-    return len(table), [Column(np.flatnonzero(at), np.from_dlpack(cells.combine_chunks())) for at, cells in filled]
+    columns = []
+    # Straight from the buffers, since Arrow's own conversion imports pandas, which takes longer than most logs.
+    for validity, data in (column.combine_chunks().buffers() for column in table.columns):
+        rows = np.arange(len(table))
+        if validity is not None:
+            rows = np.flatnonzero(np.unpackbits(np.frombuffer(validity, np.uint8), count=len(table), bitorder="little"))
+        columns.append(Column(rows, np.frombuffer(data, np.float64, len(table))[rows]))
+    return len(table), columns
 
 
 def _blocks(

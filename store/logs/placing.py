@@ -1,5 +1,6 @@
 """Places one log's values at a run's steps, and refuses where their place is in doubt."""
 
+import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -46,15 +47,20 @@ class Placer:
     def _is_held_out(self, name: str) -> bool:
         return self._facts[name].role not in (None, "train")
 
-    def _choose(self, group: SeriesGroup, offset: int | None) -> Match | None:
-        return choose(group.moved(offset), self._scales, self._options.step_column, offset is not None)
+    def _matches(self, log: Log) -> list[Match | None]:
+        """For each group. Where no range fits, an offset says that the likeliest match is the right one."""
+        groups = [group.moved(self._options.offset) for group in log.groups]
+        matches = [choose(group, self._scales, self._options.step_column) for group in groups]
+        if self._options.offset is None or any(matches):
+            return matches
+        return [[*possible_matches(group, self._scales), Match(group.axes[0], self._scales.own)][0] for group in groups]
 
     def place(self, log: Log) -> PlacedLog:
         log = self._one_training(log)
         placed = PlacedLog(log, notes=list(log.notes))
         alike: dict[str, list[tuple[SeriesGroup, Match, bool]]] = {}
-        for group in log.groups:
-            match, is_confirmed = self._checked_match(placed, group)
+        for group, chosen in zip(log.groups, self._matches(log), strict=True):
+            match, is_confirmed = self._checked_match(placed, group, chosen)
             if match:
                 alike.setdefault(str(match), []).append((group, match, is_confirmed))
         between: dict[str, Timeline] = {}
@@ -84,7 +90,7 @@ class Placer:
 
     def _one_training(self, log: Log) -> Log:
         """The log itself, or the part that was asked for where its numbers start again."""
-        matches = [self._choose(group, self._options.offset) for group in log.groups]
+        matches = self._matches(log)
         trainings = trainings_in(
             {
                 name: (match.axis if match else group.axes[0], column)
@@ -108,9 +114,9 @@ class Placer:
         groups = (group._replace(series={n: kept[n] for n in group.series if n in kept}) for group in log.groups)
         return replace(log, groups=[group for group in groups if group.series])
 
-    def _checked_match(self, placed: PlacedLog, group: SeriesGroup) -> tuple[Match | None, bool]:
+    def _checked_match(self, placed: PlacedLog, group: SeriesGroup, match: Match | None) -> tuple[Match | None, bool]:
         """The group's match, and whether the run's own curve confirms it."""
-        offset, match = self._options.offset, self._choose(group, self._options.offset)
+        offset = self._options.offset
         if not (curve := CurveCheck(self._run, group, self._facts)):
             return match, False
 
@@ -139,13 +145,12 @@ class Placer:
     def _rivals(self, group: SeriesGroup, curve: CurveCheck, ours: Placement) -> Iterator[tuple[Placement, str]]:
         """Other places for the values, each with the way to get it."""
         for offset in (0, 1, -1, 2):
-            if match := self._choose(group, offset):
+            if match := choose(group.moved(offset), self._scales, self._options.step_column):
                 yield curve.placed(match), f"with --offset {offset}"
         for axis in group.axes:
             for offset in (0, 1):
-                match = choose(SeriesGroup([axis.moved(offset)], group.series), self._scales, axis.column, True)
-                if match:
-                    yield curve.placed(match), f"with --step-column {axis.column} --offset {offset}"
+                match = Match(axis.moved(offset), self._scales.own)
+                yield curve.placed(match), f"with --step-column {shlex.quote(axis.column)} --offset {offset}"
         remedy = "add a column with the run's step numbers, and name it with --step-column"
         for other, when in zip(curve.neighbours(ours), ("earlier", "later"), strict=True):
             yield other, f"one checkpoint {when}: {remedy}"
@@ -205,12 +210,8 @@ class Placer:
         scales = self._scales
         if scales.is_numbered_by(match.scale):
             return match.axis
-        others = (m.axis for m in possible_matches(group, scales) if scales.is_numbered_by(m.scale))
-        return (
-            next((axis for axis in others if axis.unit == scales.own.unit), None)
-            if match.axis.counts_completed
-            else None
-        )
+        others = (axis for axis, scale in possible_matches(group, scales) if scales.is_numbered_by(scale))
+        return next((axis for axis in others if axis.counts_completed and axis.unit == scales.own.unit), None)
 
     def _keep_between_steps(self, placed: PlacedLog, series: Mapping[str, Timeline]) -> None:
         """Values at steps with no checkpoint still show the curve, and serve checkpoints that are recorded later."""

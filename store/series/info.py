@@ -57,7 +57,7 @@ def describe_series(
         prefix, _, suffix = name.rpartition("_")
         probe = probe or (prefix if prefix in probes else None)
         kind, is_whole = kind or (suffix if suffix in KINDS else None), True
-        if probe in probes and (not rows or origin == "computed"):  # a log may have declared its own rows
+        if probe and probe in probes and (not rows or origin == "computed"):  # a log may have declared its own rows
             rows = min(rows or probes[probe].rows, probes[probe].scored.rows)
     if not kind and (score := score_from_name(name)):
         kind, is_whole = score

@@ -78,7 +78,11 @@ def command(
     known, width = open_run(run).series_info, max(map(len, counts))
     for name in (name for name in counts if name in known):
         info = known[name]
-        about = [info.kind, info.direction and f"{info.direction} is better", info.rows and f"{info.rows:,} rows"]
+        about: list[object] = [
+            info.kind,
+            info.direction and f"{info.direction} is better",
+            info.rows and f"{info.rows:,} rows",
+        ]
         about += [info.monitored and "monitored", files and info.origin == "computed" and "the computed one is used"]
         say(f"{name:<{width}}  {info.role or '-':<10}  {counts[name]}{', '.join(str(a) for a in about if a)}".rstrip())
 

@@ -1,6 +1,7 @@
 """Lightning's metrics.csv and events. It numbers updates and epochs from 0, and logs a result at its last update."""
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -44,7 +45,7 @@ class Lightning(Framework):
         if by_batch := [name for name in series if _BY_BATCH.fullmatch(name) and role_from_name(name) in _HELD_OUT]:
             table.notes.append(f"Left out, as counted by batches of held-out data: {listed(by_batch)}.")
         own = {name: column for name, column in series.items() if name not in others and name not in by_batch}
-        groups = [_given_steps(name, column, steps) for name, column in others.items() if name not in by_batch]
+        groups = _given_steps({name: column for name, column in others.items() if name not in by_batch}, steps)
         return [_own_steps(table, own, steps, epochs), *groups]
 
 
@@ -55,14 +56,17 @@ def _rows_of(table: Table, series: dict[str, Column], roles: tuple[str, ...]) ->
     return found
 
 
-def _given_steps(name: str, column: Column, steps: np.ndarray) -> SeriesGroup:
-    """A series whose steps the user gave, as by `self.log("step", self.current_epoch)`."""
-    from_zero = bool(steps[column.rows[0]] == 0)
-    axes = [Axis("step", "epoch", steps + from_zero, from_zero, counts_completed=from_zero, is_assumed=True)]
-    # Held-out values at 0, 1, 2 and so on are by epoch or by batch.
-    if not from_zero or role_from_name(name) not in _HELD_OUT or 1 not in steps[column.rows]:
-        axes.append(Axis("step", "update", steps, is_assumed=True))
-    return SeriesGroup(axes, {name: column})
+def _given_steps(series: dict[str, Column], steps: np.ndarray) -> Iterator[SeriesGroup]:
+    """Series whose steps the user gave, as by `self.log("step", self.current_epoch)`."""
+    epoch_index = Axis("step", "epoch", steps + 1, 1, counts_completed=True, is_assumed=True)
+    epochs, updates = (Axis("step", unit, steps, is_assumed=True) for unit in ("epoch", "update"))
+    for name, column in series.items():
+        if steps[column.rows[0]] != 0:
+            yield SeriesGroup([epochs, updates], {name: column})
+        elif role_from_name(name) in _HELD_OUT and 1 in steps[column.rows]:
+            yield SeriesGroup([epoch_index], {name: column})  # nobody validates after every update
+        else:
+            yield SeriesGroup([epoch_index, updates], {name: column})
 
 
 def _own_steps(table: Table, series: dict[str, Column], steps: np.ndarray, epochs: np.ndarray) -> SeriesGroup:

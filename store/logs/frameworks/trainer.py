@@ -43,7 +43,7 @@ class Trainer(Framework):
         return [SeriesGroup(axes, kept)]
 
     def declared(self, table: Table, series: dict[str, Column]) -> dict[str, Declaration]:
-        declared = {}
+        declared: dict[str, Declaration] = {}
         for runtime in sorted((name for name in table.numbers if re.fullmatch("eval.*runtime", name)), key=len):
             prefix = runtime.removesuffix("runtime")
             if speeds := table.numbers.get(f"{prefix}samples_per_second"):

@@ -118,6 +118,15 @@ def test_the_runs_own_curve_settles_what_the_numbers_leave_open(tmp_path, conven
         assert validation_loss(writer, write_log(tmp_path, TRAINING, convention)) == truth
 
 
+def test_the_runs_own_curve_finds_the_column_that_holds_its_steps(tmp_path):
+    (log := tmp_path / "log.csv").write_text(csv("epoch,step,val_loss", [(2 * e, e, v) for e, _, v in TRAINING.rows()]))
+    writer, truth = record(tmp_path / "run.zarr", TRAINING, "epochs", computed=float)
+    with writer:
+        with pytest.raises(InputError, match="fits clearly better with --step-column step --offset 0"):
+            attach_log(writer, log)
+        assert validation_loss(writer, log, step_column="step", offset=0) == truth
+
+
 def test_a_sparse_log_does_not_hide_the_computed_curve(tmp_path):
     writer, truth = record(tmp_path / "run.zarr", TRAINING, "epochs", computed=float)
     with writer:

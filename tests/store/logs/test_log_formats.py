@@ -223,6 +223,7 @@ def test_each_series_of_events_may_count_something_else(attach, tmp_path):
     assert attach(path, updates_per_step=100) == by_epoch | {"loss": {1: 100, 2: 200, 3: 300}}
     assert attach(path) == by_epoch
     assert "not counted like the run's steps: 'loss'" in attach.report.notes[0]
+    assert attach(path, [2, 3, 4], offset=1) == {"val_loss": {2: -1, 3: -2, 4: -3}}
 
 
 def test_unfinished_events_are_read_and_damaged_ones_refused(attach, tmp_path):

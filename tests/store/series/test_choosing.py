@@ -12,14 +12,14 @@ EARLY, LATE = [0.9, 0.3, 0.5, 0.7], [0.9, 0.7, 0.5, 0.3]
 
 @pytest.fixture
 def run_with(tmp_path):
-    def run_with(logged, computed=None, **options):
+    def run_with(logged, computed=None):
         with create_run(tmp_path / "run.zarr", overwrite=True) as writer:
             for step in (1, 2, 3, 4):
                 with writer.step(step) as one:
                     one.add(np.ones((900, 2)), probe="val")
                     if computed:
                         one.score("val_loss", computed[step - 1], "validation")
-            writer.log_series({name: dict(enumerate(values, 1)) for name, values in logged.items()}, **options)
+            writer.log_series({name: dict(enumerate(values, 1)) for name, values in logged.items()})
         return open_run(tmp_path / "run.zarr")
 
     return run_with
@@ -61,6 +61,11 @@ def test_any_series_can_be_named(run_with):
     assert choose_series(run, maximize="reward").direction == "higher"
     with pytest.raises(InputError, match="no series 'rewards': it has 'reward'"):
         choose_series(run, maximize="rewards")
+
+
+def test_a_series_of_nan_is_called_that(run_with):
+    with pytest.raises(InputError, match="val_loss holds nothing but NaN"):
+        choose_series(run_with({"val_loss": [np.nan] * 4}), minimize="val_loss")
 
 
 def test_a_log_stands_for_the_computed_curve_only_where_it_covers_it_and_agrees(run_with):
