@@ -13,7 +13,7 @@ import pandas as pd
 
 from ...common.errors import InputError
 from ...common.wording import listed
-from ...store import Origin, Role, Run
+from ...store import Role, Run
 from ...store.series import Direction, SeriesInfo, score_from_name, why_not_logged
 
 Kind = Literal["loss", "accuracy"]
@@ -170,16 +170,6 @@ def require_steps(run: Run) -> Run:
     return run
 
 
-def at_steps(run: Run, name: str, origin: Origin | None = None) -> pd.Series:
-    """A series at the run's own steps: a log may also hold steps that have no checkpoint."""
-    series = run.series(name, origin)
-    return series[series.index.isin(run.steps)]
-
-
-def finite_at_steps(run: Run, name: str, origin: Origin | None = None) -> pd.Series:
-    return finite(at_steps(run, name, origin))
-
-
 def finite(curve: pd.Series) -> pd.Series:
     return curve[np.isfinite(curve)]
 
@@ -187,7 +177,7 @@ def finite(curve: pd.Series) -> pd.Series:
 def probe_score(run: Run, kind: Kind, probe: str | None = None) -> pd.Series | None:
     """The score that was computed on a probe's own rows. A logged one is an average over changing weights."""
     name = f"{run.probe_name(probe)}_{kind}"
-    return at_steps(run, name, "computed") if "computed" in run.values_by_origin(name) else None
+    return run.series(name, "computed") if "computed" in run.values_by_origin(name) else None
 
 
 def describe(run: Run, name: str) -> str:

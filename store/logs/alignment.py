@@ -13,7 +13,7 @@ _OTHER_PACE = 1.4
 
 
 @dataclass(frozen=True, eq=False)
-class Scale:
+class StepScale:
     """Where each of a run's steps lies, by one way of counting."""
 
     unit: str
@@ -28,17 +28,17 @@ class Scale:
         return np.unique(self.positions[~np.isnan(self.positions)])
 
 
-class Scales:
+class StepScales:
     def __init__(self, run: Run) -> None:
         self.steps = run.steps
-        self.own = Scale(run.step_unit, np.array(self.steps, float), own=True)
+        self.own = StepScale(run.step_unit, np.array(self.steps, float), own=True)
         infos = [run.step_info(step) for step in self.steps]
         stated: dict[str, list[float | None]] = {
             "epoch": [info.epoch for info in infos],
             "update": [info.updates for info in infos],
         }
         self.stated = {
-            unit: Scale(unit, np.array(values, float))
+            unit: StepScale(unit, np.array(values, float))
             for unit, values in stated.items()
             if values.count(None) < len(values) and (unit != run.step_unit or 2 * values.count(None) <= len(values))
         }
@@ -46,10 +46,10 @@ class Scales:
         if self.own.unit in self.stated and self.is_numbered_by(self.stated[self.own.unit]):
             del self.stated[self.own.unit]
 
-    def of(self, unit: str | None) -> Scale | None:
+    def of(self, unit: str | None) -> StepScale | None:
         return self.stated.get(unit or "") or (self.own if self.own.unit == unit else None)
 
-    def is_numbered_by(self, scale: Scale) -> bool:
+    def is_numbered_by(self, scale: StepScale) -> bool:
         """Whether a position on this scale can serve as a step number, also where the run has no step."""
         known = ~np.isnan(scale.positions)
         return scale.unit == self.own.unit and np.array_equal(scale.positions[known], self.own.positions[known])
@@ -59,7 +59,7 @@ class Match(NamedTuple):
     """Equal numbers on these two belong together."""
 
     axis: Axis
-    scale: Scale
+    scale: StepScale
 
     def __str__(self) -> str:
         shift = self.axis.shift
@@ -67,7 +67,7 @@ class Match(NamedTuple):
         return f"its {self.axis.column!r}{moved} to {self.scale}"
 
 
-def possible_matches(group: SeriesGroup, scales: Scales) -> list[Match]:
+def possible_matches(group: SeriesGroup, scales: StepScales) -> list[Match]:
     """Those whose units do not contradict each other, the likeliest first."""
     own, axes = scales.own, group.axes
     by_unit = [Match(axis, scale) for axis in axes if (scale := scales.of(axis.unit))]
@@ -85,7 +85,7 @@ def possible_matches(group: SeriesGroup, scales: Scales) -> list[Match]:
     return sorted(matches, key=lambda match: 2 * len(match.scale.known) < len(scales.steps))
 
 
-def choose(group: SeriesGroup, scales: Scales, step_column: str | None) -> Match | None:
+def choose(group: SeriesGroup, scales: StepScales, step_column: str | None) -> Match | None:
     """The match that the user, the units or the ranges settle."""
     first = group.axes[0]
     if first.column == step_column and not first.is_assumed:
@@ -96,7 +96,7 @@ def choose(group: SeriesGroup, scales: Scales, step_column: str | None) -> Match
     return Match(group.axes[-1], scales.own) if first.column == step_column else None
 
 
-def _is_declared(group: SeriesGroup, axis: Axis, scale: Scale) -> bool:
+def _is_declared(group: SeriesGroup, axis: Axis, scale: StepScale) -> bool:
     """Whether both sides name one unit. A script's `iteration` that goes on twice as far may count batches."""
     if axis.unit != scale.unit or axis.is_assumed:
         return False
@@ -105,7 +105,7 @@ def _is_declared(group: SeriesGroup, axis: Axis, scale: Scale) -> bool:
     return bool(group.positions(axis).max(initial=0) + 1 < 2 * scale.known[-1])
 
 
-def _ranges_fit(group: SeriesGroup, axis: Axis, scale: Scale) -> bool:
+def _ranges_fit(group: SeriesGroup, axis: Axis, scale: StepScale) -> bool:
     """Where one side does not say what it counts, both must end together, or be on one grid where they overlap."""
     logged, stored = group.positions(axis), scale.known
     if not len(stored) or not len(logged):
@@ -126,7 +126,7 @@ def _interval(positions: np.ndarray) -> float:
     return max(1, float(np.median(np.diff(positions)))) if len(positions) > 1 else 1
 
 
-def _paces_differ(group: SeriesGroup, scales: Scales) -> bool:
+def _paces_differ(group: SeriesGroup, scales: StepScales) -> bool:
     """Whether the log's updates are not the run's: one counts batches, or the steps of each of two optimisers."""
     logged = {axis.unit or "update": axis.positions for axis in group.axes if not axis.is_assumed}
     epochs, updates = scales.of("epoch"), scales.of("update")

@@ -12,7 +12,7 @@ from ...common.wording import counted, listed
 from ..format.schema import MAX_STEP
 from ..run import Run
 from ..series import SeriesInfo
-from .alignment import Match, Scales, choose, doubtful_shift, missed_by_one, possible_matches
+from .alignment import Match, StepScales, choose, doubtful_shift, missed_by_one, possible_matches
 from .axes import Axis, SeriesGroup
 from .curve_check import CurveCheck, Placement
 from .joining import Timeline, join, timeline
@@ -42,7 +42,7 @@ class PlacedLog:
 class Placer:
     def __init__(self, run: Run, options: JoinOptions, facts: Mapping[str, SeriesInfo]) -> None:
         self._run, self._options, self._facts = run, options, facts
-        self._scales = Scales(run)
+        self._scales = StepScales(run)
 
     def _is_held_out(self, name: str) -> bool:
         return self._facts[name].role not in (None, "train")

@@ -26,7 +26,7 @@ KINDS = {
     "mae": ScoreKind("lower", r"mae|mean absolute error"),
     "wer": ScoreKind("lower", r"wer|word error rate"),
     "cer": ScoreKind("lower", r"cer|char(?:acter)? error rate"),
-    "error": ScoreKind("lower", rf"(?:{_TOP_K} )?(?:err|errors?)(?: rate)?"),
+    "error": ScoreKind("lower", r"(?:err|errors?)(?: rate)?"),
     "f1": ScoreKind("higher", r"f 1|f ?score|f ?measure|f ?beta"),
     "auc": ScoreKind("higher", r"(?:roc ?|pr ?)?auc(?: roc| pr)?|auroc|auprc"),
     "map": ScoreKind("higher", r"(?:m ?ap|ap|average precision)(?: 50 95| 0 5 0 95)?"),
@@ -54,13 +54,13 @@ _PLAIN = re.compile(
 )
 
 
-class Score(NamedTuple):
+class NamedScore(NamedTuple):
     kind: str
     is_whole: bool  # `val_loss` and `val/total_loss`, but not `val/kl_loss` or `val_loss_step`
 
 
 @lru_cache(maxsize=4096)
-def score_from_name(name: str) -> Score | None:
+def score_from_name(name: str) -> NamedScore | None:
     """None for a series that is no known score, such as `lr` or `val_loss_std`."""
     text = " ".join(words_of(name.replace("²", "2")))
     if _NOT_SCORES.search(text):
@@ -68,5 +68,5 @@ def score_from_name(name: str) -> Score | None:
     for kind, pattern in _PATTERNS.items():
         if pattern.search(text):
             rest = pattern.sub("", _PLAIN.sub("", text) if kind == "accuracy" else text)
-            return Score(kind, all(role_from_name(word) for word in _PLAIN.sub("", rest).split()))
+            return NamedScore(kind, all(role_from_name(word) for word in _PLAIN.sub("", rest).split()))
     return None

@@ -4,11 +4,11 @@ from .by_epoch import Timm, Ultralytics
 from .lightning import Lightning
 from .mmengine import MMEngine
 from .plain import Framework
-from .trainer import Trainer
+from .trainer import HuggingFaceTrainer
 
 # The first that knows a log as its own reads it.
 FRAMEWORKS = {
-    "transformers": Trainer(),
+    "transformers": HuggingFaceTrainer(),
     "mmengine": MMEngine(),
     "timm": Timm(),
     "ultralytics": Ultralytics(),

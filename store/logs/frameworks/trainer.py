@@ -14,7 +14,7 @@ from .plain import AFTER_TRAINING, Framework
 _BOOKKEEPING = re.compile(r"train/epoch|.*[_/](runtime|samples_per_second|steps_per_second|model_preparation_time)")
 
 
-class Trainer(Framework):
+class HuggingFaceTrainer(Framework):
     title = "the Hugging Face Trainer"
 
     def wrote(self, table: Table) -> bool:

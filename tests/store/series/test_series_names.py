@@ -26,6 +26,7 @@ PARTS = {
     "loss": "val/kl_loss val_dice_loss val_loss_step val_loss_ema",
     "accuracy": "val_acc_class_3",
     "map": "val_mAP50",
+    "error": "val_top5_err",
 }
 NO_SCORES = (
     "lr val_loss_std best_val_acc loss_scale val_loss_weight laptop_count accumulate lossless top terror grad_acc"
