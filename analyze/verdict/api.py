@@ -4,255 +4,270 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
-
-import pandas as pd
 
 from ...common.display import Displayed
 from ...common.errors import InputError
 from ...common.wording import listed
 from ...store import Address, Role, Run, open_run
-from ..curves.head_scores import steps_with_head, underconfidence
-from ..curves.series import Kind, off_steps_note, require_steps, series_named
-from ..curves.signals import signal_curves
-from ..curves.turning import regret
-from .evidence import Choice, Confidence, from_held_out, from_signal
+from ..curves.series import Criterion, Kind, choose_series, off_steps_note, probe_score, require_steps, series_named
+from ..curves.signals import series_behind, signal_name
+from ..curves.turning import best_of, regret
+from .calibration import calibration_probe, from_calibrated
+from .choice import ACCURACY_TOLERANCE, Choice, Confidence, no_choice
+from .encoders import collapsed_at, from_transfer, is_encoder
+from .held_out import as_share, from_series
 from .history import TrainingHistory
-from .training_evidence import from_training
+from .row_values import row_values
+from .signals import from_signal
+from .state import State, state_of
+from .training import estimator, from_training
+from .words import summary
 
 Using = Literal["auto", "validation", "train", "activations", "test"]
-State = Literal["still improving", "plateaued", "overfitting", "memorising", "diverged", "unknown"]
-
-# Memorising is overfitting in which the network fits its training rows, and either got many of them wrong at its
-# best or gets far fewer of any other rows right.
-_MEMORISED_ACCURACY = 0.9
-_MEMORISED_GAIN = 0.15
-_MEMORISED_GAP = 0.5
-_OTHER_ROWS: dict[Using, tuple[Role, ...]] = {
-    "auto": ("validation", "perturbed"),
-    "validation": ("validation",),
-    "train": ("perturbed",),
-    "activations": (),
-    "test": ("test",),
-}
-_CONFIDENCE_WORDS = {
-    "high": "Confidence is high.",
-    "medium": "Confidence is medium.",
-    "low": "Confidence is low: take this as a rough guide.",
-    "none": "",
-}
+Objective = Literal["loss", "accuracy", "calibrated"]
 
 
 @dataclass(frozen=True)
 class Verdict(Displayed):
-    """`dataclasses.asdict` gives plain values."""
+    """What `best_step` found. `print(verdict.summary)` says it in words; `dataclasses.asdict` gives plain values."""
 
     step: int
     step_unit: str
     checkpoint: str | None
-    objective: Kind
-    evidence: str
+    objective: str  # as asked, or the kind of the series that was named
+    evidence: str  # what chose the step, or why nothing could
     confidence: Confidence
-    good_steps: tuple[int, int]  # the first and the last step that are about as good
+    good_steps: tuple[int, int]  # the first and the last step that may be as good
     state: State
-    since: int | None  # the step after which it overfits, or at which it diverged
+    since: int | None  # the step after which it overfits, or at which it diverged or collapsed
     regret: float | None  # how much worse the test score is at `step` than at its best
     curve: dict[int, float]  # the evidence, by step
-    votes: dict[
-        str, int
-    ]  # from training data: the step that each perturbed probe, and the onset of memorisation, names
-    damaged: tuple[int, ...]  # steps whose activations could not be read
+    votes: dict[str, int]  # from training data: the step that the estimate, and each perturbed probe, names
+    damaged: tuple[int, ...]  # steps that could not be read
     notes: tuple[str, ...]
     summary: str
+    measure: str | None = None  # what `curve` is, in the same words for every run
+    lower_is_better: bool = True
+    probe: str | None = None  # whose rows `curve` rests on
+    estimated: bool = False  # `curve` is an estimate of a held-out score, from training data
+    temperature: float | None = None  # that divides the logits, for the objective "calibrated"
+    layer: str | None = None  # of an encoder, or that the signal was measured on
 
     def row(self) -> dict[str, Any]:
         """The verdict as one row of a table."""
         names = ("step", "checkpoint", "state", "since", "confidence", "evidence", "regret")
         first, last = self.good_steps
-        return {name: getattr(self, name) for name in names} | {"first_good": first, "last_good": last}
+        more = {name: value for name in ("temperature", "layer") if (value := getattr(self, name)) is not None}
+        return {name: getattr(self, name) for name in names} | {"first_good": first, "last_good": last} | more
+
+
+@dataclass(frozen=True)
+class Question:
+    """What the step is to be best at, and what may decide that."""
+
+    using: Using = "auto"
+    objective: Objective = "loss"
+    signal: str | None = None
+    layer: str | None = None
+    maximize: str | None = None
+    minimize: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, value, allowed in (("using", self.using, Using), ("objective", self.objective, Objective)):
+            if value not in get_args(allowed):
+                raise InputError(f"{name} must be one of {listed(get_args(allowed))}, not {value!r}.")
+        named = list(filter(None, (self.signal, self.maximize, self.minimize)))
+        if len(named) > 1:
+            raise InputError(f"Only one signal or series can choose the step, not {listed(named)}.")
+        if named and self.using != "auto":
+            raise InputError(f"{named[0]!r} is evidence of its own: give either it or the data to use, not both.")
+        if named and self.objective != "loss" and not (self.signal and self.objective == "accuracy"):
+            raise InputError(f"{named[0]!r} says what the step is to be best at: leave the objective out.")
+        if self.layer and not self.signal:
+            raise InputError("A layer matters only to a signal: name one, such as vovu, or leave the layer out.")
+        if self.objective == "calibrated" and self.using in ("train", "activations"):
+            raise InputError("A temperature cannot be fitted to training rows: use validation data, or choose by loss.")
+
+    @property
+    def kind(self) -> Kind:
+        return "accuracy" if self.objective == "accuracy" else "loss"
+
+    @property
+    def role(self) -> Role:
+        return "test" if self.using == "test" else "validation"
 
 
 def best_step(
     run: Address | Run,
     *,
     using: Using = "auto",
-    objective: Kind = "loss",
+    objective: Objective = "loss",
     signal: str | None = None,
     layer: str | None = None,
+    maximize: str | None = None,
+    minimize: str | None = None,
     until: int | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Verdict:
     """The step to keep: by the validation score if the run has one, else from training data alone.
 
-    `using` is "validation", "train" (training data alone), "activations" (the same without perturbed probes) or
-    "test". Otherwise test data only scores the choice. `signal` lets one metric of `layer`, or one series, choose
-    instead. `until` judges the run as it was at that step.
+    Args:
+        run: A run, or its address.
+        using: "validation", "train" (training data alone), "activations" (the same, never with perturbed probes)
+            or "test". Otherwise test data only scores the choice.
+        objective: "loss", "accuracy", or "calibrated", which also fits a temperature to the validation rows.
+        signal: A metric, such as "vovu", or a series that chooses instead.
+        layer: The layer that the signal is measured on.
+        maximize: A series whose highest value chooses, such as "eval_f1".
+        minimize: A series whose lowest value chooses.
+        until: Judge the run as it was at this step.
+        progress: Is told the number of steps read, and their total.
+
+    Example:
+        verdict = best_step("run.zarr", objective="calibrated")
+        print(verdict.checkpoint, verdict.temperature)
     """
+    question = Question(using, objective, signal, layer, maximize, minimize)
     history = TrainingHistory(require_steps(open_run(run)), until, progress)
     run = history.run
-    _check(history, using, objective, signal, layer)
-    choice = from_signal(history, signal, layer) if signal else _choose(history, using, objective)
-    notes = [*choice.notes]
+    choice, state, since = judge(history, question)
     if len(broken := history.all_steps.difference(history.steps)):
-        notes.append(f"Steps with NaN or infinity were left out: {listed(map(str, broken))}.".replace("'", ""))
-    if not signal:
-        notes += _other_objective(history, using, objective, choice)
-    state, since = _state(history, choice, using)
-    score = _test_regret(history, objective, choice.step)
-    checkpoint = run.step_info(choice.step).checkpoint
+        history.notes.append(f"Steps with NaN or infinity were left out: {listed(map(str, broken))}.".replace("'", ""))
+    named = maximize or minimize
+    score, on_test_data = _on_test_data(history, choice, choice.kind if named else question.kind)
     return Verdict(
-        choice.step,
-        run.step_unit,
-        checkpoint,
-        objective,
-        choice.evidence,
-        choice.confidence,
-        choice.good_steps,
-        state,
-        since,
-        score[1] if score else None,
-        dict(zip(choice.curve.index.tolist(), choice.curve.tolist(), strict=True)),
-        choice.votes,
-        tuple(sorted(history.damaged)),
-        tuple(dict.fromkeys([*notes, *history.notes])),
-        _summary(run.step_unit, choice, checkpoint, state, since, score),
+        step=choice.step,
+        step_unit=run.step_unit,
+        checkpoint=run.step_info(choice.step).checkpoint,
+        objective=(choice.kind or named) if named else objective,
+        evidence=choice.evidence,
+        confidence=choice.confidence,
+        good_steps=choice.good_steps,
+        state=state,
+        since=since,
+        regret=score,
+        curve=dict(zip(choice.curve.index.tolist(), choice.curve.tolist(), strict=True)),
+        votes=choice.votes,
+        damaged=tuple(sorted(history.damaged)),
+        notes=tuple(dict.fromkeys(history.notes)),
+        summary=summary(run, choice, state, since, on_test_data),
+        measure=choice.measure,
+        lower_is_better=choice.lower_is_better,
+        probe=choice.probe,
+        estimated=choice.estimated,
+        temperature=choice.temperature,
+        layer=choice.layer,
     )
 
 
-def read_ahead(run: Address | Run, steps: Iterable[int], *, using: Using = "auto", objective: Kind = "loss") -> None:
-    """Put into the result cache what `best_step` reads from these steps' activations, so that workers can share it."""
-    history = TrainingHistory(open_run(run))
-    held_out = using == "auto" and any(_held_out(history, "validation", kind) for kind in get_args(Kind))
-    if held_out or using in ("validation", "test") or not (probe := history.training_probe):
-        return
-    wanted = history.steps.intersection(list(steps))
-    scored = wanted.intersection(steps_with_head(history.run, probe))
-    if not len(underconfidence(history.run, probe, scored.tolist())):
-        signal_curves(history.run, ["vovu"], wanted.tolist(), probe=probe)
-
-
-def _check(history: TrainingHistory, using: str, objective: str, signal: str | None, layer: str | None) -> None:
-    for name, value, allowed in (("using", using, Using), ("objective", objective, Kind)):
-        if value not in get_args(allowed):
-            raise InputError(f"{name} must be one of {listed(get_args(allowed))}, not {value!r}.")
-    if signal and using != "auto":
-        raise InputError("A signal is evidence of its own: give either the signal or the data to use, not both.")
-    if layer and not signal:
-        raise InputError("A layer matters only to a signal: name one, such as vovu, or leave the layer out.")
+def judge(history: TrainingHistory, question: Question) -> tuple[Choice, State, int | None]:
+    """The choice, the run's state, and the step from which that holds."""
+    run = history.run
     if not len(history.all_steps):
-        raise InputError(
-            f"{history.run.address} has no step up to {history.until}: its first is {history.run.steps[0]}."
-        )
+        raise InputError(f"{run.address} has no step up to {history.until}: its first is {run.steps[0]}.")
     if not len(history.steps):
-        raise InputError(f"Every step of {history.run.address} holds NaN or infinity: it diverged from the start.")
+        raise InputError(f"Every step of {run.address} holds NaN or infinity: it diverged from the start.")
+    if (collapse := collapsed_at(history)) is None:
+        choice = _choose(history, question)
+        return choice, *state_of(history, choice)
+    # Collapse gives many a self-supervised loss its lowest value, so only the steps before it may be chosen.
+    before = history.updated_steps[history.updated_steps < collapse]
+    if len(before) < 2:
+        why = "never beat guessing" if not is_encoder(run) else "collapsed before it had learned anything"
+        return no_choice(history, f"the network {why}"), "collapsed", collapse
+    return _choose(replace(history, until=int(before[-1])), question), "collapsed", collapse
 
 
-def _held_out(history: TrainingHistory, role: Role, kind: Kind) -> list[str]:
-    """The series that can compare steps, which a single evaluation at the end cannot."""
-    names = series_named(history.run, role, kind)
-    return [name for name in names if len(history.usable(history.run.series(name))) > 1]
+def read_ahead(
+    run: Address | Run, steps: Iterable[int], *, using: Using = "auto", objective: Objective = "loss"
+) -> None:
+    """Put into the result cache the estimates that `best_step` needs of these steps, so that workers can share them."""
+    history, question = TrainingHistory(open_run(run)), Question(using, objective)
+    if using in ("validation", "test") or objective == "calibrated" or not (probe := history.training_probe):
+        return
+    validated = using == "auto" and any(about.role == question.role for about in history.run.series_info.values())
+    if not validated and (found := estimator(history, probe)):
+        found[0].estimates(history.steps_with_head(probe).intersection(list(steps)), found[1])
 
 
-def _choose(history: TrainingHistory, using: Using, kind: Kind) -> Choice:
-    if using in ("train", "activations"):
-        return from_training(history, kind, use_perturbed=using == "train")
-    role: Role = "test" if using == "test" else "validation"
-    if names := _held_out(history, role, kind):
-        choice = from_held_out(history, names[0], kind)
-        if names[1:]:
-            choice.notes.append(f"The run also has {listed(names[1:])}: name one as the signal to choose by it.")
+def _choose(history: TrainingHistory, question: Question) -> Choice:
+    run, kind = history.run, question.kind
+    if question.objective == "calibrated":
+        return from_calibrated(history, question.role)
+    if question.using in ("train", "activations"):
+        return from_training(history, kind, use_perturbed=question.using == "train")
+    if criterion := _criterion(history, question):
+        return from_series(history, criterion)
+    if question.signal:
+        return from_signal(history, signal_name(run, question.signal), question.layer)
+    if choice := from_transfer(history, question.role):
         return choice
-    off_steps = off_steps_note(history.run, role, kind)
-    if using != "auto":
+    off_steps = off_steps_note(run, question.role, kind)
+    if question.using != "auto":
         raise InputError(
             off_steps
-            or f"{history.run.address} has no {role} {kind} at two or more steps: attach a log that has it, "
+            or f"{run.address} has no {question.role} {kind} at two or more steps: attach a log that has it, "
             "or use training data alone."
         )
     history.notes += filter(None, [off_steps])
-    other: Kind = "accuracy" if kind == "loss" else "loss"
-    if names := _held_out(history, role, other):
-        choice = from_held_out(history, names[0], other)
-        choice.notes.append(f"The run has no validation {kind}, so its validation {other} made the choice.")
-        return choice
     return from_training(history, kind)
 
 
-def _other_objective(history: TrainingHistory, using: Using, kind: Kind, choice: Choice) -> list[str]:
-    """A note if loss and accuracy want different steps."""
-    other: Kind = "accuracy" if kind == "loss" else "loss"
-    if (using == "validation" or using == "test") and not _held_out(history, using, other):
-        return []
-    rival = _choose(history, using, other)
-    if rival.evidence == choice.evidence or "none" in (rival.confidence, choice.confidence):
-        return []
-    if rival.good_steps[0] <= choice.step <= rival.good_steps[1]:
-        return []
-    when = "later" if rival.step > choice.step else "earlier"
-    return [f"Loss and accuracy disagree: {other} is best {when}, at {history.run.step_unit} {rival.step}."]
+def _criterion(history: TrainingHistory, question: Question) -> Criterion | None:
+    """The series that the question names, or else the run's main held-out one."""
+    run, steps = history.run, history.steps.tolist()
+    if question.signal:
+        signal = series_behind(run, signal_name(run, question.signal))
+        about = run.series_info[signal] if signal else None
+        if not about or not about.direction or about.role not in ("validation", "test"):
+            return None
+        lower = about.direction == "lower"
+        return choose_series(run, maximize=None if lower else signal, minimize=signal if lower else None, steps=steps)
+    if question.maximize or question.minimize:
+        return choose_series(run, maximize=question.maximize, minimize=question.minimize, steps=steps)
+    criterion = choose_series(run, question.role, question.kind, steps=steps)
+    if not criterion or (not criterion.probe and history.never_beat_guessing(history.training_probe)):
+        return criterion and replace(criterion, probe=history.training_probe)
+    if criterion.kind != question.kind:
+        history.notes.append(f"No {question.role} {question.kind} is the run's main score, so {criterion.name} chose.")
+    return criterion
 
 
-def _state(history: TrainingHistory, choice: Choice, using: Using) -> tuple[State, int | None]:
-    sound = history.steps[~history.steps.isin(history.unlearned_steps)]
-    # A run that never learned has not diverged, unless its values have.
-    last_sound = sound[-1] if len(sound) else history.steps[-1]
-    if last_sound < history.all_steps[-1]:
-        return "diverged", int(history.all_steps[history.all_steps > last_sound][0])
-    if choice.confidence == "none":
-        return "unknown", None
-    if not choice.worsened:
-        judged = choice.curve.index
-        is_late = (judged > choice.step).sum() <= len(judged) // 5
-        return "still improving" if is_late else "plateaued", None
-    return "memorising" if _memorises(history, choice.step, using) else "overfitting", choice.step
+def _on_test_data(history: TrainingHistory, choice: Choice, kind: str | None) -> tuple[float | None, str]:
+    """The choice's regret, and that in words."""
+    run, step = history.run, choice.step
+    scores = [(name, about) for name, about in run.series_info.items() if (about.role, about.kind) == ("test", kind)]
+    scores.sort(key=lambda score: (not score[1].is_whole, len(score[0]), score[0]))
+    curves = ((history.usable(run.series(name)), about.direction == "lower") for name, about in scores)
+    curve, lower = next((each for each in curves if len(each[0]) > 1), (None, True))
+    if choice.temperature:
+        return _calibrated_on_test_data(history, step, choice.temperature)
+    if curve is None or not math.isfinite(value := regret(curve, step, lower)):
+        return None, ""
+    words = f"On test data its {kind} is " + (f"{value:.1%} off the best step's" if value else "the best")
+    if kind == "loss" and (names := series_named(run, "test", "accuracy")):
+        accuracy = as_share(history.usable(run.series(names[0])))
+        if (lost := accuracy.max() - accuracy.get(step, math.nan)) >= ACCURACY_TOLERANCE:
+            words += f", and its accuracy {100 * lost:.1f} points below {run.step_unit} {best_of(accuracy, False)}'s"
+    return value, f"{words}."
 
 
-def _memorises(history: TrainingHistory, step: int, using: Using) -> bool:
-    def as_share(accuracy: pd.Series) -> pd.Series:
-        return history.usable(accuracy) / (100 if accuracy.max() > 1 else 1)
+def _calibrated_on_test_data(history: TrainingHistory, step: int, temperature: float) -> tuple[float | None, str]:
+    """Against the lowest test loss that any step has without a temperature, so it is often negative."""
+    run, probe = history.run, calibration_probe(history, "test")
+    if not probe or (plain := probe_score(run, "loss", probe)) is None:
+        return None, ""
 
-    accuracy = history.training_score("accuracy")
-    if accuracy is None or step not in (accuracy := as_share(accuracy)) or accuracy.iloc[-1] < _MEMORISED_ACCURACY:
-        return False
-    names = next(filter(None, (_held_out(history, role, "accuracy") for role in _OTHER_ROWS[using])), [])
-    elsewhere = max((as_share(history.run.series(name)).iloc[-1] for name in names), default=1)
-    return accuracy.iloc[-1] >= min(accuracy[step] + _MEMORISED_GAIN, elsewhere + _MEMORISED_GAP)
+    def mean(step: int) -> float:
+        values = row_values(run, step, probe, "loss", temperature)
+        return float(values[0].sum() / values[1].sum()) if values else math.nan
 
-
-def _test_regret(history: TrainingHistory, kind: Kind, step: int) -> tuple[str, float] | None:
-    names = _held_out(history, "test", kind)
-    value = regret(history.usable(history.run.series(names[0])), step, kind == "loss") if names else math.nan
-    return (names[0], value) if math.isfinite(value) else None
-
-
-def _summary(
-    unit: str, choice: Choice, checkpoint: str | None, state: State, since: int | None, score: tuple[str, float] | None
-) -> str:
-    named = f"{unit} {choice.step}" + (f" ({checkpoint})" if checkpoint else "")
-    if choice.confidence == "none":
-        sentences = [f"No step can be recommended, because {choice.evidence}. The last sound one is {named}."]
-    else:
-        sentences = [f"Keep {named}, chosen by {choice.evidence}."]
-        if len(choice.votes) > 1:
-            cast = ", ".join(f"{step} ({name})" for name, step in choice.votes.items())
-            sentences.append(f"The votes are for {cast}.")
-        first, last = choice.good_steps
-        if first < last:
-            sentences.append(f"Steps that look about as good lie between {first} and {last}.")
-    run = "It seems that the run" if choice.confidence == "low" else "The run"
-    sentences.append(
-        {
-            "still improving": f"{run} is still improving.",
-            "plateaued": f"{run} has plateaued: it is neither improving nor overfitting.",
-            "overfitting": f"{run} has been overfitting since {unit} {since}.",
-            "memorising": f"{run} has been overfitting since {unit} {since}, and is memorising its training data.",
-            "diverged": f"The run diverged at {unit} {since}.",
-            "unknown": "",
-        }[state]
+    loss, lowest = history.by_step(temperature, probe, [step], mean).get(step, math.nan), history.usable(plain).min()
+    if not (lowest > 0 and math.isfinite(value := float(loss / lowest - 1))):
+        return None, ""
+    return (
+        value,
+        f"On test data its loss is {abs(value):.1%} {'above' if value > 0 else 'below'} the best uncalibrated.",
     )
-    sentences.append(_CONFIDENCE_WORDS[choice.confidence])
-    if score:
-        name, value = score
-        sentences.append(f"At that step {name} is " + (f"{value:.1%} off its best." if value else "at its best."))
-    return " ".join(filter(None, sentences))

@@ -4,28 +4,46 @@ from __future__ import annotations
 
 from ...common.errors import InputError
 from ...store import Address, Run, open_run
-from ..curves.series import Kind
-from .api import Using, best_step
+from .api import Objective, Question, Using, judge
 from .history import TrainingHistory
 
 
 def should_stop(
-    run: Address | Run, patience: int = 8, *, using: Using = "auto", objective: Kind = "loss", until: int | None = None
+    run: Address | Run,
+    patience: int = 8,
+    *,
+    using: Using = "auto",
+    objective: Objective = "loss",
+    maximize: str | None = None,
+    minimize: str | None = None,
+    until: int | None = None,
 ) -> bool:
-    """Whether the best step lies `patience` or more recorded steps back, or the run has diverged.
+    """Whether the best step lies `patience` or more recorded steps back, or the run has diverged or collapsed.
 
-    Call it after each capture, with the recorder's address. It reads the run as it is now, and only the new step's
-    activations. Where nothing speaks for any step, it never stops a run that has not diverged.
+    It reads the run as it is now, and only the new step's activations. Where nothing speaks for any step, it stops a
+    run only once that has diverged, or has been collapsed for `patience` steps.
+
+    Args:
+        run: A run, or its address, such as a recorder's.
+        patience: How many recorded steps may pass without a better one.
+        using, objective, maximize, minimize, until: As for `best_step`.
+
+    Example:
+        recorder.capture(epoch)
+        if should_stop(recorder.address, patience=8):
+            break
     """
+    question = Question(using, objective, maximize=maximize, minimize=minimize)
     if patience < 1:
         raise InputError(f"patience counts recorded steps and must be 1 or more, not {patience}.")
-    run = run.refresh() if isinstance(run, Run) else open_run(run)
-    history = TrainingHistory(run, until)
+    history = TrainingHistory(run.refresh() if isinstance(run, Run) else open_run(run), until)
     steps = history.all_steps
     # Twice in a row, since a single bad step can be an overflow that training recovers from.
     if len(steps) > 1 and not steps[-2:].isin(history.steps).any():
         return True
     if len(steps) <= patience:
         return False
-    verdict = best_step(run, using=using, objective=objective, until=until)
-    return verdict.confidence != "none" and int((steps > verdict.step).sum()) >= patience
+    choice, state, since = judge(history, question)
+    if choice.confidence == "none":
+        return state == "collapsed" and int((steps >= since).sum()) >= patience
+    return int((steps > choice.step).sum()) >= patience

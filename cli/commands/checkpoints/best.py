@@ -1,6 +1,5 @@
 """penult best"""
 
-import re
 from dataclasses import asdict
 from enum import StrEnum
 from typing import Annotated
@@ -22,16 +21,24 @@ class Using(StrEnum):
 class Objective(StrEnum):
     loss = "loss"
     accuracy = "accuracy"
+    calibrated = "calibrated"
 
 
 UsingOption = Annotated[
     Using,
     typer.Option(
         help="The data that chooses. auto: validation if the run has it, else train. "
-        "activations: train without its perturbed copies."
+        "activations: train, and never its perturbed copies."
     ),
 ]
-ObjectiveOption = Annotated[Objective, typer.Option(help="What the checkpoint should be best at.")]
+ObjectiveOption = Annotated[
+    Objective,
+    typer.Option(
+        help="What the checkpoint should be best at. calibrated: loss, with a temperature that is fitted too."
+    ),
+]
+MaximizeOption = Annotated[str | None, typer.Option(metavar="SERIES", help="Choose by this series' highest value.")]
+MinimizeOption = Annotated[str | None, typer.Option(metavar="SERIES", help="Choose by this series' lowest value.")]
 
 
 def command(
@@ -40,6 +47,8 @@ def command(
     objective: ObjectiveOption = Objective.loss,
     signal: Annotated[str | None, typer.Option(help="Let one metric or series choose, such as vovu.")] = None,
     layer: LayerOption = None,
+    maximize: MaximizeOption = None,
+    minimize: MinimizeOption = None,
     until: Annotated[int | None, typer.Option(help="Judge the run as it was at this step.")] = None,
     format: FormatOption = Format.table,
 ) -> None:
@@ -50,14 +59,22 @@ def command(
 
     with progress("Measuring") as advance:
         verdict = best_step(
-            run, using=using.value, objective=objective.value, signal=signal, layer=layer, until=until, progress=advance
+            run,
+            using=using.value,
+            objective=objective.value,
+            signal=signal,
+            layer=layer,
+            maximize=maximize,
+            minimize=minimize,
+            until=until,
+            progress=advance,
         )
     if format is Format.json:
         print_json(asdict(verdict))
     elif format is Format.csv:
         print_table(pd.DataFrame([verdict.row()]), format)
     else:
-        say(re.sub(r"(?<=\.) (?=[A-Z])", "\n", verdict.summary))
+        say(verdict.summary)
     for text in verdict.notes:
         note(text)
     if verdict.damaged:

@@ -3,20 +3,12 @@ import shutil
 from dataclasses import asdict
 
 import numpy as np
-import pandas as pd
 import pytest
-import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from scipy import special, stats
 
 from penult.analyze import best_step
-from penult.analyze.curves import head_scores
-from penult.analyze.curves.head_scores import underconfidence
-from penult.analyze.verdict.api import read_ahead
 from penult.analyze.verdict.stopping import should_stop
-from penult.analyze.verdict.training_rule import memorisation_onset, without_false_start
-from penult.capture import Recorder
 from penult.store import InputError, create_run, open_run
 
 VALLEY = [9, 6, 4, 3.05, 3, 3.5, 4, 5, 6, 7]
@@ -27,10 +19,10 @@ def test_validation_chooses_and_test_only_scores(logged):
     path = logged(val_loss=VALLEY, test_loss=FALLING)
     verdict = best_step(path)
     assert (verdict.step, verdict.checkpoint, verdict.good_steps) == (5, "epoch_5.pt", (4, 5))
-    assert (verdict.state, verdict.since, verdict.confidence) == ("overfitting", 5, "high")
+    assert (verdict.state, verdict.since, verdict.confidence) == ("overfitting", 5, "medium")
     assert verdict.regret == pytest.approx(2.5 / 1.6 - 1)
     asked = best_step(path, using="test")
-    assert asked.step == 10 and "no longer unbiased" in asked.notes[0]
+    assert asked.step == 10 and "no longer unbiased" in " ".join(asked.notes)
 
 
 @pytest.mark.parametrize(
@@ -55,7 +47,7 @@ def test_states(logged, series, step, state, since):
 
 def test_loss_and_accuracy_may_disagree(logged):
     path = logged(eval_loss=VALLEY, eval_top5=FALLING, eval_top1=np.linspace(60, 80, 10))
-    assert "accuracy is best later, at epoch 10" in " ".join(best_step(path).notes)
+    assert "Epoch 10 is 11.1 points more accurate (80.0% against 68.9%)" in best_step(path).summary
     assert best_step(path, objective="accuracy").step == 10
 
 
@@ -64,16 +56,7 @@ def test_only_a_step_with_a_checkpoint_is_chosen(logged):
     with create_run(path) as writer:
         writer.log(11, val_loss=0.1)
     verdict = best_step(path)
-    assert verdict.step == 10 and "best at epoch 11, which the run does not hold" in verdict.notes[0]
-
-
-@pytest.mark.parametrize("using", ["train", "activations"])
-def test_training_data_alone_finds_the_turn_of_a_real_run(overfitted, using):
-    verdict, loss = best_step(overfitted[0], using=using), open_run(overfitted[0]).series("test_loss")
-    # Wrong labels are the rule's hardest case, and it turns late on them.
-    assert loss.iloc[-1] > 1.6 * loss.min() and loss[verdict.step] < 1.3 * loss.min()
-    assert verdict.state in ("overfitting", "memorising") and bool(verdict.votes) == (using == "train")
-    json.dumps(asdict(verdict), allow_nan=False)
+    assert verdict.step == 10 and "best at epoch 11, which the run does not hold" in " ".join(verdict.notes)
 
 
 @pytest.mark.parametrize("options", [{"using": "train"}, {"using": "activations"}, {"signal": "vovu"}])
@@ -110,15 +93,6 @@ def test_stopping_on_divergence_but_not_on_one_bad_step_or_on_no_evidence(logged
     assert not should_stop(logged("flat", val_loss=[1] * 10), 2)
 
 
-def test_activations_alone_fall_back_on_vovu(tmp_path):
-    base = np.random.default_rng(0).normal(size=(50, 4)) * [1, 2, 3, 4]
-    with create_run(tmp_path / "run.zarr") as writer:
-        for step, height in enumerate(np.interp(range(30), [0, 2, 12, 29], [0, 5, 1, 9])):
-            writer.add(step, base * height**0.25)
-    verdict = best_step(tmp_path / "run.zarr")
-    assert (verdict.step, verdict.confidence) == (12, "low") and "weak guide" in verdict.notes[0]
-
-
 def test_a_network_that_never_learned_gets_no_recommendation(tmp_path):
     random = np.random.default_rng(0)
     with create_run(tmp_path / "run.zarr") as writer:
@@ -131,59 +105,6 @@ def test_a_network_that_never_learned_gets_no_recommendation(tmp_path):
 def test_a_perturbation_of_the_users_own_needs_no_accuracy(logged):
     verdict = best_step(logged(train_loss=FALLING, perturbed_loss=VALLEY))
     assert (verdict.step, verdict.evidence) == (5, "perturbed_loss")
-
-
-def test_a_perturbation_that_costs_nothing_and_never_turns_is_set_aside(logged):
-    accuracy = np.linspace(0.5, 1, 10)
-    path = logged(train_loss=FALLING, perturbed_loss=FALLING, train_accuracy=accuracy, perturbed_accuracy=accuracy)
-    verdict = best_step(path)
-    assert "perturbed" not in verdict.evidence and "too weak" in " ".join(verdict.notes)
-
-
-@pytest.mark.parametrize("outputs", [1, 4])
-def test_underconfidence_matches_scipy(run_path, outputs):
-    random = np.random.default_rng(0)
-    values, weight, bias = random.normal(size=(40, 5)), random.normal(size=(outputs, 5)), random.normal(size=outputs)
-    labels = np.r_[-100, random.integers(max(outputs, 2), size=39)]
-    with create_run(run_path) as writer:
-        writer.add(1, values, labels=labels, weight=weight, bias=bias)
-    logits = (values @ weight.T + bias)[1:]
-    shares = special.softmax(logits, axis=1) if outputs > 1 else special.expit(np.c_[-logits, logits])
-    expected = stats.entropy(shares, axis=1).mean() / -np.log(shares[np.arange(39), labels[1:]]).mean()
-    assert underconfidence(open_run(run_path), "train", [1]).iloc[0, 0] == pytest.approx(expected)
-
-
-@pytest.mark.parametrize(
-    ("ratios", "onset"),
-    [
-        ([1.5, 1.1, 1.2, 1.3, 1.6, 2], 3),
-        ([1.1, 1.3, 1.1, 1.1, 1.1, 1.1], None),  # it does not last
-        ([2, 3, 4, 5, 6, 7], 4),  # never calibrated, so when the loss is gone
-    ],
-)
-def test_memorisation_onset(ratios, onset):
-    assert memorisation_onset(pd.Series([1, 0.5, 0.2, 0.1, 0.01, 0.005]), pd.Series(ratios)) == onset
-
-
-@pytest.mark.parametrize(("ratios", "first"), [([1.2, 1.45, 1.4, 1.3, 1.3], 1), ([1.2, 1.3, 1.5, 1.8, 2.5], 0)])
-def test_a_slow_start_is_not_taken_for_memorisation(ratios, first):
-    assert without_false_start(pd.Series([1.8, 1.3, 1, 0.8, 0.6]), pd.Series(ratios), np.log(10))[0] == first
-
-
-def test_the_default_is_the_middle_of_three_votes(overfitted):
-    run = open_run(overfitted[0])
-    votes = {name: run.series(name).idxmin() for name in ("perturbed_warp_loss", "perturbed_detail_loss")}
-    votes["onset of memorisation"] = best_step(run, using="activations").step
-    verdict = best_step(run, using="train")
-    assert verdict.votes == votes and verdict.step == np.median(list(votes.values()))
-
-
-@pytest.mark.parametrize(("lowest", "confidence"), [((2, 9, 8), "medium"), ((2, 9, 4), "low")])
-def test_votes_that_lie_far_apart_are_said_to_disagree(logged, lowest, confidence):
-    curves = {f"perturbed_{name}_loss": 1 + abs(np.arange(1, 13) - at) for name, at in zip("abc", lowest, strict=True)}
-    verdict = best_step(logged(**curves))
-    assert (verdict.step, verdict.confidence) == (lowest[2], confidence)
-    assert ("signals disagree" in " ".join(verdict.notes)) == (confidence == "low")
 
 
 @given(
@@ -218,32 +139,6 @@ def test_a_validation_loss_that_misses_every_step_is_not_passed_over_in_silence(
         assert "begins at 1, 3, 5 and they at 2, 4, 6" in penult(*command, path).err
 
 
-def test_a_regression_is_judged_by_the_users_perturbation(tmp_path):
-    torch.manual_seed(0)
-    inputs = torch.randn(540, 20)
-    targets = inputs[:, :1] + torch.randn(540, 1)
-    model = torch.nn.Sequential(torch.nn.Linear(20, 64), torch.nn.ReLU(), torch.nn.Linear(64, 1))
-    optimizer = torch.optim.Adam(model.parameters(), 1e-2)
-    probes = {"train": (inputs[:40], targets[:40]), "test": (inputs[40:], targets[40:])}
-    with Recorder(model, tmp_path / "run.zarr", probes, perturb=lambda x: x + torch.randn_like(x)) as recorder:
-        for step in range(41):
-            if step % 4 == 0:
-                recorder.capture(step)
-            optimizer.zero_grad()
-            torch.nn.functional.mse_loss(model(inputs[:40]), targets[:40]).backward()
-            optimizer.step()
-    verdict, loss = best_step(tmp_path / "run.zarr"), open_run(tmp_path / "run.zarr").series("perturbed_loss")
-    assert (verdict.step, verdict.evidence, verdict.confidence) == (loss.loc[1:].idxmin(), "perturbed_loss", "low")
-
-
-def test_reading_ahead_leaves_no_activations_to_read(overfitted, monkeypatch):
-    run = open_run(overfitted[0])
-    for steps in (run.steps[::2], run.steps[1::2]):
-        read_ahead(run, steps, using="train")
-    monkeypatch.delattr(head_scores, "_outputs")
-    assert best_step(run, using="train").confidence != "none"
-
-
 def test_mistakes_name_the_remedy(logged, penult):
     path = logged(lr=FALLING)
     assert "no validation loss" in penult("best", path, "--using", "validation").err
@@ -258,4 +153,30 @@ def test_mistakes_name_the_remedy(logged, penult):
 def test_the_command_speaks_plainly(logged, penult):
     path = logged(val_loss=VALLEY)
     assert "Keep epoch 5 (epoch_5.pt)" in (done := penult("best", path)).out and "overfitting since epoch 5" in done.out
-    assert penult("best", path, "--format", "csv").out.splitlines()[1].startswith("5,epoch_5.pt,overfitting,5,high")
+    assert penult("best", path, "--format", "csv").out.splitlines()[1].startswith("5,epoch_5.pt,overfitting,5,medium")
+
+
+@pytest.mark.parametrize("name", ["eval_f1", "wiggle"])
+def test_any_series_can_be_maximized_or_minimized(logged, penult, name):
+    path = logged(val_loss=FALLING, test_f1=np.linspace(0.5, 0.8, 10), **{name: 1 / np.array(VALLEY)})
+    verdict = best_step(path, maximize=name)
+    assert (verdict.step, verdict.state, verdict.lower_is_better) == (5, "overfitting", False)
+    assert verdict.regret == (pytest.approx(1 - np.linspace(0.5, 0.8, 10)[4] / 0.8) if name == "eval_f1" else None)
+    assert penult("best", path, "--minimize", name).out.startswith("Keep epoch 1 ")
+    assert should_stop(path, 5, maximize=name) and not should_stop(path, 5)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"maximize": "a", "minimize": "b"}, "Only one signal or series"),
+        ({"maximize": "val_loss", "using": "train"}, "evidence of its own"),
+        ({"minimize": "val_loss", "objective": "calibrated"}, "leave the objective out"),
+        ({"maximize": "val_los"}, "has no series 'val_los'"),
+        ({"objective": "calibrated"}, "record or replay a validation probe"),
+        ({"objective": "calibrated", "using": "train"}, "cannot be fitted to training rows"),
+    ],
+)
+def test_a_question_that_cannot_be_answered_is_refused(logged, options, message):
+    with pytest.raises(InputError, match=message):
+        best_step(logged(val_loss=VALLEY), **options)
