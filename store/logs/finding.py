@@ -14,9 +14,11 @@ def find_log(checkpoints: str | os.PathLike[str]) -> Path | None:
 
     Only places that surely belong to the same training are tried, so the result may be None.
 
+    Args:
+        checkpoints: The folder, or one checkpoint in it.
+
     Example:
-        >>> find_log("lightning_logs/version_0/checkpoints")
-        PosixPath('/home/me/lightning_logs/version_0/metrics.csv')
+        >>> attach_log("run.zarr", find_log("lightning_logs/version_0/checkpoints"))
     """
     folder = Path(os.path.abspath(checkpoints))
     folder = folder.parent if folder.is_file() else folder
