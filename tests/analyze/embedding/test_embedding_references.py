@@ -37,7 +37,7 @@ def recall(data, coords):
 
 @pytest.mark.parametrize("rows, columns", [(400, 30), (9_000, 260), (150, 3_000)])
 @pytest.mark.parametrize("first_axis", [1, 3_000])
-def test_pca_and_svd_are_exact(tile, most, rows, columns, first_axis):
+def test_pca_and_svd_are_exact(rows, columns, first_axis):
     random = np.random.default_rng(0)
     spectrum = np.r_[first_axis, 0.9 ** np.arange(1, 30)]
     data = (random.normal(size=(rows, 30)) * spectrum @ random.normal(size=(30, columns)) + 5).astype(np.float32)
