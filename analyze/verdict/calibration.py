@@ -26,7 +26,7 @@ _LOGITS_A_STEP, _FEWEST_ROWS = 2**24, 1000
 _WIDEST = 50  # the highest temperature, and one over the lowest
 # Rows that are all answered rightly would drive the temperature to zero. This is the deviation of a normal prior on its
 # logarithm, which matters only where the rows hold few mistakes.
-_PRIOR = 0.35
+_PRIOR = 1.0
 
 
 def from_calibrated(history: TrainingHistory, role: Role) -> Choice:

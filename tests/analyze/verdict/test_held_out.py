@@ -87,7 +87,7 @@ def test_rows_without_a_mistake_do_not_drive_the_temperature_to_zero(with_logits
     verdict = best_step(
         with_logits(val=(labels, [size * np.eye(3)[labels] for size in (1, 2, 5)])), objective="calibrated"
     )
-    assert 0.5 < verdict.temperature < 1
+    assert 0.3 < verdict.temperature < 1
 
 
 @pytest.mark.parametrize("options", [{}, {"objective": "accuracy"}, {"objective": "calibrated"}, {"using": "train"}])

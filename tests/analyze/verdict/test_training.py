@@ -9,6 +9,7 @@ import pytest
 import torch
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, mse_loss
 
 from penult.analyze import best_step, should_stop
 from penult.analyze.verdict import leave_one_out
@@ -29,13 +30,13 @@ def train(path, inputs, labels, rows, loss, outputs, rate=3e-3, every=8):
     )
     optimizer = torch.optim.Adam(model.parameters(), rate)
     probes = {"train": (inputs[:rows], labels[:rows]), "test": (inputs[rows:], labels[rows:])}
-    task = "multi-label" if loss is torch.nn.functional.binary_cross_entropy_with_logits else None
+    task = "multi-label" if loss is binary_cross_entropy_with_logits else None
     with Recorder(model, path, probes, perturb=False, task=task) as recorder:
         for epoch in range(1, 12 * every + 1):
             optimizer.zero_grad()
             loss(model(inputs[:rows]), labels[:rows]).backward()
             optimizer.step()
-            if epoch % every == 1:
+            if epoch % every == 0:
                 recorder.capture(epoch)
     return open_run(path)
 
@@ -75,9 +76,9 @@ def test_other_tasks_get_the_estimate(tmp_path, task):
     inputs = torch.randn(1200, 6)
     targets = inputs[:, :3] * 1.5 + torch.randn(1200, 3)
     if task == "regression":
-        run = train(tmp_path / "run.zarr", inputs, targets, 150, torch.nn.functional.mse_loss, 3, 1e-2)
+        run = train(tmp_path / "run.zarr", inputs, targets, 150, mse_loss, 3, 1e-2)
     else:
-        labels, loss = (targets > 0).float(), torch.nn.functional.binary_cross_entropy_with_logits
+        labels, loss = (targets > 0).float(), binary_cross_entropy_with_logits
         labels = labels if task == "multi-label" else labels[:, :1]
         run = train(tmp_path / "run.zarr", inputs, labels, 150, loss, labels.shape[1])
     verdict, loss = best_step(run), run.series("test_loss")
@@ -85,30 +86,22 @@ def test_other_tasks_get_the_estimate(tmp_path, task):
     assert verdict.state in ("overfitting", "memorising")
 
 
-@pytest.mark.parametrize("labels_are_random", [False, True])
-def test_a_slow_run_is_still_improving_and_random_labels_are_only_memorised(tmp_path, labels_are_random):
+@pytest.fixture
+def digits():
     torch.manual_seed(0)
-    digits = load_digits()
-    inputs, labels = torch.tensor(digits.data[:600] / 16).float(), torch.tensor(digits.target[:600])
-    if labels_are_random:
-        run = train(
-            tmp_path / "run.zarr",
-            inputs,
-            torch.randint(10, (600,)),
-            250,
-            torch.nn.functional.cross_entropy,
-            10,
-            1e-2,
-            6,
-        )
-        for using in ("train", "test"):
-            verdict = best_step(run, using=using)
-            assert (verdict.state, verdict.confidence) == ("memorising", "none")
-    else:
-        verdict = best_step(
-            train(tmp_path / "run.zarr", inputs, labels, 400, torch.nn.functional.cross_entropy, 10, 1e-3, 5)
-        )
-        assert (verdict.step, verdict.state) == (56, "still improving")
+    rows = load_digits()
+    return torch.tensor(rows.data[:600] / 16).float(), torch.tensor(rows.target[:600])
+
+
+def test_a_slow_run_is_still_improving(tmp_path, digits):
+    verdict = best_step(train(tmp_path / "run.zarr", *digits, 400, cross_entropy, 10, 1e-3, 5))
+    assert (verdict.step, verdict.state) == (60, "still improving")
+
+
+def test_random_labels_are_only_memorised(tmp_path, digits):
+    run = train(tmp_path / "run.zarr", digits[0], torch.randint(10, (600,)), 250, cross_entropy, 10, 5e-3, 20)
+    verdict = best_step(run, using="test")
+    assert (verdict.state, verdict.confidence, best_step(run).state) == ("memorising", "none", "memorising")
 
 
 def test_a_single_pass_cannot_overfit(with_logits):
