@@ -17,7 +17,7 @@ from .signals import from_signal
 
 _FOLDS, _FEWEST_ROWS, _MOST_CLASSES = 5, 20, 1000
 _ROWS = 500
-_LEAST_SPREAD = 1e-3
+_LEAST_SPREAD = 2e-3  # the benchmark's collapsed encoders lie below a third of this, and its sound ones above 30 times
 
 
 def is_encoder(run: Run) -> bool:
@@ -50,7 +50,8 @@ def from_transfer(history: TrainingHistory, role: Role) -> Choice | None:
     curve, rows, chance = history.column(by_layer), table.attrs["rows"], table.attrs["chance"]
     if not is_above_chance(curve.max(), chance, rows):
         return no_choice(history, "a linear classifier on its activations never beats guessing")
-    choice = judged(curve, False, typical_errors(curve, False, rows), "the accuracy of a linear probe")
+    # Each step gets a new classifier, which changes more answers than a little training does.
+    choice = judged(curve, False, typical_errors(curve, False, rows / 3), "the accuracy of a linear probe")
     where = f"in the probe {held_out}" if held_out else "by cross-validation"
     if role == "test":
         history.notes.append(TEST_DATA_CHOSE)

@@ -102,7 +102,7 @@ def _tolerance(curve: pd.Series, lower: bool) -> float:
     return ACCURACY_TOLERANCE * full if full else LOSS_TOLERANCE * abs(curve[best_of(curve, lower)])
 
 
-def typical_errors(curve: pd.Series, lower: bool, rows: int) -> np.ndarray:
+def typical_errors(curve: pd.Series, lower: bool, rows: float) -> np.ndarray:
     """Draws by steps of a score's error, from no more than its number of rows."""
     best, full = curve[best_of(curve, lower)], _full_marks(curve, lower)
     # The deviation of one row's difference between two nearby steps, as is typical of the benchmark's runs.
