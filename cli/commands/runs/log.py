@@ -19,7 +19,7 @@ def command(
     files: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[FILE]...",
+            metavar="FILE",
             help="CSV, TSV, JSON Lines, trainer_state.json, TensorBoard events, or a framework's folder. "
             "Of several, the later wins.",
         ),
