@@ -11,7 +11,7 @@ from torch import nn
 
 from ..store.tasks import Task, task_named
 from .model.bare_linear import BARE_LINEAR, BareLinear
-from .model.heads import Output, check_head
+from .model.heads import check_head
 from .model.inputs import Feeder
 from .model.layers import Tap, Watcher
 from .model.linear import Weights, linear_weights, widened
@@ -21,22 +21,11 @@ from .probes.datasets import Chunk
 from .probes.held import Samples
 from .scoring.head_totals import HeadTotals
 from .scoring.losses import GivenLoss
-from .scoring.rows import ProbeRows, RowRule
+from .scoring.rows import ProbeRows
 from .scoring.scorer import OwnLoss, Scorer
+from .wiring import Wiring
 
 Rows = Mapping[str, torch.Tensor]  # by layer
-
-
-@dataclass(frozen=True)
-class Wiring:
-    """Where a model is read. It holds names and no modules, so it serves every model of the same architecture."""
-
-    rule: RowRule
-    pooling: str
-    taps: list[Tap]
-    head_tap: Tap | None  # the input of the linear layer that gives `output`
-    output: Output | None
-    bare_head_number: int | None
 
 
 @dataclass(frozen=True)
@@ -47,6 +36,7 @@ class PlannedProbe:
     batching: InOrder
     is_scored: bool = False  # its labels are compared with the model's output
     loss: GivenLoss | OwnLoss | None = None  # None for the task's own
+    loss_name: str | None = None
 
 
 class Outcome(NamedTuple):
@@ -79,7 +69,8 @@ class ForwardPass:
         with Watcher(self._modules, taps, marks) as watcher, detour:
             returned = feeder.call(self._model, chunk.batch)
         output = wiring.output.rows(returned, wiring.pooling, marks) if wiring.output else None
-        return Outcome(watcher.rows(returned), output, feeder.own_loss(returned), watcher.precision)
+        own_loss = feeder.own_loss(returned) if wiring.uses_own_loss else None
+        return Outcome(watcher.rows(returned), output, own_loss, watcher.precision)
 
     def blocks(
         self,
@@ -106,6 +97,15 @@ class ForwardPass:
             if seen == end:  # no row before the last is still to come
                 yield _in_order(waiting)
                 waiting, done = [], end
+        if scorer:
+            scorer.finish()
+
+    def scored(self, probe: PlannedProbe) -> Scorer:
+        """For a probe of which no rows are kept."""
+        scorer = Scorer(probe.rows.labels, probe.loss)
+        for _ in self.blocks(probe, [], scorer):
+            pass
+        return scorer
 
     def _score(
         self,
@@ -131,12 +131,11 @@ class ForwardPass:
             is_exact = self._link == "identity" and torch.finfo(outcome.precision).bits >= 32
             totals.add(self.weights(head), outcome.rows[head.name], outputs if is_exact else None)
         if scorer and probe.is_scored:
-            with torch.autocast(outputs.device.type, enabled=False):
-                if head and self._link not in (None, "identity"):
-                    logits: torch.Tensor | None = self.weights(head)(outcome.rows[head.name])
-                else:
-                    logits = widened(outputs) if self._link else _logits_in(widened(outputs), task)
-                scorer.add(places, logits, widened(outcome.output))
+            if head and self._link not in (None, "identity"):
+                logits: torch.Tensor | None = self.weights(head)(outcome.rows[head.name])
+            else:
+                logits = widened(outputs) if self._link else _logits_in(widened(outputs), task)
+            scorer.add(places, logits, widened(outcome.output))
 
 
 def _in_order(batches: list[tuple[np.ndarray, Rows]]) -> Rows:

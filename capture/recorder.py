@@ -102,6 +102,7 @@ class Recorder:
         is_lazy = any(map(nn.parameter.is_lazy, self._model.parameters()))  # only training gives it weights
         if (writer := self._open_writer()) and not is_lazy:
             self._engine.check(self._model, writer.run)
+            self._history.check_start(checked_step(step))
 
     def declare(self, name: str, **facts: Any) -> None:
         """Say what a logged series is, where its name does not. It is stored with the next capture.

@@ -1,26 +1,21 @@
 """Records a training by the Hugging Face Trainer."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
+from torch import nn
 from torch.utils.data import DataLoader, Dataset
-from transformers import PreTrainedTokenizerBase, TrainerCallback
+from transformers import PreTrainedTokenizerBase, Trainer, TrainerCallback
 
+from ..checkpoints.layouts.hugging_face import TRAINER_SETTINGS
+from ..model.declared import declared_by
 from ..probes.datasets import named_probes
 from .base import RecordingCallback
 
-_SETTINGS = (
-    "learning_rate",
-    "lr_scheduler_type",
-    "warmup_steps",
-    "optim",
-    "weight_decay",
-    "label_smoothing_factor",
-    "per_device_train_batch_size",
-    "gradient_accumulation_steps",
-    "seed",
-)
 _TIMINGS = ("_runtime", "_per_second", "_preparation_time")
+
+logger = logging.getLogger("penult")
 
 
 class TrainerRecorder(RecordingCallback, TrainerCallback):
@@ -46,12 +41,14 @@ class TrainerRecorder(RecordingCallback, TrainerCallback):
             )
             probes = {"train": loader.dataset} | {name: data for name, data in sets.items() if data is not None}
         probes = {name: _collated_like(loader, data) for name, data in named_probes(probes)[0].items()}
-        settings = {name: getattr(value := getattr(args, name), "value", value) for name in _SETTINGS}
-        tokenizer = getattr(parts.get("processing_class"), "tokenizer", parts.get("processing_class"))
-        tokenizer = tokenizer if isinstance(tokenizer, PreTrainedTokenizerBase) else None
-        self._begin(
-            parts["model"], probes, {"framework": "transformers", **settings}, state.global_step, tokenizer=tokenizer
-        )
+        settings = {name: getattr(value := getattr(args, name), "value", value) for name in TRAINER_SETTINGS}
+        model, defaults = parts["model"], _declared_options(args, parts)
+        self._begin(model, probes, {"framework": "transformers", **settings}, state.global_step, **defaults)
+        if self._recorder and "loss_fn" not in self._options and _has_its_own_loss(self._probes):
+            logger.warning(
+                "This Trainer computes its loss in its own way, and the run will hold the model's. If they differ, "
+                "give TrainerRecorder the training's loss as loss_fn=."
+            )
         if self._recorder and (metric := args.metric_for_best_model):
             direction = "higher" if args.greater_is_better else "lower"
             self._recorder.declare(f"eval_{metric.removeprefix('eval_')}", direction=direction, monitored=True)
@@ -77,6 +74,22 @@ class TrainerRecorder(RecordingCallback, TrainerCallback):
 
     def on_train_end(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
         self.close()
+
+
+def _declared_options(args: Any, parts: Mapping[str, Any]) -> dict[str, Any]:
+    """The tokenizer, and the loss where the Trainer replaces the model's."""
+    processor = parts.get("processing_class")
+    tokenizer = getattr(processor, "tokenizer", processor)
+    options: dict[str, Any] = {"tokenizer": tokenizer if isinstance(tokenizer, PreTrainedTokenizerBase) else None}
+    if args.label_smoothing_factor and declared_by(parts["model"]).task in (None, "single-label"):
+        options["loss_fn"] = nn.CrossEntropyLoss(label_smoothing=args.label_smoothing_factor)
+    return options
+
+
+def _has_its_own_loss(trainer: Any) -> bool:
+    if not isinstance(trainer, Trainer):
+        return False
+    return type(trainer).compute_loss is not Trainer.compute_loss or trainer.compute_loss_func is not None
 
 
 def _collated_like(loader: Any, data: Any) -> Any:

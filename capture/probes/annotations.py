@@ -1,5 +1,6 @@
 """What a run keeps about its samples beside their rows: previews, metadata and the names of tokens."""
 
+import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 
 from ...common.errors import InputError
+from ...store import RunWriter
 from ..model.inputs import Feeder
 from .datasets import Chunk
 from .held import HeldProbe
@@ -62,38 +64,44 @@ class Annotator:
             )
         return _at(values, origin.given_rows)
 
-    def numbers_of(self, sample_ids: np.ndarray) -> list[int]:
-        """Where these samples are in `previews` and `metadata`."""
-        numbers = {id_: number for number, id_ in enumerate(self._probe.sample_ids.tolist())}
-        return [numbers[id_] for id_ in sample_ids.tolist()]
-
     def check(self, feeder: Feeder) -> None:
         """Refuse now what could not be previewed later."""
         if self._previews is True:
             self._previewer(feeder)
 
-    def previews(self, feeder: Feeder) -> list[str | bytes | None] | None:
-        if self._previews is True:
-            preview = self._previewer(feeder)
-            self._previews = _previews_of(
-                each for chunk in self._probe.batches(_SAMPLES_AT_A_TIME) for each in preview(chunk)
+    def write(self, writer: RunWriter, feeder: Feeder, row_ids: np.ndarray) -> None:
+        """Store what the run lacks. `row_ids` are the sample ids of the rows that it scores."""
+        name, run = self._probe.name, writer.run
+        previews = None if run.has_previews(name) else self._previews
+        if previews is True:
+            chunks = map(self._previewer(feeder), self._probe.batches(_SAMPLES_AT_A_TIME))
+            previews = _previews_of(itertools.chain.from_iterable(chunks))
+        columns = self._own_columns(feeder) if self._metadata is True else self._metadata or {}
+        columns = {key: values for key, values in columns.items() if key not in run.metadata_columns(name)}
+        if previews or columns:
+            # The run's ids are not ours where it has cut the folder off file names.
+            stored_ids, rows = np.unique(run.scored_rows(name).sample_ids, return_index=True)
+            by_id = {id_: number for number, id_ in enumerate(self._probe.sample_ids.tolist())}
+            numbers = np.array([by_id[id_] for id_ in row_ids[rows].tolist()])
+            writer.annotate(
+                name,
+                stored_ids,
+                previews=previews and list(_at(previews, numbers)),
+                metadata={key: list(_at(values, numbers)) for key, values in columns.items()},
             )
-        return self._previews
 
-    def metadata(self, feeder: Feeder) -> dict[str, list[Any]]:
-        """By default, the samples' own values that are neither inputs nor labels."""
-        if self._metadata is True:
-            batches = [chunk.batch for chunk in self._probe.chunks() if isinstance(chunk.batch, Mapping)]
-            self._metadata = {
-                str(key): [value for batch in batches for value in batch[key].tolist()]
-                for key in (batches[0] if batches else ())
-                if all(getattr(batch.get(key), "ndim", 0) == 1 for batch in batches)
-                and sum(len(batch[key]) for batch in batches) == self._probe.samples
-                and key not in _TEXT_KEYS
-                and (key,) != feeder.label_path
-                and not feeder.feeds((key,))
-            }
-        return self._metadata or {}
+    def _own_columns(self, feeder: Feeder) -> dict[str, list[Any]]:
+        """The samples' single values that are neither inputs nor labels."""
+        chunks = list(self._probe.chunks())
+        if not all(isinstance(chunk.batch, Mapping) for chunk in chunks):
+            return {}
+        keys = [key for key in chunks[0].batch if key not in _TEXT_KEYS and (key,) != feeder.label_path]
+        return {
+            str(key): [value for chunk in chunks for value in chunk.batch[key].tolist()]
+            for key in keys
+            if not feeder.feeds((key,))
+            and all(getattr(chunk.batch.get(key), "shape", None) == (chunk.samples,) for chunk in chunks)
+        }
 
     def _previewer(self, feeder: Feeder) -> Callable[[Chunk], Any]:
         first = next(self._probe.batches(_SAMPLES_AT_A_TIME))

@@ -36,7 +36,7 @@ class ByLength(InOrder):
     window: int  # how many samples are sorted together. Their rows wait in memory until all are done
     keys: frozenset[str]  # the parts of a batch that have a value for each token
     pad_token: int
-    mixes_lengths: bool  # false for a model whose output depends on the padding
+    mixes_lengths: bool = True  # false for a model whose output depends on the padding
 
     def batches(self, probe: Samples, first: int | None = None) -> Iterator[tuple[Chunk, np.ndarray]]:
         window = min(self.window, first or self.window)
@@ -54,6 +54,16 @@ class ByLength(InOrder):
         for key in self.keys.intersection(LABEL_KEYS):
             needed |= chunk.batch[key] != IGNORED_LABEL
         return (needed.numpy() * np.arange(1, needed.shape[1] + 1)).max(axis=1, initial=1)
+
+    def most_padded(self, probe: Samples, among: np.ndarray) -> Chunk | None:
+        """Of the samples that the mask `among` marks. None if none of them is padded."""
+        best, most, start = None, 0, 0
+        for chunk in probe.chunks():
+            padding = chunk.batch["attention_mask"].shape[1] - self.lengths(chunk)
+            padding *= among[start : (start := start + chunk.samples)]
+            if padding.max() > most:
+                best, most = chunk.take([padding.argmax()]), padding.max()
+        return best
 
     def trimmed(self, chunk: Chunk, length: int) -> Chunk:
         batch = {key: part[:, :length].contiguous() if key in self.keys else part for key, part in chunk.batch.items()}
@@ -82,7 +92,7 @@ class ByLength(InOrder):
 
 
 def token_keys(probe: Samples, with_labels: bool) -> frozenset[str]:
-    """The parts of a probe's batches that are as wide as their attention mask. None, if it cannot be cut by length."""
+    """The parts of a probe's batches that are as wide as their attention mask. Empty if it cannot be cut by length."""
     found: list[set[str]] = []
     for chunk in probe.chunks():
         batch = chunk.batch

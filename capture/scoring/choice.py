@@ -39,10 +39,10 @@ class Evidence:
     feeder: Feeder
     batch: Any  # the probe's first samples
     traced: Chunk  # the few of them that the model ran on
-    returned: Any
     own_loss: torch.Tensor | None
-    head: Head | None
-    output: Output | None
+    returned: Any = None
+    head: Head | None = None
+    output: Output | None = None
 
     @property
     def link(self) -> str | None:
@@ -52,7 +52,10 @@ class Evidence:
 def choose_rule(seen: Evidence, told: str | None, loss_fn: LossFunction | str | None) -> RowRule | None:
     """None where the labels belong to no row of the model's output."""
     labels, output = seen.feeder.labels(seen.batch), seen.output
-    if output is None or (labels is None and seen.own_loss is not None):
+    if loss_fn == MODEL_LOSS and seen.own_loss is None:
+        raise InputError("loss_fn='model' needs a model that returns its loss when it is given the labels.")
+    makes_labels = seen.declared.is_causal or told == NEXT_TOKEN
+    if output is None or (labels is None and seen.own_loss is not None and not makes_labels):
         return None
     is_checked = seen.own_loss is not None and not callable(loss_fn) and told != NO_TASK
     layouts = _layouts(seen, output, labels, told, is_checked)

@@ -83,6 +83,8 @@ class ProbeRows:
 
     def of_samples(self, samples: np.ndarray) -> np.ndarray:
         """The rows of these samples, in their order."""
+        if self.positions is None:
+            return samples
         counts = self.starts[samples + 1] - self.starts[samples]
         return np.repeat(self.starts[samples] - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
 

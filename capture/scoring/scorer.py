@@ -11,6 +11,8 @@ from .losses import GivenLoss
 
 # Outputs are scored together up to this many values, so no rows-by-vocabulary matrix is built whole.
 _VALUES_AT_A_TIME = 2**22
+# Small batches wait until they have so many values, since each round of scoring has a fixed cost.
+_FEWEST_VALUES = 2**16
 
 
 class OwnLoss(NamedTuple):
@@ -22,54 +24,60 @@ class OwnLoss(NamedTuple):
 class Scorer:
     """`labels` are None where only the model's own loss is known. Batches may come in any order."""
 
-    def __init__(self, labels: Labels | None, loss: GivenLoss | OwnLoss | None, keeps_rows: bool) -> None:
+    def __init__(self, labels: Labels | None, loss: GivenLoss | OwnLoss | None) -> None:
         self._labels, self._loss = labels, loss
         self._task = task_named(labels.task if labels else "none")
-        self._score: Score | None = Score(self._task)
-        self._pending: list[tuple[torch.Tensor, np.ndarray]] = []
+        self._score = Score(self._task)
+        self._pending: list[tuple[np.ndarray, torch.Tensor | None, torch.Tensor]] = []
+        self._pending_values = 0
         self._loss_totals = np.zeros(2)  # of a loss that is not the task's, and of its weights
-        keeps_rows = keeps_rows and self._task.has_loss
-        self.row_scores = np.empty((len(labels.values), RIVAL + 1), np.float32) if labels and keeps_rows else None
+        self.row_scores: np.ndarray | None = None
+        if labels and self._task.has_loss:
+            self.row_scores = np.empty((len(labels.values), RIVAL + 1), np.float32)
 
     def add(self, rows: np.ndarray, logits: torch.Tensor | None, output: torch.Tensor) -> None:
         """`output` goes to a given loss as it is. `logits` is None where they are unknown."""
+        self._pending.append((rows, logits, output))
+        self._pending_values += output.numel()
+        # A given loss gets many batches at once, since one such as Dice's is not the mean of its batches' values.
+        if self._pending_values >= (_VALUES_AT_A_TIME if isinstance(self._loss, GivenLoss) else _FEWEST_VALUES):
+            self._score_pending()
+
+    def _score_pending(self) -> None:
         assert self._labels
-        labels = self._labels.values[rows]
-        if logits is None:
-            self._score = self.row_scores = None
-        elif self._score and self._task.has_classes and labels.ndim == 1 and logits.shape[1] > 1:
-            table = _class_scores(logits, labels)
-            self._score.add_rows(table[:, LOSS], np.sign(np.abs(table[:, PREDICTION] - labels)), labels)
-            if self.row_scores is not None:
-                self.row_scores[rows] = table
-        elif self._score:
-            self._score.add(values := logits.cpu().numpy(), labels)
-            if self.row_scores is not None:
+        places, logits, outputs = zip(*self._pending, strict=True)
+        self._pending, self._pending_values = [], 0
+        labels = self._labels.values[rows := np.concatenate(places)]
+        with torch.autocast(outputs[0].device.type, enabled=False):
+            if self.row_scores is None or any(part is None for part in logits):
+                self.row_scores = None
+            elif self._task.has_classes and labels.ndim == 1 and logits[0].shape[1] > 1:
+                self.row_scores[rows] = table = _class_scores(_joined(logits), labels)
+                self._score.add_rows(table[:, LOSS], np.sign(np.abs(table[:, PREDICTION] - labels)), labels)
+            else:
+                self._score.add(values := _joined(logits).cpu().numpy(), labels)
                 self.row_scores[rows] = self._task.row_scores(values, labels)
-        if isinstance(self._loss, GivenLoss):
-            self._pending.append((output, rows))
-            if sum(part.numel() for part, _ in self._pending) >= _VALUES_AT_A_TIME:
-                self._apply_given_loss(self._loss)
+            if isinstance(self._loss, GivenLoss):
+                self._loss_totals += self._loss.total(_joined(outputs), rows)
 
     def add_own_loss(self, rows: np.ndarray, loss: torch.Tensor | None) -> None:
         if isinstance(self._loss, OwnLoss) and loss is not None:
-            is_labelled = self._labels and self._task.has_loss
-            weight = self._task.known(self._labels.values[rows]).sum() if self._labels and is_labelled else len(rows)
+            weight = self._task.known(self._labels.values[rows]).sum() if self._labels else len(rows)
             if weight:
                 self._loss_totals += loss.item() * (1 if self._loss.is_sum else weight), weight
 
-    def _apply_given_loss(self, loss: GivenLoss) -> None:
-        """On many batches at once, since a loss such as Dice's is not the mean of its batches' values."""
-        outputs, rows = zip(*self._pending, strict=True)
-        self._loss_totals += loss.total(torch.cat(outputs), np.concatenate(rows))
-        self._pending = []
+    def finish(self) -> None:
+        if self._pending:
+            self._score_pending()
 
     def result(self) -> dict[str, float]:
         """`loss` and `accuracy`, as far as they apply."""
-        if self._pending and isinstance(self._loss, GivenLoss):
-            self._apply_given_loss(self._loss)
         total, weight = self._loss_totals.tolist()
-        return (self._score.result() if self._score else {}) | ({"loss": total / weight} if weight else {})
+        return ({} if self.row_scores is None else self._score.result()) | ({"loss": total / weight} if weight else {})
+
+
+def _joined(parts: tuple[torch.Tensor, ...]) -> torch.Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
 def _class_scores(logits: torch.Tensor, labels: np.ndarray) -> np.ndarray:

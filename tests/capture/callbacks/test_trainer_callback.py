@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.torch import load_file
 
 from penult.capture.callbacks.trainer import TrainerRecorder
-from penult.store import open_run
+from penult.store import ConflictError, open_run
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -78,3 +78,25 @@ def test_a_schedule_free_optimizer_is_captured_at_its_average_and_left_as_it_was
     assert run.series_info["eval_loss"].monitored
     (plain := trainer(**options)).train()
     assert all(map(torch.equal, plain.model.parameters(), recorded.model.parameters()))
+
+
+def test_the_trainers_label_smoothing_is_used_and_a_loss_of_its_own_is_pointed_out(tmp_path, trainer, caplog):
+    smoothing, custom = trainer(label_smoothing_factor=0.3, num_train_epochs=1), trainer(num_train_epochs=1)
+    custom.compute_loss_func = lambda outputs, labels, **more: outputs.logits.square().mean()
+    for name, training in (("smooth", smoothing), ("custom", custom)):
+        assert "loss_fn=" not in caplog.text
+        training.add_callback(TrainerRecorder(tmp_path / f"{name}.zarr", training))
+        training.train()
+    assert "loss_fn=" in caplog.text
+    run = open_run(tmp_path / "smooth.zarr")
+    assert_allclose(run.series("eval_loss", "computed"), run.series("eval_loss", "logged"), rtol=1e-6)
+
+
+def test_another_trainings_run_is_refused_before_the_first_update(tmp_path, trainer):
+    first, other = trainer(num_train_epochs=1), trainer(weight_decay=0.1)
+    for training in (first, other):
+        training.add_callback(TrainerRecorder(tmp_path / "run.zarr"))
+    first.train()
+    with pytest.raises(ConflictError, match="weight_decay"):
+        other.train()
+    assert (other.state.global_step, open_run(tmp_path / "run.zarr").steps) == (0, [3])

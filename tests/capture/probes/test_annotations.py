@@ -32,8 +32,8 @@ def test_score_all_scores_every_row_and_stores_activations_of_a_sample(run_path,
     assert_array_equal(run.scored_rows().labels, y)
     assert_allclose(run.row_scores(1)[:][:, 0], losses, atol=1e-6)
     assert_allclose(run.row_scores(1, "val")[:][:, 0], losses[:9], atol=1e-6)
-    with pytest.raises(ConflictError, match="score_all"):
-        Recorder(model, run_path, data, max_samples=20)
+    with Recorder(model, run_path, data, max_samples=20) as recorder, pytest.raises(ConflictError, match="score_all"):
+        recorder.check(1)
 
 
 def test_score_all_covers_the_tokens_that_the_limit_leaves_out(record):
