@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,14 +15,15 @@ from .model.heads import check_head
 from .model.inputs import Feeder
 from .model.layers import Tap, Watcher
 from .model.linear import Weights, linear_weights, widened
+from .model.nested import leaf_at
 from .model.tracing import named_modules
 from .probes.batching import InOrder
 from .probes.datasets import Chunk
 from .probes.held import Samples
 from .scoring.head_totals import HeadTotals
-from .scoring.losses import GivenLoss
+from .scoring.losses import BatchLoss, GivenLoss
 from .scoring.rows import ProbeRows
-from .scoring.scorer import OwnLoss, Scorer
+from .scoring.scorer import Scorer
 from .wiring import Wiring
 
 Rows = Mapping[str, torch.Tensor]  # by layer
@@ -35,16 +36,17 @@ class PlannedProbe:
     rows: ProbeRows
     batching: InOrder
     is_scored: bool = False  # its labels are compared with the model's output
-    loss: GivenLoss | OwnLoss | None = None  # None for the task's own
+    loss: GivenLoss | BatchLoss | None = None  # None for the task's own
     loss_name: str | None = None
 
 
 class Outcome(NamedTuple):
     """Of one batch."""
 
+    returned: Any
     rows: Rows
     output: torch.Tensor | None  # as the model shaped it or, where rows are positions, rows by outputs
-    own_loss: torch.Tensor | None
+    loss: torch.Tensor | None  # where it is a `BatchLoss`
     precision: torch.dtype
 
 
@@ -63,14 +65,18 @@ class ForwardPass:
             self._weights[tap.reader] = linear_weights(self._modules[tap.reader])
         return self._weights[tap.reader]
 
-    def run(self, feeder: Feeder, chunk: Chunk, taps: Sequence[Tap]) -> Outcome:
+    def run(
+        self, feeder: Feeder, chunk: Chunk, taps: Sequence[Tap], loss: BatchLoss | GivenLoss | None = None
+    ) -> Outcome:
         wiring, marks = self._wiring, self._wiring.rule.of(feeder, chunk)[0]
         detour = self._stand_in.standing_in() if wiring.bare_head_number else nullcontext()
         with Watcher(self._modules, taps, marks) as watcher, detour:
             returned = feeder.call(self._model, chunk.batch)
         output = wiring.output.rows(returned, wiring.pooling, marks) if wiring.output else None
-        own_loss = feeder.own_loss(returned) if wiring.uses_own_loss else None
-        return Outcome(watcher.rows(returned), output, own_loss, watcher.precision)
+        value = feeder.own_loss(returned) if wiring.uses_own_loss else None
+        if isinstance(loss, BatchLoss) and loss.function and wiring.output:
+            value = loss.of(widened(leaf_at(returned, wiring.output.path)), feeder.labels(chunk.batch))
+        return Outcome(returned, watcher.rows(returned), output, value, watcher.precision)
 
     def blocks(
         self,
@@ -89,10 +95,11 @@ class ForwardPass:
         for chunk, samples in probe.batching.batches(probe.held, first):
             if not len(places := probe.rows.of_samples(samples)):
                 continue
-            outcome = self.run(probe.feeder, chunk, watched)
+            outcome = self.run(probe.feeder, chunk, watched, probe.loss)
             self._score(probe, places, outcome, head, is_first, scorer, totals)
-            is_first = False
-            waiting.append((places - done, {tap.name: outcome.rows[tap.name] for tap in taps}))
+            is_first, rows = False, outcome.rows
+            del outcome  # a vocabulary's logits should be gone before the next batch makes its own
+            waiting.append((places - done, {tap.name: rows[tap.name] for tap in taps}))
             seen, end = seen + len(places), max(end, places.max() + 1)
             if seen == end:  # no row before the last is still to come
                 yield _in_order(waiting)
@@ -118,7 +125,7 @@ class ForwardPass:
         totals: HeadTotals | None,
     ) -> None:
         if scorer:
-            scorer.add_own_loss(places, outcome.own_loss)
+            scorer.add_batch_loss(places, outcome.loss)
         if outcome.output is None or self._wiring.output is None:
             return
         outputs = outcome.output.reshape(-1, self._wiring.output.width)

@@ -14,14 +14,15 @@ from .given_probes import GivenProbe
 from .model.declared import declared_by
 from .model.heads import tolerance
 from .model.inputs import Feeder
+from .model.linear import widened
+from .model.nested import leaf_at
 from .options import DEFAULT_MAX_SAMPLES, DEFAULT_MAX_TOKENS, CaptureOptions
 from .probes.batching import ByLength, InOrder, token_keys
 from .probes.datasets import Chunk
 from .probes.held import HeldProbe
 from .probes.perturbed import perturbed_copies
-from .scoring.losses import MODEL_LOSS, GivenLoss, is_task_loss, loss_name
+from .scoring.losses import MODEL_LOSS, BatchLoss, GivenLoss, LossFunction, is_task_loss, loss_name, takes_images
 from .scoring.rows import ProbeRows, list_rows, within_limit
-from .scoring.scorer import OwnLoss
 from .wiring import LARGEST_BATCH, few_samples, find_wiring
 
 _SORTED_SAMPLES, _SORTED_TOKENS = 4096, 2**15
@@ -76,14 +77,24 @@ class Plan:
     def _with_loss(self, forward: ForwardPass, probe: PlannedProbe) -> PlannedProbe:
         wiring, loss_fn, labels = self.wiring, self.options.get("loss_fn"), probe.rows.labels
         if wiring.uses_own_loss:
-            own = _own_loss(forward, probe)
+            own = _batch_loss(forward, probe, BatchLoss())
             return replace(probe, loss=own, loss_name=MODEL_LOSS) if own else probe
         if not (probe.is_scored and labels and wiring.output and wiring.output_row is not None):
             return probe
         if callable(loss_fn) and not is_task_loss(loss_fn, labels.task, wiring.output.width, wiring.link):
-            loss = GivenLoss.fitted(loss_fn, probe.rows, wiring.output_row)
+            loss = self._image_loss(forward, probe, loss_fn) or GivenLoss.fitted(loss_fn, probe.rows, wiring.output_row)
             return replace(probe, loss=loss, loss_name=loss_name(loss_fn))
         return replace(probe, loss_name=task_named(labels.task).loss_name(wiring.output.width))
+
+    def _image_loss(self, forward: ForwardPass, probe: PlannedProbe, loss_fn: LossFunction) -> BatchLoss | None:
+        output = self.wiring.output
+        if not (output and output.axes.ndim >= 4 and self.wiring.rule.by_position):
+            return None
+        few = few_samples(probe.feeder, next(probe.held.batches(LARGEST_BATCH)))
+        returned = forward.run(probe.feeder, few, []).returned
+        if takes_images(loss_fn, widened(leaf_at(returned, output.path)), probe.feeder.labels(few.batch)):
+            return _batch_loss(forward, probe, BatchLoss(loss_fn))
+        return None
 
     def _batching(self, forward: ForwardPass, feeder: Feeder, probe: HeldProbe, rows: ProbeRows) -> InOrder:
         wiring, told = self.wiring, self.options.get("batch_size")
@@ -114,7 +125,7 @@ class Plan:
             raise
         except Exception:
             return False  # as a model does that takes one length only
-        pairs = zip(*([*each.rows.values(), each.output, each.own_loss] for each in (padded, bare)), strict=True)
+        pairs = zip(*([*each.rows.values(), each.output, each.loss] for each in (padded, bare)), strict=True)
         return all(
             first.shape == second.shape
             and (first - second).abs().max() <= max(1e-4, tolerance(padded.precision, first.device)) * first.abs().max()
@@ -145,9 +156,9 @@ class Plan:
         return planned
 
 
-def _own_loss(forward: ForwardPass, probe: PlannedProbe) -> OwnLoss | None:
+def _batch_loss(forward: ForwardPass, probe: PlannedProbe, loss: BatchLoss) -> BatchLoss | None:
     """It is a sum if it doubles with the batch. None for a probe that gives the model no labels."""
     few = few_samples(probe.feeder, next(probe.held.batches(LARGEST_BATCH)))
     doubled = few.take(np.tile(np.arange(few.samples), 2)) if few.divisible else few
-    once, twice = (forward.run(probe.feeder, chunk, []).own_loss for chunk in (few, doubled))
-    return None if once is None or twice is None else OwnLoss(is_sum=bool(twice.abs() > 1.9 * once.abs()))
+    once, twice = (forward.run(probe.feeder, chunk, [], loss).loss for chunk in (few, doubled))
+    return None if once is None or twice is None else loss._replace(is_sum=bool(twice.abs() > 1.9 * once.abs()))

@@ -61,10 +61,12 @@ def choose_rule(seen: Evidence, told: str | None, loss_fn: LossFunction | str | 
     layouts = _layouts(seen, output, labels, told, is_checked)
     if not layouts:
         if seen.head and seen.own_loss is None and told != NO_TASK:
+            is_sequence = are_token_ids(labels) and labels.shape[1] not in (1, output.width)
+            example = "" if is_sequence else " that returns, say, model(batch[0])[:, -1]"
             raise InputError(
                 f"The model gives {output.positions} positions a sample, but the labels have shape "
-                f"{tuple(labels.shape[1:])} a sample: say which output they belong to with {_FORWARD} that returns, "
-                "say, model(batch[0])[:, -1]. Or pass task='none' to record no loss."
+                f"{tuple(labels.shape[1:])} a sample: say which outputs they belong to with {_FORWARD}{example}. "
+                "If they belong to no position, as with CTC, pass task='none' to record no loss."
             )
         return None
     stated = seen.declared.task

@@ -91,9 +91,35 @@ def is_task_loss(loss_fn: LossFunction, task: str, outputs: int, link: str | Non
     return same and is_plain and not _setting(loss_fn, "label_smoothing")
 
 
+class BatchLoss(NamedTuple):
+    """A loss that is taken of each batch as a whole: the model's own, or a `function` of whole images."""
+
+    function: LossFunction | None = None
+    is_sum: bool = False  # over the batch, where most give a mean
+
+    def of(self, output: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        assert self.function
+        labels = labels.to(output.device, output.dtype if labels.is_floating_point() else None)
+        with torch.autocast(output.device.type, enabled=False):
+            return torch.as_tensor(_beside(self.function, output)(output, labels), device=output.device).mean()
+
+
+def takes_images(loss_fn: LossFunction, output: torch.Tensor, labels: torch.Tensor) -> bool:
+    """Whether a loss of the user's own, such as Dice's, works on these images and pairs each with its own mask."""
+    if _torch_loss(loss_fn):
+        return False  # it gives the same for pixels as rows
+    loss, output = BatchLoss(loss_fn), _trial_outputs(output.shape).to(output)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            paired, mixed = (loss.of(output, each).item() for each in (labels, labels.roll(1, 0)))
+    except Exception:
+        return False
+    return math.isfinite(paired) and (labels.equal(labels.roll(1, 0)) or not math.isclose(paired, mixed, rel_tol=1e-6))
+
+
 @dataclass(frozen=True)
 class GivenLoss:
-    """A loss function, with a probe's labels in the form that it takes."""
+    """A loss function of rows, with a probe's labels in the form that it takes."""
 
     function: LossFunction
     targets: torch.Tensor

@@ -1,13 +1,11 @@
 """A probe's loss, accuracy and row scores, gathered batch by batch from the model's own output."""
 
-from typing import NamedTuple
-
 import numpy as np
 import torch
 
 from ...store import IGNORED_LABEL
 from ...store.tasks import CONFIDENCE, LOSS, MARGIN, PREDICTION, RIVAL, Labels, Score, task_named
-from .losses import GivenLoss
+from .losses import BatchLoss, GivenLoss
 
 # Outputs are scored together up to this many values, so no rows-by-vocabulary matrix is built whole.
 _VALUES_AT_A_TIME = 2**22
@@ -15,16 +13,10 @@ _VALUES_AT_A_TIME = 2**22
 _FEWEST_VALUES = 2**16
 
 
-class OwnLoss(NamedTuple):
-    """The loss that the model returns for each batch."""
-
-    is_sum: bool  # over the batch, where most give a mean
-
-
 class Scorer:
     """`labels` are None where only the model's own loss is known. Batches may come in any order."""
 
-    def __init__(self, labels: Labels | None, loss: GivenLoss | OwnLoss | None) -> None:
+    def __init__(self, labels: Labels | None, loss: GivenLoss | BatchLoss | None) -> None:
         self._labels, self._loss = labels, loss
         self._task = task_named(labels.task if labels else "none")
         self._score = Score(self._task)
@@ -60,8 +52,8 @@ class Scorer:
             if isinstance(self._loss, GivenLoss):
                 self._loss_totals += self._loss.total(_joined(outputs), rows)
 
-    def add_own_loss(self, rows: np.ndarray, loss: torch.Tensor | None) -> None:
-        if isinstance(self._loss, OwnLoss) and loss is not None:
+    def add_batch_loss(self, rows: np.ndarray, loss: torch.Tensor | None) -> None:
+        if isinstance(self._loss, BatchLoss) and loss is not None:
             weight = self._task.known(self._labels.values[rows]).sum() if self._labels else len(rows)
             if weight:
                 self._loss_totals += loss.item() * (1 if self._loss.is_sum else weight), weight

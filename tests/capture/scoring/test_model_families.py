@@ -362,3 +362,27 @@ def test_a_model_that_gives_only_its_last_position_is_told_of_forward(record):
     with pytest.raises(InputError, match=r"one position a sample.*forward="):
         record(model, (x, y))
     assert record(model, (x, y[:, 0])).probes["train"].task == "next-token"
+
+
+@pytest.mark.parametrize("channel", [(1,), ()], ids=["paired", "would broadcast"])
+def test_a_loss_of_the_users_own_gets_whole_images(record, channel):
+    def dice(output, masks):
+        chances = output.sigmoid()
+        return 1 - 2 * (chances * masks).flatten(1).sum(1) / (chances + masks).flatten(1).sum(1)
+
+    def distance(output, masks):
+        return (output - masks).abs()
+
+    model, x = nn.Conv2d(3, 1, 1), torch.randn(6, 3, 8, 8)
+    y, loss_fn = (torch.rand(6, 1, 8, 8) < torch.rand(6, 1, 1, 1)).float(), dice if channel else distance
+    run = record(model, (x, y.view(6, *channel, 8, 8)), loss_fn=loss_fn, batch_size=4)
+    assert run.series("train_loss")[1] == pytest.approx(loss_fn(model(x), y).mean().item())
+    assert run.series("train_accuracy")[1] == ((model(x) > 0) == y).double().mean()
+
+
+def test_labels_that_no_position_has_are_refused_with_advice_that_works(record):
+    model, data = nn.Linear(4, 9), (torch.randn(6, 20, 4), torch.randint(1, 9, (6, 5)))
+    with pytest.raises(InputError, match=r"and batch\. If they belong to no position, as with CTC"):
+        record(model, data)
+    run = record(model, data, task="none")
+    assert (run.probes["train"].rows, run.labels()) == (6, None)  # a transcript would give the text away
