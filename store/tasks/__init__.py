@@ -1,14 +1,13 @@
 """What a model is trained to do, and how its outputs are scored."""
 
 from .base import CONFIDENCE, LOSS, MARGIN, PREDICTION, RIVAL, Task
-from .labels import CLASS_TASKS, Labels, prepare_labels
+from .labels import Labels, prepare_labels
 from .logits import logit_blocks
 from .registry import TASKS, has_own_loss, is_text, task_named, task_of
 from .scoring import Score
 from .single_label import class_logits
 
 __all__ = [
-    "CLASS_TASKS",
     "CONFIDENCE",
     "LOSS",
     "MARGIN",

@@ -14,8 +14,6 @@ from .registry import task_named
 from .regression import Regression
 from .single_label import SingleLabel, are_whole
 
-CLASS_TASKS = ("single-label", "next-token")
-
 
 @dataclass(frozen=True)
 class Labels:
