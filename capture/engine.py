@@ -11,6 +11,7 @@ from torch import nn
 
 from ..common.errors import InputError
 from ..store import ConflictError, Declaration, Run, RunWriter, checked_step
+from ..store.tasks import task_named, task_of
 from .forward_pass import ForwardPass, Rows
 from .given_probes import read_probes
 from .model.declared import configured
@@ -65,9 +66,12 @@ class Engine:
             probe, stored = plan.probes[name], run.probes[name]
             # Format 1 kept the name of a given loss even where it was the task's own.
             is_renamed = callable(given_loss) and stored.loss == loss_name(given_loss)
+            task = probe.rows.labels.task if probe.rows.labels else None
+            # It also called a decoder's targets single-label, which is scored alike.
+            task = None if task and task_named(task).has_classes and task_of(stored).has_classes else task
             for what, before, now in (
                 ("row count", stored.rows, probe.rows.count),
-                ("task", stored.task, probe.rows.labels and probe.rows.labels.task),
+                ("task", stored.task, task),
                 ("loss", None if is_renamed else stored.loss, probe.loss_name),
                 ("score_all", bool(stored.data_set), name in plan.data_sets),
             ):

@@ -65,6 +65,7 @@ class StepRecording:
                 positions=rows.positions,
                 role=given.role,
                 role_assumed=given.role_assumed,
+                task=stored.task if stored else None,
                 loss=(stored.loss if stored else None) or probe.loss_name,
                 chance_loss=chance,
                 fingerprint=given.held.fingerprint,

@@ -1,5 +1,6 @@
 """What is taken from a given loss, and what is asked where the evidence leaves a choice."""
 
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -10,10 +11,11 @@ from scipy.stats import entropy
 from torch import nn
 from torch.nn import functional as F
 
+from penult.capture import Recorder
 from penult.capture.model.declared import declared_by
 from penult.capture.model.inputs import Feeder
 from penult.capture.scoring import losses, scorer
-from penult.store import InputError
+from penult.store import ConflictError, InputError, open_run
 from penult.store.tasks import TASKS
 
 ROWS = torch.arange(96)
@@ -168,3 +170,20 @@ def test_a_model_that_deepspeed_has_partitioned_is_refused_at_once(record, mlp, 
     model[0].weight.ds_id = 0
     with pytest.raises(InputError, match="sharded"):
         record(model, data)
+
+
+@pytest.mark.parametrize(
+    ("options", "change"),
+    [
+        ({"task": "none"}, "task 'single-label', not 'none'"),
+        ({"loss_fn": nn.MultiMarginLoss()}, "loss"),
+        ({"task": "next-token"}, None),
+    ],
+)
+def test_a_run_goes_on_only_with_scores_that_mean_the_same(tmp_path, mlp, data, options, change):
+    with Recorder(mlp(), tmp_path / "run.zarr", data) as recorder:
+        recorder.capture(1)
+    refusal = pytest.raises(ConflictError, match=change) if change else nullcontext()
+    with Recorder(mlp(), tmp_path / "run.zarr", data, **options) as recorder, refusal:
+        recorder.capture(2)
+    assert open_run(tmp_path / "run.zarr").steps == ([1] if change else [1, 2])
