@@ -14,7 +14,7 @@ from .backends.remote.single_pass import is_whole
 from .backends.zarr_folder import MANIFEST_METADATA, group_metadata, groups_above, metadata_key
 from .description import storage_notes
 from .errors import DamagedRunError
-from .format.schema import Array
+from .format.schema import FORMAT_VERSION, Array
 from .run import Run, open_run
 
 _MAX_METADATA_BYTES = 2**26  # consolidated metadata can make the root's file large
@@ -87,7 +87,6 @@ def _zarr_problems(run: Run) -> Iterator[str]:
         except DamagedRunError as damage:
             yield str(damage)
     nodes |= {group: group_metadata(group) for group in groups_above(nodes)}
-    nodes.get("", {}).pop("attributes", None)  # they name the version that last wrote to the run
     nodes |= {"manifest": MANIFEST_METADATA} if nodes else {}
 
     def check(path: str) -> str | None:
@@ -97,6 +96,8 @@ def _zarr_problems(run: Run) -> Iterator[str]:
             )
         except (FileNotFoundError, ValueError, RecursionError):
             stored = {}
+        if not path and stored.get("attributes") in ({"penult_format": n} for n in range(1, FORMAT_VERSION)):
+            stored["attributes"] = nodes[path]["attributes"]  # no writer of this version has been here
         if all(stored.get(name) == value for name, value in nodes[path].items()):
             return None
         place = contents.places.get(path, "its Zarr structure")
