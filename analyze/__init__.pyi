@@ -16,6 +16,10 @@ from .embedding import class_pairs as class_pairs
 from .embedding import embed as embed
 from .embedding import trajectory as trajectory
 from .encoders.transfer import transfer as transfer
+from .language.learning import memorised_sequences as memorised_sequences
+from .language.learning import token_changes as token_changes
+from .language.losses import perplexity as perplexity
+from .language.losses import token_loss as token_loss
 from .measure.absent import Absent as Absent
 from .measure.api import metrics as metrics
 from .measure.registry import known_metrics as known_metrics
