@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,193 +11,200 @@ import pandas as pd
 
 from ...common.display import Displayed
 from ...common.errors import InputError
-from ...common.wording import listed
-from ...store import Address, Role, Run, open_run
+from ...common.wording import counted, listed
+from ...store import Address, DamagedRunError, Run, open_run, shown_address
 from ..correlation.significance import holm
-from ..curves.series import Kind, series_named
-from ..curves.signals import depends_on_scale, lower_is_better, signal_curves
-from ..verdict.api import Using, Verdict, best_step
-from ..verdict.history import TrainingHistory
+from ..curves.series import series_named
+from ..verdict.api import Objective, Question, Using
+from .groups import Group, comparable_groups, why_apart
+from .standing import Standing, standing
+from .ties import places
 
 _FEWEST_RUNS_FOR_TAU = 3
-
-
-@dataclass(frozen=True)
-class Standing:
-    """All that ranking needs to know of one run, in plain values."""
-
-    verdict: Verdict
-    values: dict[str, float]  # the finite signals and scores at the verdict's step
-    lower_is_better: dict[str, bool]  # for those values that have a good direction
-    scale_dependent: tuple[str, ...]
-    perturbed: tuple[str, ...]  # the values that are scores of perturbed probes
-    signature: str | None  # of the network's shape
-    units: int | None
-    labels: dict[str, str]  # a digest for each role
+_NOT_RANKED = (
+    "These runs cannot be ranked: no two of them have a score that is measured alike.\n"
+    "Record the same validation probe in each, or attach logs that have a validation score."
+)
+_VERDICT_COLUMNS = ("step", "checkpoint", "state", "confidence")
+# A batch's ranking adds these, so no setting may go by one of them.
+_RESERVED = ("run", "score", "since", "first_good", "last_good", "regret", "steps", "status", "problem")
 
 
 @dataclass(frozen=True)
 class Comparison(Displayed):
     ranking: pd.DataFrame  # a row for each run, the best first
     agreement: pd.DataFrame  # a row for each signal; empty without test scores
-    best: str | None  # None if nothing makes the runs comparable
+    best: str | None  # the leader; None if nothing makes the runs comparable
+    tied: tuple[str, ...]  # the leader and the runs that cannot be told from it; empty if it leads clearly
     ranked_by: str | None
+    settings: tuple[str, ...]  # the columns of `ranking` that are settings in which the runs differ
     notes: tuple[str, ...]
     summary: str
-    damaged: tuple[str, ...] = ()  # runs with steps that could not be read
+    damaged: tuple[str, ...] = ()  # runs that could not be read, whole or in part
 
 
 def compare(
     runs: Sequence[Address | Run] | Mapping[str, Address | Run],
     *,
     using: Using = "auto",
-    objective: Kind = "loss",
+    objective: Objective = "loss",
+    signal: str | None = None,
+    maximize: str | None = None,
+    minimize: str | None = None,
     signals: Sequence[str] | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Comparison:
-    """Rank runs by the validation score if all have one, else from training data alone.
+    """Rank runs, each at the step that `best_step` keeps, and say which of them cannot be told apart.
 
-    A mapping gives the runs their names. `using` and `objective` are those of `best_step`. `signals` limits the
-    metrics whose ranking is checked against the test score.
+    Args:
+        runs: Two or more runs or addresses. A mapping gives them their names.
+        using, objective: What chooses each run's step and ranks the runs, as for `best_step`.
+        signal: Choose and rank by this metric instead, such as "vovu".
+        maximize, minimize: Choose and rank by this series instead.
+        signals: The metrics whose order of the runs is checked against the test score. By default all.
+        progress: Called with the number of runs that are judged, and their total.
+
+    Example:
+        >>> compare(["run.zarr", "other.zarr"]).ranking[["rank", "p_best", "step"]]
     """
-    given = _by_name(runs)
-    opened = {name: run for name, run in given.items() if len(TrainingHistory(run).steps)}
-    if not opened:
-        raise InputError("None of these runs has a step without NaN or infinity, so there is nothing to rank.")
-    notes = []
-    if lost := [name for name in given if name not in opened]:
-        notes.append(f"Left out, for having no step, or NaN or infinity at every step: {listed(lost)}.")
-    if using == "auto":
-        lacking = [name for name, run in opened.items() if not series_named(run, "validation", objective)]
-        using = "train" if lacking else using  # the same kind of evidence for every run
-        if 0 < len(lacking) < len(opened):
-            notes.append(
-                f"Training data judges every run, since validation {objective} is missing in {listed(lacking)}."
-            )
-    if sum(bool(series_named(run, "test", objective)) for run in opened.values()) < _FEWEST_RUNS_FOR_TAU:
-        signals = ["vovu"]  # the only metric that may rank
+    question = Question(using, objective, signal, None, maximize, minimize)
+    given, failures = _by_name(runs)
+    if sum(bool(series_named(run, "test", question.kind)) for run in given.values()) < _FEWEST_RUNS_FOR_TAU:
+        signals = ()
     standings = {}
-    for done, (name, run) in enumerate(opened.items(), 1):
-        standings[name] = standing(run, using=using, objective=objective, signals=signals)
+    for done, (name, run) in enumerate(given.items(), 1):
+        try:
+            standings[name] = standing(run, question, signals)
+        except (InputError, DamagedRunError) as error:
+            failures[name] = error
         if progress:
-            progress(done, len(opened))
-    return rank(standings, using=using, objective=objective, notes=notes)
+            progress(done, len(given))
+    if not standings:
+        raise next(iter(failures.values()))
+    notes = [f"{name!r} is left out. {error}" for name, error in failures.items()]
+    return rank(standings, notes, [name for name, error in failures.items() if isinstance(error, DamagedRunError)])
 
 
-def _by_name(runs: Sequence[Address | Run] | Mapping[str, Address | Run]) -> dict[str, Run]:
-    if isinstance(runs, Mapping) and len(runs) > 1:
-        return {name: open_run(run) for name, run in runs.items()}
-    opened = (
-        {} if isinstance(runs, str | os.PathLike | Run | Mapping) else {run.address: run for run in map(open_run, runs)}
-    )
-    if len(opened) < 2:
+def _by_name(
+    runs: Sequence[Address | Run] | Mapping[str, Address | Run],
+) -> tuple[dict[str, Run], dict[str, Exception]]:
+    """The runs that open, and the damage of the others."""
+    if not isinstance(runs, Mapping):
+        given = [runs] if isinstance(runs, str | os.PathLike | Run) else runs
+        addresses = {run.address if isinstance(run, Run) else shown_address(run): run for run in given}
+        runs = dict(zip(_distinct_ends([*addresses]), addresses.values(), strict=True))
+    if len(runs) < 2:
         raise InputError("A comparison needs two or more different runs.")
-    # Runs that are all called run.zarr go by as much of their addresses as tells them apart.
-    parts = [address.replace("\\", "/").rstrip("/").split("/") for address in opened]
-    for length in range(1, max(map(len, parts))):
-        names = ["/".join(each[-length:]) for each in parts]
-        if len(set(names)) == len(names):
-            return dict(zip(names, opened.values(), strict=True))
-    return opened
+    opened, damage = {}, {}
+    for name, run in runs.items():
+        try:
+            opened[name] = open_run(run)
+        except DamagedRunError as error:
+            damage[name] = error
+    return opened, dict(damage)
 
 
-def standing(
-    run: Address | Run, *, using: Using = "auto", objective: Kind = "loss", signals: Sequence[str] | None = None
-) -> Standing:
-    """Judge one run, and measure `signals` at its best step: by default every metric."""
-    run = open_run(run)
-    verdict = best_step(run, using=using, objective=objective)
-    step = verdict.step
-    values: dict[Any, float] = {}
-    if TrainingHistory(run).training_probe and step in run.steps_with():
-        curves = signal_curves(run, signals, steps=[step])
-        values |= zip(curves, curves.to_numpy(float)[0], strict=True)
-    directions = {name: lower_is_better(run, name) for name in values}
-    # Scores get the same names in every run.
-    roles: tuple[Role, ...] = ("train", "validation", "test")
-    scores = {f"{role}_{objective}": name for role in roles for name in series_named(run, role, objective)[:1]}
-    perturbed = series_named(run, "perturbed", objective)
-    for column, name in (scores | {name: name for name in perturbed}).items():
-        values[column], directions[column] = run.series_values(name).get(step, math.nan), objective == "loss"
-    digests = {probe.role: run.labels_digest(name) for name, probe in reversed(run.probes.items())}
-    return Standing(
-        verdict,
-        {name: float(value) for name, value in values.items() if math.isfinite(value)},
-        {name: lower for name, lower in directions.items() if lower is not None},
-        tuple(filter(depends_on_scale, values)),
-        tuple(perturbed),
-        run.provenance.signature,
-        run.layers[run.layer_name()].units if run.layers else None,
-        {role: digest for role, digest in digests.items() if digest},
-    )
+def _distinct_ends(addresses: list[str]) -> list[str]:
+    """Runs that are all called run.zarr go by as much of their addresses as tells them apart."""
+    parts = [address.replace("\\", "/").rstrip("/").split("/") for address in addresses]
+    ends = (["/".join(each[-length:]) for each in parts] for length in range(1, max(map(len, parts), default=0)))
+    return next((names for names in ends if len(set(names)) == len(names)), addresses)
 
 
-def rank(
-    standings: Mapping[str, Standing], *, using: Using = "auto", objective: Kind = "loss", notes: Sequence[str] = ()
-) -> Comparison:
-    """Rank one or more standings that were made with this `using` and `objective`. It reads no run."""
-    notes, everyone = [*notes], standings.values()
-    values = pd.DataFrame([each.values for each in everyone], list(standings), dtype=float)
-    lower = {name: direction for each in everyone for name, direction in each.lower_is_better.items()}
-    if _differ([each.signature for each in everyone]) or _differ([each.units for each in everyone]):
-        unfair = values.columns.intersection(list({name for each in everyone for name in each.scale_dependent}))
-        values = values.drop(columns=unfair)
-        if len(unfair):
-            notes.append(f"The networks differ, so what depends on scale or width is left out: {', '.join(unfair)}.")
-    if damaged := tuple(name for name, each in standings.items() if each.verdict.damaged):
+def rank(standings: Mapping[str, Standing], notes: Sequence[str] = (), unread: Sequence[str] = ()) -> Comparison:
+    """Rank one or more standings that were made with the same choices. It reads no run."""
+    collapsed = [name for name, each in standings.items() if each.verdict.state == "collapsed"]
+    unjudged = [name for name, each in standings.items() if not each.scores and each.verdict.confidence == "none"]
+    scores = {name: each.scores for name, each in standings.items() if name not in {*collapsed, *unjudged}}
+    groups = comparable_groups(scores)
+    truth = f"test_{next(iter(standings.values())).kind}"
+    ranking = _ranking(standings, groups, collapsed, truth)
+    settings = _differing_settings(standings, [*ranking.columns, *_RESERVED])
+    agreement, unfair = _agreement(standings, truth)
+    damaged = [name for name, each in standings.items() if each.verdict.damaged]
+    notes = [*notes, *why_apart(scores, groups), *_off_step_notes(standings, groups)]
+    if unjudged := [name for name in unjudged if name not in collapsed]:
+        notes.append(f"Not ranked, since nothing speaks for any of their steps: {listed(unjudged)}.")
+    if collapsed:
+        notes.append(f"Last whatever their scores, since their activations have collapsed: {listed(collapsed)}.")
+    if damaged:
         notes.append(f"Damaged steps were left out of {listed(damaged)}: penult verify names them.")
-    lower[f"mean_perturbed_{objective}"] = objective == "loss"
-    measure = _measure(values, standings, using, objective, notes)
-    ranking = pd.DataFrame([each.verdict.row() for each in everyone], pd.Index(list(standings), name="run"))
-    truth = f"test_{objective}"
-    shown = values[[name for name in dict.fromkeys((measure, truth)) if name in values]]
-    ranking = ranking[["step", "checkpoint", "state", "confidence"]].join(shown)
-    ranks = (
-        values[measure].rank(method="min", ascending=lower[measure]) if measure else pd.Series(math.nan, values.index)
+    if unfair:
+        notes.append(f"The networks differ, so what depends on scale or width is not checked: {', '.join(unfair)}.")
+    first = [str(name) for name in ranking.query("group == 1 and rank == 1").index]
+    measure = groups[0][first[0]].measure if groups else None
+    return Comparison(
+        ranking.join(settings),
+        agreement,
+        first[0] if groups else None,
+        tuple(first) if first[1:] else (),
+        measure,
+        tuple(settings.columns),
+        tuple(notes),
+        _summary(ranking, first, groups[0], standings, agreement) if groups else _NOT_RANKED,
+        (*unread, *damaged),
     )
-    ranking.insert(0, "rank", ranks.astype("Int64"))
-    ranking = ranking.sort_values("rank", kind="stable")
-    agreement = _agreement(values, truth, lower)
-    best = str(ranking.index[0]) if measure else None
-    summary = _summary(ranking, measure, standings, agreement)
-    return Comparison(ranking, agreement, best, measure, tuple(notes), summary, damaged)
 
 
-def _differ(values: Sequence[object]) -> bool:
-    """Whether the values that are known differ."""
-    return len(set(values) - {None}) > 1
+def _ranking(standings: Mapping[str, Standing], groups: list[Group], collapsed: list[str], truth: str) -> pd.DataFrame:
+    rows: dict[str, dict[str, Any]] = {}
+    for number, group in enumerate(groups, 1):
+        ranks, chances = places([*group.values()])
+        keys = [
+            (place, x.value if x.lower_is_better else -x.value) for place, x in zip(ranks, group.values(), strict=True)
+        ]
+        for (place, _), chance, name in sorted(zip(keys, chances, group, strict=True), key=lambda row: row[0]):
+            measure = group[name].measure
+            rows[name] = {"group": number, "rank": place, "p_best": chance, "ranked_by": measure}
+        if number == 1:
+            rows |= {name: {"group": 1, "rank": len(group) + 1} for name in collapsed}
+    shown = {name: each.scores[0] for name, each in standings.items() if each.scores}
+    shown |= {name: score for group in groups for name, score in group.items()}
+    for name, each in standings.items():
+        row = rows.setdefault(name, {})
+        row |= {column: getattr(each.verdict, column) for column in _VERDICT_COLUMNS}
+        row |= {truth: each.signals[truth]} if truth in each.signals else {}
+        row |= {shown[name].measure: shown[name].value} if name in shown else {}
+    measures = dict.fromkeys(shown[name].measure for name in rows if name in shown)
+    measures |= dict.fromkeys([truth] if any(truth in row for row in rows.values()) else [])
+    columns = dict.fromkeys(["rank", "p_best", *_VERDICT_COLUMNS, *measures, "ranked_by", "group"])
+    table = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="run"), list(columns))
+    return table.astype({"rank": "Int64", "group": "Int64", "p_best": float})
 
 
-def _measure(
-    values: pd.DataFrame, standings: Mapping[str, Standing], using: Using, kind: Kind, notes: list[str]
-) -> str | None:
-    """The column that ranks the runs."""
-    role = {"train": "train", "activations": "train", "test": "test"}.get(using, "validation")
-    if _differ([each.labels.get(role) for each in standings.values()]):
-        notes.append(f"The runs' {role} probes differ in their labels, so their scores may not be comparable.")
-    if role != "train":
-        return f"{role}_{kind}" if f"{role}_{kind}" in values else None
-    # A run that learned nothing is flat under every perturbation and has a tiny VOVU. It must not win by that.
-    failed = [name for name, each in standings.items() if each.verdict.confidence == "none"]
-    if failed:
-        notes.append(f"Not ranked, since nothing speaks for any of their steps: {listed(failed)}.")
-    values.loc[failed, values.columns.drop(f"test_{kind}", errors="ignore")] = math.nan
-    complete = values.drop(index=failed).dropna(axis=1)
-    if not len(complete):
-        return None
-    # The same perturbations for all, or the run with the weakest would win.
-    shared = [name for name in standings[complete.index[0]].perturbed if name in complete]
-    if shared and using == "train":
-        measure = shared[0] if len(shared) == 1 else f"mean_perturbed_{kind}"
-        values[measure] = complete[shared].mean(axis=1)
-        return measure
-    return "vovu" if "vovu" in complete else None
+def _differing_settings(standings: Mapping[str, Standing], taken: Sequence[str]) -> pd.DataFrame:
+    """A setting that only some runs have counts too."""
+    columns = {}
+    for name in dict.fromkeys(name for each in standings.values() for name in each.settings):
+        values = [each.settings.get(name) for each in standings.values()]
+        values = [str(value) if isinstance(value, list) else value for value in values]
+        if len(set(values)) > 1:
+            columns[f"settings.{name}" if name in taken else name] = values
+    return pd.DataFrame(columns, list(standings), dtype=object)
 
 
-def _agreement(values: pd.DataFrame, truth: str, lower: Mapping[str, bool]) -> pd.DataFrame:
-    """Kendall's tau of each signal with the test score, signed so that 1 is the right order."""
+def _off_step_notes(standings: Mapping[str, Standing], groups: list[Group]) -> Iterator[str]:
+    for group in groups:
+        if off := [name for name, score in group.items() if score.step != standings[name].verdict.step]:
+            score, unit = group[off[0]], standings[off[0]].verdict.step_unit
+            yield (
+                f"{score.measure} has no value at the step to keep of {listed(off)}, so it is taken at the nearest "
+                f"step that has one, such as {unit} {score.step}."
+            )
+
+
+def _agreement(standings: Mapping[str, Standing], truth: str) -> tuple[pd.DataFrame, list[str]]:
+    """Kendall's tau of each signal with the test score, signed so that 1 is the right order, and those left out."""
+    everyone = standings.values()
+    values = pd.DataFrame([{x.measure: x.value for x in each.scores} | each.signals for each in everyone], dtype=float)
+    lower = {score.measure: score.lower_is_better for each in everyone for score in each.scores}
+    lower |= {name: direction for each in everyone for name, direction in each.lower_is_better.items()}
+    unfair = []
+    if truth in values and len({each.network for each in everyone} - {None}) > 1:
+        unfair = sorted({name for each in everyone for name in each.scale_dependent} & {*values.columns})
+    others = [name for name in values.columns if not name.startswith("test_") and name not in unfair]
     rows: dict[str, Any] = {}
-    for name in values.columns.drop(truth) if truth in values else ():
+    for name in others if truth in values else ():
         pair = values[[name, truth]].dropna()
         if name in lower and len(pair) >= _FEWEST_RUNS_FOR_TAU and pair.nunique().min() > 1:
             from scipy.stats import kendalltau
@@ -207,23 +213,32 @@ def _agreement(values: pd.DataFrame, truth: str, lower: Mapping[str, bool]) -> p
             rows[name] = (tau if lower[name] == lower[truth] else -tau, p_value, len(pair))
     table = pd.DataFrame.from_dict(rows, orient="index", columns=["tau", "p_value", "runs"]).rename_axis("signal")
     table.insert(2, "p_adjusted", holm(table["p_value"].to_numpy(float)))
-    return table.sort_values("tau", ascending=False, kind="stable")
+    return table.sort_values("tau", ascending=False, kind="stable"), unfair
 
 
 def _summary(
-    ranking: pd.DataFrame, measure: str | None, standings: Mapping[str, Standing], agreement: pd.DataFrame
+    ranking: pd.DataFrame, first: list[str], group: Group, standings: Mapping[str, Standing], agreement: pd.DataFrame
 ) -> str:
-    if measure is None:
-        return "These runs cannot be ranked: they share no validation score, perturbed probe or comparable signal."
-    best = ranking.index[0]
-    verdict = standings[best].verdict
-    text = f"{best} ranks first, at {verdict.step_unit} {verdict.step}, by {measure}."
-    if (ties := int((ranking["rank"] == 1).sum())) > 1:
-        text += f" It is one of {ties:,} runs with the same value."
-    if measure == "vovu":
-        text += " VOVU may rank runs no better than chance: add a validation loss before relying on this."
-    elif not measure.startswith(("validation_", "test_")):
-        text += " Training data alone ranks runs only roughly."
-    if measure in agreement.index:
-        text += f" Kendall's tau between this order and the test score's is {agreement['tau'][measure]:.2f}."
-    return text
+    best = first[0]
+    score, verdict, chance = group[best], standings[best].verdict, ranking["p_best"][best]
+    where, rows = f"at {verdict.step_unit} {verdict.step}", f" on {counted(score.rows, 'row')}" if score.rows else ""
+    if first[1:]:
+        lines = [
+            f"A tie: {score.measure}{rows} cannot tell the first {len(first):,} runs apart. {best} leads, {where}."
+        ]
+    else:
+        lines = [f"{best} ranks first, {where}, by {score.measure}{rows}."]
+    if verdict.confidence == "none":
+        lines.append(f"But none of its steps can be recommended, because {verdict.evidence}.")
+    if len(group) > 1 and pd.notna(chance):
+        share = f"{chance:.0%}" if chance < 0.995 else "over 99%"
+        lines.append(f"It is the best in {share} of resamples of the rows. Another seed may change the order too.")
+    elif len(group) > 1 and score.is_held_out:
+        lines.append("A small lead may be chance: the runs do not hold this score for each row, which would tell.")
+    elif score.measure == "vovu":
+        lines.append("VOVU may rank runs no better than chance: add a validation loss before relying on this.")
+    elif not score.is_held_out:
+        lines.append("Training data alone ranks runs only roughly.")
+    if score.measure in agreement.index:
+        lines.append(f"Kendall's tau between this order and the test score's is {agreement['tau'][score.measure]:.2f}.")
+    return "\n".join(lines)

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from numbers import Integral
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, Any
 
 from ...common.errors import InputError
 from ...common.threads import map_in_order, thread_count
@@ -28,14 +28,13 @@ from .workers import workers_at
 if TYPE_CHECKING:
     from distributed import Client
 
-    from ...analyze.curves.series import Kind
-    from ...analyze.verdict.api import Using
+    from ...analyze.verdict.api import Objective, Using
 
 _notes = logging.getLogger("penult")
 
 TASK_BYTES = 2**26
 _REMOTE_CHECKS_AT_A_TIME = 16
-_DEFAULTS = (None, "auto", "loss")
+_DEFAULTS = {"using": "auto", "objective": "loss"}
 # The reason may name folders and samples, or quote the user's code.
 _UNREPLAYED = "Not all of its checkpoints could be replayed: the batch prints why, and --keep-settings shows it here."
 
@@ -50,7 +49,10 @@ def run_batch(
     max_rows: int | None = None,
     against: str | None = None,
     using: Using = "auto",
-    objective: Kind = "loss",
+    objective: Objective = "loss",
+    signal: str | None = None,
+    maximize: str | None = None,
+    minimize: str | None = None,
     embeddings: Iterable[str] | str = (),
     audits: Iterable[str] | str = (),
     reports: bool = False,
@@ -77,7 +79,7 @@ def run_batch(
         metrics: By default all that apply.
         probe, layer, max_rows: What the metrics, correlations and embeddings read.
         against: The series to correlate with. By default the test loss, else the validation loss.
-        using, objective: What chooses each run's step and ranks the runs, as for `compare`.
+        using, objective, signal, maximize, minimize: What chooses each run's step and ranks the runs, as for `compare`.
         embeddings: Methods, such as "pca", by which to embed each run's best step.
         audits: Tables to write for each run: "samples", "duplicates", "classes" or "slices".
         reports: Write each run's report.
@@ -93,8 +95,12 @@ def run_batch(
     Example:
         >>> run_batch("archive", "results", metrics=["vovu", "diversity"]).ranking
     """
-    if (using, objective) != ("auto", "loss"):  # the check imports pandas, which a rerun can do without
-        _check_evidence(using, objective)
+    asked = {"using": using, "objective": objective, "signal": signal, "maximize": maximize, "minimize": minimize}
+    choice: dict[str, Any] = {name: value for name, value in asked.items() if value != _DEFAULTS.get(name)}
+    if choice:  # the check imports pandas, which a rerun can do without
+        from ...analyze.verdict.api import Question
+
+        Question(**choice)
     _check_counts(workers=(workers, 0), max_rows=(max_rows, 2), task_bytes=(task_bytes, 1))
     if scheduler is not None and workers is not None:
         raise InputError("A scheduler has workers of its own: give either the scheduler or a number of workers.")
@@ -103,7 +109,6 @@ def run_batch(
     chosen = chosen_metrics(metrics)
     versions = {metric.name: metric.version for metric in chosen}
     rows = max_rows and int(max_rows)
-    choice = {name: value for name, value in {"using": using, "objective": objective}.items() if value not in _DEFAULTS}
     wishes = {"ids": keep_ids, "settings": keep_settings, "previews": keep_previews, "metadata": keep_metadata}
     keep = {f"keep_{part}": True for part, wish in wishes.items() if wish}
     job = BatchJob(versions, metrics is None, pickled(chosen), probe, layer, rows, against, choice, keep, task_bytes)
@@ -129,13 +134,9 @@ def run_batch(
         for name, reason in unrecorded.items():
             batch.summaries.setdefault(name, Summary()).problems.insert(0, reason if keep_settings else _UNREPLAYED)
         title = as_text(shown_address(place).replace(os.sep, "/").rstrip("/").rpartition("/")[2])
-        result = BatchResult(
-            folder.path,
-            sorted([*analysed, *failed, *map(as_text, found.unusable)]),
-            dict(sorted(batch.summaries.items())),
-            objective,
-            unrecorded,
-        )
+        worked_on = sorted([*analysed, *failed, *map(as_text, found.unusable)])
+        kind = "accuracy" if objective == "accuracy" else "loss"
+        result = BatchResult(folder.path, worked_on, dict(sorted(batch.summaries.items())), kind, unrecorded)
         write_out(result, folder, title)
     return result
 
@@ -238,15 +239,6 @@ def _audits(audits: Iterable[str] | str) -> list[str]:
     if unknown := [name for name in names if name not in AUDITS]:
         raise InputError(f"There is no audit {unknown[0]!r}: choose from {listed(AUDITS)}.")
     return names
-
-
-def _check_evidence(using: str, objective: str) -> None:
-    from ...analyze.curves.series import Kind
-    from ...analyze.verdict.api import Using
-
-    for name, value, allowed in (("using", using, Using), ("objective", objective, Kind)):
-        if value not in get_args(allowed):
-            raise InputError(f"{name} must be one of {listed(get_args(allowed))}, not {value!r}.")
 
 
 def _check_counts(**options: tuple[int | None, int]) -> None:

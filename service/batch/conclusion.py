@@ -7,10 +7,10 @@ import msgspec
 import pandas as pd
 
 from ...analyze.correlation.api import correlate, default_target
-from ...analyze.curves.series import series_named
 from ...analyze.curves.signals import signal_name
 from ...analyze.measure.api import metrics
-from ...analyze.ranking.comparison import standing
+from ...analyze.ranking.standing import standing
+from ...analyze.verdict.api import Question
 from ...common.errors import InputError
 from ...store import Run
 from .job import BatchJob
@@ -75,19 +75,14 @@ def _correlations(job: BatchJob, run: Run, measured: list[str], summary: Summary
 
 
 def _verdict(job: BatchJob, run: Run, measured: list[str], summary: Summary) -> list[Row]:
-    ranked_on: str = job.choice.get("using", "auto")
-    if ranked_on == "auto":
-        ranked_on = "validation" if series_named(run, "validation", job.choice.get("objective", "loss")) else "train"
     # Runs are compared on all rows of their default probe and layer, which other metrics would have to read again.
-    signals = [] if any(job.probe_layer.values()) else measured
-    if ranked_on in ("train", "activations") and "vovu" not in signals:
-        signals = [*signals, "vovu"]
-    found = standing(run, signals=signals, **job.choice)
+    signals = [] if any(job.probe_layer.values()) else [f"metric:{name}" for name in measured]
+    found = standing(run, Question(**job.choice), signals)
     verdict = found.verdict
     _take_notes(summary, verdict.notes, verdict.damaged)
     steps = list(verdict.curve)
     shown = {*steps[:: len(steps) // _SKETCH_POINTS + 1], *steps[-1:], verdict.step}
     summary.verdict, summary.sentence = verdict.row(), verdict.summary
     summary.curve = [point for point in verdict.curve.items() if point[0] in shown]
-    summary.ranked_on, summary.standing = ranked_on, msgspec.msgpack.encode(found)
+    summary.standing = msgspec.msgpack.encode(found)
     return [row for name, value in summary.verdict.items() for row in cell("verdict", name, None, value)]

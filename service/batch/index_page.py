@@ -15,12 +15,6 @@ from ...common.wording import counted
 from .folder import TABLES
 from .outcome import Summary
 
-_HEADINGS = {
-    "validation": "Ranked on validation data",
-    "test": "Ranked on test data",
-    "train": "Ranked on training data alone",
-    "activations": "Ranked on training activations alone",
-}
 _SKETCH_WIDTH, _SKETCH_HEIGHT = 110, 24
 _MOST_NOTES = 20
 
@@ -35,13 +29,13 @@ def _tag(name: str, *children: str, **attributes: Any) -> _Markup:
     return _Markup(f"<{name}{opening}>{inside}</{name}>")
 
 
-def index_page(title: str, summaries: Mapping[str, Summary], compared: Mapping[str, Comparison]) -> str:
+def index_page(title: str, summaries: Mapping[str, Summary], compared: Comparison | None) -> str:
     troubled = {name: summary for name, summary in summaries.items() if summary.problems}
     lead = [f"{counted(len(summaries), 'run')}. "]
     lead += [_tag("a", f"{len(troubled):,} with problems", href="#problems", class_="bad"), ". "] * bool(troubled)
     downloads = [_tag("a", name, href=name) for name in TABLES]
     parts = [_tag("header", _tag("h1", title), _tag("p", *lead), _tag("nav", *downloads))]
-    parts += [_comparison(_HEADINGS[using], comparison, summaries) for using, comparison in compared.items()]
+    parts += [_comparison("Ranking", compared, summaries)] if compared else []
     if troubled:
         rows = (
             [_tag("th", name), _tag("td", each.status, class_="bad"), _tag("td", _list(each.problems)), _links(each)]

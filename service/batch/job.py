@@ -40,7 +40,7 @@ class BatchJob:
     max_rows: int | None
     against: str | None
     choice: Mapping[str, Any]  # the options of `best_step` that were given
-    keep: Mapping[str, bool]  # those of `shared_view` that are set
+    keep: Mapping[str, Any]  # those of `shared_view` that are set
     task_bytes: int
     code: str = field(default_factory=code_version)
     id: str = field(default_factory=lambda: uuid.uuid4().hex)

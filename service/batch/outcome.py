@@ -28,8 +28,7 @@ class Summary(msgspec.Struct):
     verdict: dict[str, Any] = {}
     sentence: str = ""
     curve: list[tuple[int, float]] = []  # a sketch of the verdict's evidence
-    ranked_on: str | None = None  # the data by which it can be compared with other runs
-    standing: bytes = b""
+    standing: bytes = b""  # what the ranking needs, unopened until then
     damaged: bool = False
     notes: list[str] = []
     problems: list[str] = []

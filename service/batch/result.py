@@ -19,7 +19,6 @@ from .outcome import Summary
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ...analyze.curves.series import Kind
     from ...analyze.ranking.comparison import Comparison
 
 
@@ -28,7 +27,7 @@ class BatchResult:
     folder: Path
     analysed: list[str]  # the runs that this call worked on; the others were up to date
     _runs: Mapping[str, Summary] = field(repr=False)
-    _objective: Kind = field(repr=False)
+    _kind: str = field(repr=False)
     _unreplayed: Mapping[str, str] = field(repr=False)  # the reasons in full, each in place of its run's first problem
 
     @cached_property
@@ -38,18 +37,18 @@ class BatchResult:
         return troubled | {name: [reason, *troubled[name][1:]] for name, reason in self._unreplayed.items()}
 
     @cached_property
-    def comparisons(self) -> dict[str, Comparison]:
-        """By the data that ranks the runs, such as "validation" or "train"."""
-        from .ranking import comparisons
+    def comparison(self) -> Comparison | None:
+        """As from `compare`, with its summary and notes. None if no run has a verdict."""
+        from .ranking import comparison
 
-        return comparisons(self._runs, self._objective)
+        return comparison(self._runs)
 
     @cached_property
     def ranking(self) -> pd.DataFrame:
         """A row for each run, as in ranking.csv."""
         from .ranking import ranking_table
 
-        return ranking_table(self._runs, self.comparisons, self._objective)
+        return ranking_table(self._runs, self.comparison, f"test_{self._kind}")
 
     def table(self) -> pd.DataFrame:
         """The tidy table, read from results.parquet."""
@@ -67,7 +66,7 @@ class BatchResult:
 
 def write_out(result: BatchResult, folder: Folder, title: str) -> None:
     runs = result._runs
-    contents = checksum(msgspec.msgpack.encode([title, result._objective, runs]))
+    contents = checksum(msgspec.msgpack.encode([title, result._kind, runs]))
     if folder.shows(contents):
         return
     from .index_page import index_page
@@ -76,4 +75,4 @@ def write_out(result: BatchResult, folder: Folder, title: str) -> None:
     with folder.showing(contents):
         write_results(folder, runs, result.ranking)
         folder.write("ranking.csv", to_csv(result.ranking).encode())
-        folder.write(INDEX, index_page(title, runs, result.comparisons).encode())
+        folder.write(INDEX, index_page(title, runs, result.comparison).encode())

@@ -11,6 +11,7 @@ from ...common.files import replacing
 from ...common.text import to_csv
 from .folder import Folder
 from .outcome import Row, Summary, cell
+from .ranking import PLACE_COLUMNS
 
 _SCHEMA = pa.schema(
     dict.fromkeys(("run", "kind", "name", "statistic"), pa.string())
@@ -34,7 +35,7 @@ def write_results(folder: Folder, summaries: Mapping[str, Summary], ranking: pd.
 
 
 def _tables(folder: Folder, summaries: Mapping[str, Summary], ranking: pd.DataFrame) -> Iterator[pa.Table]:
-    places = ranking[["rank", "ranked_by", "score"]].dropna().to_dict("index")
+    places = ranking[PLACE_COLUMNS].dropna(subset="rank").to_dict("index")
     names: list[str] = []
     rows: list[Row] = []
     for count, (name, summary) in enumerate(summaries.items(), 1):

@@ -92,7 +92,8 @@ def begin(target: Target, known: Entries) -> Progress | Failure:
     job, run = target.job, target.for_totals()
     if len(run.steps) > _STEPS_A_TASK or run.nbytes > job.task_bytes:
         with carrying(known) as found:
-            pieces = split(MetricPlan(run, find_metrics(job.metrics), **job.probe_layer), job.task_bytes)
+            wanted = None if job.all_metrics else find_metrics(job.metrics)
+            pieces = split(MetricPlan(run, wanted, **job.probe_layer), job.task_bytes)
         if len(pieces) > 1:
             return Progress(found, pieces)
     return conclude(target, known)
@@ -107,7 +108,8 @@ def measure(target: Target, piece: Piece) -> Entries:
         names = [name for name in job.metrics if name in piece.metrics]
         # Damage is not cached, so the conclusion meets it again and reports it.
         metrics(run, names, steps=piece.steps, skip_damaged=True, **job.probe_layer)
-        read_ahead(run, piece.steps, **job.choice)
+        if job.choice.keys() <= {"using", "objective"}:
+            read_ahead(run, piece.steps, **job.choice)
     return found
 
 

@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from queue import LifoQueue
 from typing import TYPE_CHECKING, Any
 
@@ -124,7 +124,8 @@ def _connect(address: str) -> Client:
 
 @contextmanager
 def workers_at(scheduler: Address | Client | None, count: int) -> Iterator[Workers]:
-    with ExitStack() as stack:
-        if isinstance(scheduler, str | os.PathLike):
-            scheduler = stack.enter_context(_connect(os.fspath(scheduler)))
+    if isinstance(scheduler, str | os.PathLike):
+        with _connect(os.fspath(scheduler)) as client:
+            yield Cluster(client)
+    else:
         yield Cluster(scheduler) if scheduler is not None else Processes(count) if count else Workers()

@@ -180,7 +180,8 @@ class SharedRun(RunView):
             path = f"{folder}/{slug(probe.name)}/sample_ids"
             return self._derived(path, "int64", (rows,), ("row",), read, f"{folder} {stored}".encode())
 
-        return entry("probes", 0, probe.rows), probe.data_set and entry("data_sets", probe.rows, probe.data_set.rows)
+        of_data_set = entry("data_sets", probe.rows, probe.data_set.rows) if probe.data_set else None
+        return entry("probes", 0, probe.rows), of_data_set
 
     def _seen_annotations(self, record: Annotations) -> Iterator[Annotations]:
         asked = self._choices

@@ -1,33 +1,53 @@
 """penult compare"""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ....common.wording import listed
 from ...options import Format, FormatOption, split_names
 from ...output import note, print_json, print_table, progress, say
-from .best import Objective, ObjectiveOption, Using, UsingOption
+from .best import MaximizeOption, MinimizeOption, Objective, ObjectiveOption, Using, UsingOption
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ....analyze.ranking.comparison import Comparison
+
+RankingSignalOption = Annotated[str | None, typer.Option(help="Let one metric choose and rank, such as vovu.")]
+
+_MOST_SETTINGS = 5
 
 
 def command(
     runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Two or more runs on the same task.")],
     using: UsingOption = Using.auto,
     objective: ObjectiveOption = Objective.loss,
+    signal: RankingSignalOption = None,
+    maximize: MaximizeOption = None,
+    minimize: MinimizeOption = None,
     signals: Annotated[
         list[str] | None,
-        typer.Option("--metric", "--signal", "-m", help="The metrics to check against the test score."),
+        typer.Option("--metric", "-m", help="The metrics to check against the test score."),
     ] = None,
     agreement: Annotated[
         bool, typer.Option("--agreement", help="Print only the table of Kendall's tau, as for --format csv.")
     ] = False,
     format: FormatOption = Format.table,
 ) -> None:
-    """Rank runs, each at its best step, and show which signals rank them rightly."""
+    """Rank runs, each at its best step, and say which of them are tied."""
     from ....analyze.ranking.comparison import compare
 
     with progress("Comparing") as advance:
         found = compare(
-            runs, using=using.value, objective=objective.value, signals=split_names(signals), progress=advance
+            runs,
+            using=using.value,
+            objective=objective.value,
+            signal=signal,
+            maximize=maximize,
+            minimize=minimize,
+            signals=split_names(signals),
+            progress=advance,
         )
     if agreement:
         print_table(found.agreement, format)
@@ -37,12 +57,21 @@ def command(
     elif format is Format.csv:
         print_table(found.ranking, format)
     else:
-        print_table(found.ranking.astype({"rank": "string"}).fillna({"rank": "-", "checkpoint": "-"}), format)
+        print_table(_for_a_terminal(found), format)
         if len(found.agreement):
-            say(f"\nKendall's tau with the test {objective.value} (1 is the right order):")
+            say("\nKendall's tau with the test score (1 is the right order):")
             print_table(found.agreement.round(3), format)
         say(f"\n{found.summary}")
+        if more := found.settings[_MOST_SETTINGS:]:
+            note(f"The runs also differ in {listed(more)}: --format csv shows all.")
     for text in found.notes:
         note(text)
     if found.damaged:
         raise typer.Exit(1)
+
+
+def _for_a_terminal(found: "Comparison") -> "pd.DataFrame":
+    hidden = [*found.settings[_MOST_SETTINGS:], *["group", "ranked_by"] * (found.ranking["group"].nunique() < 2)]
+    table = found.ranking.drop(columns=hidden).dropna(axis="columns", how="all").round({"p_best": 2})
+    texts = table.select_dtypes(exclude="float").astype("string").fillna("-")
+    return table.assign(**{str(name): column for name, column in texts.items()})

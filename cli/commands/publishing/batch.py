@@ -7,7 +7,8 @@ import typer
 from ....common.errors import InputError
 from ...options import LayerOption, OverwriteOption, ProbeOption, split_names
 from ...output import note, progress, say
-from ..checkpoints.best import Objective, ObjectiveOption, Using, UsingOption
+from ..checkpoints.best import MaximizeOption, MinimizeOption, Objective, ObjectiveOption, Using, UsingOption
+from ..checkpoints.compare import RankingSignalOption
 from ..runs.convert import KeepIdsOption, KeepMetadataOption, KeepPreviewsOption, KeepSettingsOption
 
 
@@ -28,6 +29,9 @@ def command(
     ] = None,
     using: UsingOption = Using.auto,
     objective: ObjectiveOption = Objective.loss,
+    signal: RankingSignalOption = None,
+    maximize: MaximizeOption = None,
+    minimize: MinimizeOption = None,
     embed: Annotated[
         list[str] | None, typer.Option(metavar="METHOD", help="Also embed each run's best step, as with pca,tsne.")
     ] = None,
@@ -79,6 +83,9 @@ def command(
                 against=against,
                 using=using.value,
                 objective=objective.value,
+                signal=signal,
+                maximize=maximize,
+                minimize=minimize,
                 embeddings=split_names(embed) or (),
                 audits=split_names(audit) or (),
                 reports=reports,

@@ -20,6 +20,7 @@ from penult.service.batch import results_table, tasks
 from penult.service.batch.folder import Folder
 from penult.store import InputError, RunBusyError, create_run
 from tests.service.batch.archives import activations, damage, record, wide
+from tests.service.viewer.test_report_file import Contents
 
 
 class Page(HTMLParser):
@@ -67,13 +68,29 @@ def test_the_table_holds_what_the_single_commands_give(archive, here, out, forge
     assert str(archive.parent) not in (out / "index.html").read_text() + (out / "results.csv").read_text()
 
 
-def test_runs_without_validation_data_are_ranked_apart(archive, here):
-    record(archive / "bare.zarr", held_out=())
+def test_the_ranking_is_that_of_compare(archive, here):
+    for seed in (3, 4):
+        record(archive / f"bare-{seed}.zarr", seed, held_out=())
+    for seed in (5, 6):
+        with create_run(archive / f"probed-{seed}.zarr", provenance={"settings": {"seed": seed}}) as writer:
+            for step in (1, 2, 3):
+                rows = {"labels": np.arange(60) % 3, "sample_ids": np.arange(60) + 500, "weight": np.eye(3, 6)}
+                writer.add(step, activations(seed, step), probe="val", **rows)
     done = here()
-    assert not done.problems
-    assert list(done.ranking["ranked_by"]) == ["validation_loss"] * 3 + ["vovu"]
-    assert done.ranking["step"]["bare.zarr"] == best_step(archive / "bare.zarr").step
-    assert "bare.zarr" in here(against="val_loss").problems
+    expected = compare({name: archive / name for name in sorted(done.ranking.index)})
+    assert not done.problems and (done.comparison.summary, done.comparison.notes) == (expected.summary, expected.notes)
+    assert list(done.ranking["ranked_by"]) == ["validation_loss"] * 5 + ["estimated_loss"] * 2
+    shared = ["rank", "p_best", "group", "step", "seed"]
+    pd.testing.assert_frame_equal(done.ranking[shared], expected.ranking[shared], check_dtype=False)
+    assert "bare-3.zarr" in here(against="val_loss").problems
+
+
+def test_the_index_and_the_reports_keep_the_same_step(root, here, out):
+    with create_run(record(root / "a.zarr")) as writer:
+        writer.log_series({"val_acc": dict(enumerate([0.5, 0.9, 0.6, 0.6, 0.6, 0.7], 1)), "reward": {5: 2, 6: 1}})
+    for choice, step in (({"objective": "accuracy"}, 2), ({"maximize": "reward"}, 5)):
+        assert here(reports=True, **choice).ranking["step"]["a.zarr"] == step
+        assert Contents((out / "reports/a.zarr.html").read_text(encoding="utf-8"))("verdict")["step"] == step
 
 
 @pytest.mark.parametrize("max_rows", [None, 333])
