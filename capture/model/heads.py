@@ -142,7 +142,8 @@ def _altered_head(trace: Trace, output: Output) -> Head | None:
 
 def tolerance(dtype: torch.dtype, device: torch.device) -> float:
     """The relative error of a matrix product. An accelerator may multiply float32 with ten bits."""
-    on_cpu = torch.backends.mkldnn.matmul.fp32_precision  # type: ignore[attr-defined]
+    matmul = getattr(torch.backends.mkldnn, "matmul", None)  # older releases have one setting for every device
+    on_cpu = matmul.fp32_precision if matmul else {"medium": "bf16"}.get(torch.get_float32_matmul_precision())
     if device.type == "cpu" and on_cpu == "bf16" and dtype == torch.float32:
         dtype = torch.bfloat16  # as set_float32_matmul_precision("medium") allows
     reduced = device.type != "cpu" or on_cpu == "tf32"
