@@ -3,7 +3,6 @@ from .arrays import sample_rows as sample_rows
 from .attaching import Attached as Attached
 from .attaching import attach as attach
 from .backends.container import Address as Address
-from .backends.container import Container as Container
 from .backends.container import absolute_address as absolute_address
 from .backends.container import change_stamp as change_stamp
 from .backends.container import files_at as files_at
@@ -40,7 +39,6 @@ from .format.schema import Probe as Probe
 from .format.schema import Provenance as Provenance
 from .format.schema import Role as Role
 from .format.schema import StepInfo as StepInfo
-from .format.schema import Task as Task
 from .importing import import_arrays as import_arrays
 from .logs import AttachedLog as AttachedLog
 from .logs import attach_log as attach_log
