@@ -9,6 +9,7 @@ from .standing import RunScore
 
 Group = dict[str, RunScore]  # by run, all of one measure
 
+_MOST_TRIED = 20  # of the largest groups, or an archive of unrelated runs would compare every pair
 _MISSING = "is missing"
 _DIFFERENCES = {
     "in_percent": "seems to be in another unit (percent against a share)",
@@ -34,7 +35,7 @@ def _alike(scores: Group) -> list[Group]:
         same[() if score.is_named else (score.samples, *(getattr(score, fact) for fact in _DIFFERENCES))][name] = score
     groups: list[Group] = []
     for facts in sorted(same, key=lambda facts: (facts.count(None), -len(same[facts]))):
-        fitting = (group for group in groups if not _difference(_first(group), _first(same[facts])))
+        fitting = (group for group in groups[:_MOST_TRIED] if not _difference(_first(group), _first(same[facts])))
         if home := max(fitting, key=len, default=None):
             home |= same[facts]
         else:
