@@ -19,9 +19,9 @@ _WIDTH = 32
 _NEIGHBOURS = 8
 _CANDIDATES = 1_024  # a copy lies in its original's cell or the next, so few rows need comparing
 # As shares of the usual distance to a nearest neighbour.
-_ROUNDING, _NEAR = 0.01, 0.3
+_ROUNDING, _NEAR = 0.01, 0.45
 # A dense cluster is no set of copies: a copy is also much nearer than the rest of its neighbours.
-_APART = 0.25
+_APART = 1 / 3
 
 
 def duplicates(run: Run | Address, *, layer: str | None = None, progress: Progress = None) -> pd.DataFrame:
@@ -45,7 +45,9 @@ def duplicates(run: Run | Address, *, layer: str | None = None, progress: Progre
     steps = sorted({shared[0], shared[len(shared) // 5], shared[len(shared) // 2]})
     report(0, 2)
     content = [(run.activations(step, each.probe, layer).digest, each.rows) for step in steps for each in probes]
-    copies, originals, distances = cached(("duplicates", content), lambda: find_copies(sketch(probes, steps, _WIDTH)))
+    copies, originals, distances = cached(
+        ("duplicates", content), lambda: find_copies(sketch(probes, steps, _WIDTH, whiten=True))
+    )
     report(1, 2)
     own, other = _Places(probes, copies), _Places(probes, originals)
     table = pd.DataFrame(

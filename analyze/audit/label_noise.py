@@ -45,8 +45,8 @@ def _wrong_share(scored: ScoredProbe) -> float | None:
     classes = None if labels is None else task_of(run.probes[probe]).classes(labels)
     if classes is None or not held or len(labelled := np.flatnonzero(classes >= 0)) < _FEWEST_ROWS:
         return None
-    # By the step to keep, an overfitting network has begun to move wrong rows towards their labels.
-    step = held[-1] if scored.kept_step == scored.steps[-1] else held[(len(held) - 1) // 2]
+    # By the step to keep, a network has begun to move wrong rows towards their labels, even if it still improves.
+    step = held[(len(held) - 1) // 2]
     activations = run.activations(step, probe)
     widest = max(activations.shape[1], len(np.unique(classes[labelled])))
     rows = labelled[sample_rows(len(labelled), min(_MOST_ROWS, max(_FEWEST_ROWS, _MOST_VALUES // widest)))]

@@ -9,6 +9,8 @@ from ...store import Run
 from ...store.tasks import is_text, task_of
 from .scores import coverage_notes, group_rows
 
+_LEAST_VARIANCE = 0.01  # of the mean, so that whitening does not blow up rounding errors
+
 
 class SampleVectors:
     def __init__(self, run: Run, probe: str, layer: str | None = None) -> None:
@@ -64,20 +66,24 @@ def real_probes(run: Run, layer: str | None = None) -> list[SampleVectors]:
     return held
 
 
-def sketch(probes: list[SampleVectors], steps: list[int], width: int) -> np.ndarray:
+def sketch(probes: list[SampleVectors], steps: list[int], width: int, whiten: bool = False) -> np.ndarray:
     """The probes' samples, end to end, with `width` columns for each step, in which distances are roughly kept.
 
-    Each step is centred and given the same spread, so that none outweighs the others.
+    Each step is centred and given the same spread, so that none outweighs the others. `whiten` does the same for its
+    directions, of which the largest tell classes apart and the smaller ones samples.
     """
-    return np.hstack([_projected(probes, step, width, seed) for seed, step in enumerate(steps)])
+    return np.hstack([_projected(probes, step, width, seed, whiten) for seed, step in enumerate(steps)])
 
 
-def _projected(probes: list[SampleVectors], step: int, width: int, seed: int) -> np.ndarray:
+def _projected(probes: list[SampleVectors], step: int, width: int, seed: int, whiten: bool) -> np.ndarray:
     first = probes[0].run.activations(step, probes[0].probe, probes[0].layer).chunk(0)
     # Taken off before the product, which in single precision would lose small differences to a large mean.
     centre, units = first.mean(axis=0, dtype=np.float64).astype(np.float32), first.shape[1]
     axes = np.linalg.qr(np.random.default_rng(seed).standard_normal((units, min(width, units))))[0].astype(np.float32)
     values = np.concatenate([each.at(step, lambda rows: (rows - centre) @ axes) for each in probes])
     values -= values.mean(axis=0, dtype=np.float64).astype(np.float32)
+    if whiten and values.any():
+        variances, axes = np.linalg.eigh((values.T @ values).astype(np.float64) / len(values))
+        values = values @ (axes / np.sqrt(variances + _LEAST_VARIANCE * variances.mean())).astype(np.float32)
     values /= np.sqrt(np.vecdot(values, values).mean(dtype=np.float64)) or 1
     return values

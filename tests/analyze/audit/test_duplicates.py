@@ -34,7 +34,7 @@ def test_any_number_of_copies_leads_back_to_the_originals(sources, rounding):
 
 def test_copies_are_found_among_many_rows_and_a_tight_class_is_none():
     generator = np.random.default_rng(0)
-    values = generator.normal(size=(13_000, 12)).astype(np.float32)
+    values = generator.normal(size=(13_000, 16)).astype(np.float32)
     values[:500] = 3 + 0.1 * values[:500]
     values[-50:] = values[1000:1050] + 0.02 * values[-50:]
     assert find_copies(values)[1].tolist() == list(range(1000, 1050))
