@@ -1,6 +1,6 @@
 """The report and the service: sizes, times to the screen, and answers through HTTP.
 
-    python benchmarks/service.py WORK [report] [http] [many] [growth] [screenshot] [prepare]
+    python benchmarks/service.py WORK [report] [http] [many] [points] [growth] [screenshot] [prepare]
 
 The run is the VOVU paper's setting on Fashion-MNIST, which is trained into WORK if it is not there.
 """
@@ -33,7 +33,9 @@ from penult.store import RunWriter, create_run
 RUN = "fashion-mnist.zarr"
 MANY_RUNS, CLIENTS, LOAD_SECONDS = 1_000, 20, 8
 SIZES = (20, 2_000), (200, 2_000), (20, 20_000)  # steps and rows
-ALL_DRAWN = "#cka .main-svg, #pairs[data-step], #embedding[data-step], #loss .main-svg"
+ALL_DRAWN = "#cka .main-svg, #pairs[data-step], #embedding[data-step], #loss .main-svg, #sample .main-svg"
+MANY_POINTS, THEIR_STEPS = 200_000, 10
+KEPT = "--keep-ids", "--keep-previews"
 
 
 def prepare(work: Path) -> Path:
@@ -99,7 +101,7 @@ def open_page(browser: Browser, address: str, ready: str, settled: bool = True) 
         f"""window.drawn = new Promise((done, fail) => {{
           setTimeout(() => fail(new Error("The page was not drawn in 30 s.")), 30_000);
           const isDrawn = () => {json.dumps(ready.split(", "))}.every((each) => document.querySelector(each));
-          const isBusy = () => {json.dumps(settled)} && document.querySelector("[aria-busy]");
+          const isBusy = () => {json.dumps(settled)} && document.querySelector("[aria-busy], [data-waiting]");
           const look = () => requestAnimationFrame(() => isDrawn() && !isBusy()
             ? setTimeout(() => done(performance.now())) : look());
           look();
@@ -113,7 +115,7 @@ def report(work: Path) -> None:
     path, rows = work / "report.html", []
 
     def write(case: str) -> None:
-        done = run_penult("report", work / "served" / RUN, "-o", path)
+        done = run_penult("report", work / "served" / RUN, *KEPT, "-o", path)
         rows.append({"case": case, "seconds": done.seconds, "peak MB": done.peak_megabytes})
         rows[-1]["file MB"] = path.stat().st_size / 1e6
 
@@ -123,7 +125,11 @@ def report(work: Path) -> None:
         with empty("PENULT_CACHE_DIR"):
             write("cold cache")
             write("cached")
-    show(rows, "`penult report` on 100 steps of two probes of 5,000 rows, start-up included. Targets: 60 s, 15 MB.")
+    show(
+        rows,
+        "`penult report` on 100 steps of two probes of 5,000 rows with thumbnails, start-up included. "
+        "Targets: 60 s, 15 MB.",
+    )
     with chromium() as browser:
         times = []
         for _ in range(5):
@@ -140,14 +146,15 @@ def report(work: Path) -> None:
 
 def screenshot(work: Path) -> None:
     """WORK/viewer.png, which is the picture in docs/."""
-    run_penult("report", work / "served" / RUN, "--probe", "train", "-o", path := work / "picture.html")
+    run_penult("report", work / "served" / RUN, *KEPT, "-o", path := work / "picture.html")
     with chromium() as browser:
         page = open_page(browser, path.as_uri(), ALL_DRAWN)[0]
         page.emulate_media(reduced_motion="reduce")
         page.get_by_label("Method").select_option("tsne")
         page.locator("#embedding .caption", has_text="t-SNE").wait_for()
         page.get_by_label("Method").blur()
-        table = page.locator("#correlations").bounding_box()
+        page.mouse.move(0, 0)
+        table = page.locator("#samples").bounding_box()
         assert table
         clip: Any = {"x": 0, "y": 0, "width": 1440, "height": table["y"] + table["height"] + 12}
         page.screenshot(path=work / "viewer.png", full_page=True, clip=clip)
@@ -269,6 +276,58 @@ def many(work: Path) -> None:
     show(rows, f"A folder of {MANY_RUNS:,} runs. Target: the list in a second.")
 
 
+def answer_time(page: Page, action: Callable[[], object]) -> float:
+    """Milliseconds from the last key press or button release of `action` to the end of the next frame."""
+    page.evaluate(
+        """() => { window.answered = new Promise((done) => {
+          const since = (start) => () => setTimeout(() => done(performance.now() - start));
+          const timed = (event) => requestAnimationFrame(since(event.timeStamp));
+          for (const name of ["keydown", "pointerup"]) addEventListener(name, timed, { once: true });
+        }) }"""
+    )
+    action()
+    return page.evaluate("window.answered")
+
+
+def many_points(work: Path) -> None:
+    if not (path := work / "points" / "run.zarr").exists():
+        blobs(path, THEIR_STEPS, MANY_POINTS)
+
+    def lasso(reach: float) -> None:
+        box = page.locator("#embedding canvas").bounding_box()
+        assert box
+        for number, angle in enumerate(np.linspace(0, 2 * np.pi, 12)):
+            x, y = 0.5 + reach * np.cos(angle), 0.5 + reach * np.sin(angle)
+            page.mouse.move(box["x"] + x * box["width"], box["y"] + y * box["height"])
+            if not number:
+                page.mouse.down()
+        page.mouse.up()
+
+    with empty("PENULT_CACHE_DIR"), chromium() as browser, served(path.parent) as (port, _):
+        Client(port).get("/api/runs/run.zarr/info?wait=600")
+        page, drawn, _ = open_page(browser, f"http://localhost:{port}/#run=run.zarr", "#embedding[data-step]", False)
+        page.wait_for_function(
+            "() => !document.querySelector('[aria-busy], [data-waiting]')", timeout=600_000, polling=500
+        )
+        assert f"{MANY_POINTS:,} rows" in page.inner_text("#embedding .remark")
+        page.locator("#embedding canvas").evaluate("canvas => canvas.scrollIntoView({block: 'center'})")
+        page.get_by_role("slider").press("Home")
+
+        def timed(action: Callable[[], object]) -> float:
+            page.wait_for_timeout(1_000)
+            return answer_time(page, action)
+
+        steps = [timed(partial(page.keyboard.press, "ArrowRight")) for _ in range(5)]
+        lassos = [timed(partial(lasso, reach)) for reach in (0.15, 0.2, 0.25, 0.3, 0.35)]
+        assert "selected" in page.inner_text("#selection")
+    row = {"drawn, s": drawn, "a step, ms": float(np.median(steps)), "a lasso, ms": float(np.median(lassos))}
+    show(
+        [row | {"slowest, ms": max(*steps, *lassos)}],
+        f"{MANY_POINTS:,} points (synthetic, 64 units, {THEIR_STEPS} steps), served from a cold cache. "
+        "Medians of five. Targets: 3 s and 200 ms.",
+    )
+
+
 def growing(browser: Browser, path: Path, port: int) -> list[float]:
     delays = []
     try:
@@ -287,7 +346,7 @@ def growing(browser: Browser, path: Path, port: int) -> list[float]:
 
 
 if __name__ == "__main__":
-    parts = {"report": report, "http": answers, "many": many, "growth": growth}
+    parts = {"report": report, "http": answers, "many": many, "points": many_points, "growth": growth}
     extras = {"screenshot": screenshot, "prepare": prepare}
     prepare(folder := Path(sys.argv[1]).resolve())
     for part in sys.argv[2:] or parts:

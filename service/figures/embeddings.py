@@ -55,7 +55,7 @@ class _Colours:
             numbers, number_of_row = np.unique(samples.classes, return_inverse=True)
             coloured = numbers >= 0
             table = np.tile(to_rgba(_UNLABELLED), (len(numbers), 1))
-            table[coloured] = _distinct_colours(int(coloured.sum()))
+            table[coloured] = distinct_colours(int(coloured.sum()))
             self.of_row = table[number_of_row]
             if coloured.sum() <= _MOST_IN_LEGEND:
                 self._key = dict(zip(numbers.tolist(), table, strict=True))
@@ -63,14 +63,14 @@ class _Colours:
     def add_key(self, figure: Figure) -> None:
         if shapes := _shapes(self._samples.probes):
             markers = [Line2D([], [], marker=shape, linestyle="", color=_PALETTE[-1]) for shape in shapes.values()]
-            key = figure.legend(markers, map(_label, shapes), loc="outside lower center", ncols=4, frameon=False)
+            key = figure.legend(markers, map(short_label, shapes), loc="outside lower center", ncols=4, frameon=False)
             for text in key.get_texts():
                 text.set_parse_math(False)
         if self._scale:
             figure.colorbar(self._scale, ax=figure.axes, label="target", shrink=0.6)
         elif self._key:
             markers = [Line2D([], [], marker="o", linestyle="", color=colour) for colour in self._key.values()]
-            names = [_label(self._samples.class_name(number)) for number in self._key]
+            names = [short_label(self._samples.class_name(number)) for number in self._key]
             for text in figure.legend(markers, names, loc="outside right center", frameon=False).get_texts():
                 text.set_parse_math(False)
 
@@ -79,21 +79,23 @@ def _shapes(probes: np.ndarray | None) -> dict[str, str]:
     return {} if probes is None else dict(zip(dict.fromkeys(probes.tolist()), cycle(_SHAPES)))
 
 
-def _distinct_colours(count: int) -> np.ndarray:
+def distinct_colours(count: int) -> np.ndarray:
     if count <= len(_PALETTE):
         return to_rgba_array(_PALETTE)[:count]
     # Steps of the golden ratio keep neighbouring class numbers far apart in colour.
     return colormaps["tab20"](np.arange(count)) if count <= 20 else colormaps["turbo"](np.arange(count) * 0.618034 % 1)
 
 
-def _label(text: str, longest: int = 28) -> str:
+def short_label(text: str, longest: int = 28) -> str:
     text = printable(text).replace("\n", " ")
     return text if len(text) <= longest else text[: longest - 1] + "…"
 
 
 def _heading(result: Result, what: str) -> str:
     return (
-        f"{what} of {_label(result.layer, 40)}, {_label(result.probe)} probe" if result.layer and result.probe else what
+        f"{what} of {short_label(result.layer, 40)}, {short_label(result.probe)} probe"
+        if result.layer and result.probe
+        else what
     )
 
 
@@ -196,9 +198,9 @@ def class_pairs_figure(pairs: ClassPairs) -> Figure:
         probes = None if pairs.probes is None else pairs.probes[panel.members]
         axes = _panel(figure, grid, panel.coords, colours, total, probes)
         if column == 0:
-            axes.set_ylabel(_label(pairs.class_name(second), 15), color=row_colour, parse_math=False)
+            axes.set_ylabel(short_label(pairs.class_name(second), 15), color=row_colour, parse_math=False)
         if row == len(shown) - 1:
-            axes.set_xlabel(_label(pairs.class_name(first), 15), color=column_colour, parse_math=False)
+            axes.set_xlabel(short_label(pairs.class_name(first), 15), color=column_colour, parse_math=False)
     return figure
 
 

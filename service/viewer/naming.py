@@ -2,9 +2,13 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from ...store import Run, absolute_address, shown_address
+from ...common.errors import InputError
+from ...store import Address, Run, absolute_address, open_run, shown_address
+from ..views.parameters import MAX_RUNS
+
+Runs = Run | Address | Iterable[Run | Address] | Mapping[str, Run | Address]
 
 _FOLDERS = re.compile(r"""(?<![^\s'"(])(?:[A-Za-z]:)?[\\/](?:[^\s\\/'"]+[\\/])+""")
 
@@ -12,6 +16,19 @@ _FOLDERS = re.compile(r"""(?<![^\s'"(])(?:[A-Za-z]:)?[\\/](?:[^\s\\/'"]+[\\/])+"
 def as_text(name: str) -> str:
     """A file's name may hold bytes that are no text, and line breaks, which no address can hold."""
     return name.encode(errors="backslashreplace").decode().replace("\n", "\\n")
+
+
+def open_by_name(runs: Runs) -> dict[str, Run]:
+    """Each different run, by its name in a mapping or else by its short name."""
+    runs = [runs] if isinstance(runs, Run | str | os.PathLike) else runs
+    given = list(runs.values() if isinstance(runs, Mapping) else runs)
+    if not 1 <= len(given) <= MAX_RUNS:
+        raise InputError(f"This takes 1 to {MAX_RUNS} runs, not {len(given):,}: `penult serve` takes any number.")
+    opened = [open_run(run) for run in given]
+    if isinstance(runs, Mapping):
+        return {as_text(str(name)): run for name, run in zip(runs, opened, strict=True)}
+    opened = list({(run.location, run.digest): run for run in opened}.values())
+    return dict(zip(short_names(opened), opened, strict=True))
 
 
 def short_names(runs: Sequence[Run]) -> list[str]:

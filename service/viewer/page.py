@@ -42,8 +42,8 @@ def packed_block(id: str, body: bytes) -> str:
     return f'<script id="{id}" type="application/gzip">{packed}</script>'
 
 
-def report_page(title: str, blocks: Iterable[str]) -> str:
-    plotly, viewer = _read(plotly_path()), viewer_script()
+def report_page(title: str, blocks: Iterable[str], has_charts: bool = True) -> str:
+    plotly, viewer = _read(plotly_path()) if has_charts else "", viewer_script()
     digests = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in (plotly, viewer))
     # The browser itself then refuses every request, and every script but these.
     policy = "default-src 'none'; style-src 'unsafe-inline'; img-src data: blob:; script-src " + " ".join(

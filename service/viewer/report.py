@@ -1,8 +1,7 @@
 """The viewer and its data as one HTML file."""
 
 import logging
-import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,18 +10,16 @@ from ...analyze.embedding.checks import whole_number
 from ...common.errors import InputError, PenultError
 from ...common.outputs import check_output, write_output
 from ...common.text import to_json
-from ...store import Address, Run, SharedRun, StorageError, open_run, require_local, shared_view
-from ..views.parameters import MAX_RUNS
+from ...store import Address, Run, SharedRun, StorageError, require_local, shared_view
 from ..views.plain import Data, Progress, part_of
 from ..views.registry import all_views
 from ..views.report_scope import ReportScope, shown_layers
-from ..views.samples.trajectory import MAX_FRAMES
-from .naming import as_text, explain, short_names
+from ..views.steps import MAX_STEPS
+from .naming import Runs, as_text, explain, open_by_name
 from .page import GENERATOR, json_block, packed_block, report_page
 
 log = logging.getLogger("penult")
 
-Runs = Run | Address | Iterable[Run | Address] | Mapping[str, Run | Address]
 Names = str | Sequence[str] | None
 
 _COMPRESS_FROM_BYTES = 20_000
@@ -57,6 +54,13 @@ def report_html(
     frames: int | None = None,
     keep_ids: bool = False,
     keep_settings: bool = False,
+    keep_previews: bool = False,
+    keep_metadata: bool = False,
+    using: str = "auto",
+    objective: str = "loss",
+    signal: str | None = None,
+    maximize: str | None = None,
+    minimize: str | None = None,
     title: str | None = None,
     progress: Progress | None = None,
 ) -> str:
@@ -70,6 +74,9 @@ def report_html(
         frames: The most steps that each method embeds.
         keep_ids: Keep the real sample ids and, where rows are tokens, their labels and order, which spell the text.
         keep_settings: Keep free text in the settings, and in the names of checkpoints.
+        keep_previews: Keep the samples' texts and thumbnails.
+        keep_metadata: Keep the samples' metadata.
+        using, objective, signal, maximize, minimize: How the step to keep is chosen, as in `best_step`.
         title: By default the runs' names.
         progress: Called with the work done and its total.
 
@@ -77,50 +84,45 @@ def report_html(
         >>> html = report_html("run.zarr", methods=["pca"], probes=["test"])
     """
     if frames is not None:
-        whole_number("frames", frames, 2, MAX_FRAMES)
+        whole_number("frames", frames, 2, MAX_STEPS)
     opened = [
-        shared_view(run, name=name, keep_ids=keep_ids, keep_text=keep_ids, keep_settings=keep_settings)
-        for name, run in _open(runs).items()
+        shared_view(
+            run,
+            name=name,
+            keep_ids=keep_ids,
+            keep_text=keep_ids,
+            keep_settings=keep_settings,
+            keep_previews=keep_previews,
+            keep_metadata=keep_metadata,
+        )
+        for name, run in open_by_name(runs).items()
     ]
+    if not any(run.steps for run in opened):
+        raise InputError(f"{opened[0].name} has no steps yet, so there is nothing to report.")
     methods, probes, layers = ([names] if isinstance(names, str) else names for names in (methods, probes, layers))
     shown, answers = shown_layers(opened, probes, layers), _Answers(opened)
+    choosing = {"using": using, "objective": objective, "signal": signal, "maximize": maximize, "minimize": minimize}
     for index, run in enumerate(opened):
         scope = ReportScope(run, shown[index], max(1, sum(map(len, shown))), len(opened), methods, frames)
         with run.keeping_chunks():
-            _answer_all(scope, answers, part_of(progress, index, len(opened)))
+            _answer_all(scope, choosing, answers, part_of(progress, index, len(opened)))
     names = [run.name for run in opened]
     if len(opened) > 1:
-        answers.add("comparison", {}, opened)
+        answers.add("comparison", choosing, opened)
     title = title and as_text(title)
-    contents = to_json({"title": title, "runs": names, "keep_ids": keep_ids, "entries": answers.entries})
+    contents = to_json({"title": title, "runs": names, "entries": answers.entries})
     blocks = [json_block("report-index", contents), *answers.blocks]
     return report_page(title or (", ".join(names) if len(names) <= 3 else f"{len(names)} runs"), blocks)
 
 
-def _answer_all(scope: ReportScope, answers: "_Answers", progress: Progress) -> None:
-    verdict = answers.add("verdict", {}, [scope.run])
+def _answer_all(scope: ReportScope, choosing: Data, answers: "_Answers", progress: Progress) -> None:
+    verdict = answers.add("verdict", choosing, [scope.run])
     scope = replace(scope, kept_step=verdict["step"] if verdict else None)
     questions = [(name, options) for name, view in all_views().items() for options in view.in_report(scope)]
     for number, (name, options) in enumerate(questions):
         advance = part_of(progress, number, len(questions))
         answers.add(name, options, [scope.run], advance)
         advance(1, 1)
-
-
-def _open(runs: Runs) -> dict[str, Run]:
-    runs = [runs] if isinstance(runs, Run | str | os.PathLike) else runs
-    given = list(runs.values() if isinstance(runs, Mapping) else runs)
-    if not 1 <= len(given) <= MAX_RUNS:
-        raise InputError(f"A report takes 1 to {MAX_RUNS} runs, not {len(given):,}: `penult serve` takes any number.")
-    opened = [open_run(run) for run in given]
-    if isinstance(runs, Mapping):
-        names = [as_text(str(name)) for name in runs]
-    else:
-        opened = list({(run.location, run.digest): run for run in opened}.values())
-        names = short_names(opened)
-    if not any(run.steps for run in opened):
-        raise InputError(f"{opened[0].address} has no steps yet, so there is nothing to report.")
-    return dict(zip(names, opened, strict=True))
 
 
 class _Answers:

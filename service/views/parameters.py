@@ -1,12 +1,14 @@
 """Parameters that several views take. Only one with a `Meta` can be given over HTTP."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from msgspec import Meta
 
+from ...analyze.embedding import METHODS
 from ...store import MAX_NAME_LENGTH, MAX_STEP
 
 MAX_RUNS = 100  # in one report or comparison
+SHOWN_ROWS, MAX_ROWS = 5_000, 200_000
 QUICK_METHODS = ("pca", "svd", "random-projection")  # these take milliseconds a frame, and the others about a second
 
 
@@ -16,9 +18,6 @@ def text(description: str) -> Meta:
 
 Probe = Annotated[str | None, text("By default the training probe.")]
 Layer = Annotated[str | None, text("By default the last hidden layer.")]
-Method = Annotated[str, text("An embedding method, such as pca, tsne or umap.")]
+Method = Annotated[str, text(f"One of {', '.join(f'`{name}`' for name in METHODS)}.")]
 Step = Annotated[int | None, Meta(description="By default the last.", ge=-MAX_STEP, le=MAX_STEP)]
-Using = Annotated[
-    Literal["auto", "validation", "train", "activations", "test"], Meta(description="The data that chooses.")
-]
-Objective = Annotated[Literal["loss", "accuracy"], Meta(description="What the checkpoint should be best at.")]
+MaxRows = Annotated[int, Meta(description="Beyond this, a sample.", ge=2, le=MAX_ROWS)]

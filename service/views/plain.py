@@ -15,7 +15,7 @@ Data = dict[str, Any]
 
 
 def records(table: pd.DataFrame) -> list[dict[Any, Any]]:
-    return table.reset_index().to_dict("records")
+    return table.reset_index(drop=not any(table.index.names)).to_dict("records")
 
 
 def table_data(table: pd.DataFrame) -> Data:
@@ -23,9 +23,21 @@ def table_data(table: pd.DataFrame) -> Data:
     return {str(name): value for name, value in table.attrs.items()} | {"rows": records(table)}
 
 
-def rounded(values: Any) -> list[float]:
-    """To five significant digits, which is more than a picture shows."""
-    return [float(f"{value:.5g}") for value in np.asarray(values, float).tolist()]
+def rounded(values: Any, digits: int = 5) -> list[float]:
+    """To so many significant digits. Five is more than a picture shows."""
+    values = np.asarray(values, float)
+    sizes = np.log10(np.abs(values), out=np.zeros_like(values), where=np.isfinite(values) & (values != 0))
+    decimals = np.clip(digits - 1 - np.floor(sizes), -300, 300)
+    # Whole powers of ten are exact, so each result prints in as few digits.
+    up, down = 10 ** np.maximum(decimals, 0), 10 ** np.maximum(-decimals, 0)
+    return (np.rint(values * up / down) * down / up).tolist()
+
+
+def with_gaps(classes: np.ndarray) -> list[int | None]:
+    """Class numbers, with None for -100 and NaN."""
+    is_known = classes >= 0
+    numbers = np.where(is_known, classes, 0).astype(np.int64)
+    return numbers.tolist() if is_known.all() else np.where(is_known, numbers, np.array(None)).tolist()
 
 
 def on_grid(coords: np.ndarray, grid: int) -> Data:

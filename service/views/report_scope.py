@@ -1,15 +1,16 @@
 """What a report shows of each run. Its runs, probes and layers share one budget, so that it stays a file to send."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ...common.errors import InputError
 from ...common.wording import listed
 from ...store import Run, SharedRun
 from .plain import Data
-from .steps import MOST_STEPS
+from .steps import MOST_STEPS, spaced
 
 _MOST_LAYERS = 6  # by default, over all runs and probes; each run has at least one
+_MOST_AUDITED_RUNS = 10
 _STEPS, _FEWEST_STEPS = 3 * MOST_STEPS, 20
 
 
@@ -22,6 +23,23 @@ class ReportScope:
     methods: Sequence[str] | None = None
     frames: int | None = None
     kept_step: int | None = None  # every picture includes it
+
+    @property
+    def probes(self) -> list[str]:
+        return list(dict.fromkeys(choice["probe"] for choice in self.layers))
+
+    @property
+    def has_audits(self) -> bool:
+        """Whether the runs are few enough for each to have its samples searched for faults."""
+        return bool(self.layers) and self.runs <= _MOST_AUDITED_RUNS
+
+    def at_some_steps(self, layers: list[Data], in_all: int) -> Iterator[Data]:
+        """Each of `layers` at its share of the report's `in_all` steps, and at the step to keep."""
+        run, kept, count = self.run, self.kept_step, in_all // self.shares
+        for choice in layers:
+            steps = [step for step in run.steps_with(**choice) if run.is_finite(step, **choice)]
+            shown = spaced(steps, count, kept) if count > 1 else [kept] if kept in steps else steps[-1:]
+            yield from (choice | {"step": step} for step in shown)
 
     def each_layer(self) -> list[Data]:
         return self.layers

@@ -1,16 +1,21 @@
 """Which steps a view shows, and why it leaves others out."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from ...common.errors import InputError
 from ...common.threads import on_threads
-from ...store import DamagedRunError
+from ...store import DamagedRunError, Run
 from .plain import Progress
 
 Result = TypeVar("Result")
 
-MOST_STEPS = 100
+MOST_STEPS = 100  # in a heat map
+MAX_STEPS = 200  # in a view of single rows
+_MOST_CELLS = 4_000_000  # rows times steps, which a browser still holds with ease
+_MULTIPLICATIONS = 2**40  # for the outputs of all steps
+_FEWEST_STEPS = 6
 _MOST_REASONS = 3
 _WIDE_UNITS = 1_024  # beyond this a step takes much memory, so steps are worked on one at a time
 
@@ -22,6 +27,13 @@ def spaced(steps: Sequence[int], count: int, also: int | None = None) -> list[in
     """
     stride = 1 if len(steps) <= count else -(-len(steps) // (count - 1))
     return sorted({*steps[:1], *steps[stride - 1 :: stride], *steps[-1:], *(step for step in steps if step == also)})
+
+
+def affordable_steps(run: Run, rows: int) -> int:
+    """At how many steps so many rows can be scored or placed."""
+    heads = (run.head_arrays(step) for step in reversed(run.steps) if run.layers)
+    weights = next((math.prod(arrays[0].shape) for arrays in heads if arrays), 1)
+    return max(_FEWEST_STEPS, min(MAX_STEPS, _MOST_CELLS // rows, _MULTIPLICATIONS // (rows * weights)))
 
 
 def at_each_step(

@@ -25,6 +25,8 @@ def _operation(path: str, operation: dict[str, Any]) -> str:
 
 
 def _parameter(parameter: dict[str, Any]) -> str:
-    default = parameter["schema"].get("default")
-    text = parameter.get("description", "") + ("" if default in (None, "") else f" Default: `{json.dumps(default)}`.")
+    default, text = parameter["schema"].get("default"), parameter.get("description", "")
+    if allowed := parameter["schema"].get("enum"):
+        text += f" One of {', '.join(f'`{value}`' for value in allowed)}."
+    text += "" if default in (None, "") else f" Default: `{json.dumps(default)}`."
     return f"<tr><th><code>{escape(parameter['name'])}</code></th><td>{_prose(text)}</td></tr>"

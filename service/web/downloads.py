@@ -11,14 +11,14 @@ from ... import analyze
 from ...store import Run, convert
 from ..figures.files import encode_embedding
 from ..viewer.report import report_html
-from ..views.parameters import Layer, Method, Probe, Step
+from ..views.parameters import Layer, MaxRows, Method, Probe, Step
 from ..views.plain import Data, Progress
 from ..views.registry import view
 from .messages import Answer
 
-MAX_EMBEDDED_ROWS = 200_000
-
 KeepIds = Annotated[bool, Meta(description="Keep the real sample ids.")]
+KeepPreviews = Annotated[bool, Meta(description="Keep the samples' texts and thumbnails.")]
+KeepMetadata = Annotated[bool, Meta(description="Keep the samples' metadata.")]
 
 
 def file_name(runs: Sequence[Run], *parts: object) -> str:
@@ -37,7 +37,7 @@ def embedding(
     layer: Layer = None,
     dims: Annotated[int, Meta(description="2 or 3.", ge=2, le=3)] = 2,
     seed: Annotated[int, Meta(description="The random seed.", ge=0, le=2**63 - 1)] = 0,
-    max_rows: Annotated[int, Meta(description="Beyond this, a sample.", ge=2, le=MAX_EMBEDDED_ROWS)] = 50_000,
+    max_rows: MaxRows = 50_000,
     format: Annotated[
         Literal["json", "csv", "npz", "png", "svg", "pdf"], Meta(description="The answer's form.")
     ] = "json",
@@ -54,9 +54,21 @@ def embedding(
 
 
 @view(lane="slow")
-def report(runs: Sequence[Run], progress: Progress, keep_ids: KeepIds = False) -> Answer:
+def report(
+    runs: Sequence[Run],
+    progress: Progress,
+    keep_ids: KeepIds = False,
+    keep_previews: KeepPreviews = False,
+    keep_metadata: KeepMetadata = False,
+) -> Answer:
     """The viewer for these runs as one HTML file."""
-    html = report_html({run.name: run for run in runs}, keep_ids=keep_ids, progress=progress)
+    html = report_html(
+        {run.name: run for run in runs},
+        keep_ids=keep_ids,
+        keep_previews=keep_previews,
+        keep_metadata=keep_metadata,
+        progress=progress,
+    )
     return Answer(html.encode(), filename=f"{file_name(runs)}.html")
 
 
@@ -66,9 +78,20 @@ def download(
     progress: Progress,
     scratch: str,
     keep_ids: KeepIds = False,
+    keep_previews: KeepPreviews = False,
+    keep_metadata: KeepMetadata = False,
     heads: Annotated[bool, Meta(description="Include the heads, which are weights, unless rows are tokens.")] = True,
 ) -> Answer:
     """The run as one compressed HDF5 file."""
     path = Path(scratch, f"{uuid.uuid4().hex}.h5")
-    convert(run, path, share=True, keep_ids=keep_ids, heads=None if heads else False, progress=progress)
+    convert(
+        run,
+        path,
+        share=True,
+        keep_ids=keep_ids,
+        keep_previews=keep_previews,
+        keep_metadata=keep_metadata,
+        heads=None if heads else False,
+        progress=progress,
+    )
     return Answer(filename=f"{file_name([run])}.h5", path=str(path), size=path.stat().st_size)

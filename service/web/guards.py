@@ -8,10 +8,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from starlette.requests import Request
-from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ...common.errors import InputError
+from ..viewer.page import served_page
 
 HEALTH_PATH = "/healthz"
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]+))(?::\d*)?")
@@ -89,14 +90,14 @@ class Guard:
         await (intercepted or self._app)(scope, receive, send_with_headers)
 
     def _intercept(self, request: Request) -> Response | None:
-        access, path = self._access, request.scope["path"]
+        access, path = self._access, request.scope["path"].removeprefix(request.scope.get("root_path", ""))
         if not access.allows_host(request.headers.get("host", "")):
             return _refusal(400, "This server does not answer to that host name: start it with --allow-host NAME.")
         if request.method not in ("GET", "HEAD"):
             return _refusal(405, "This service is read-only: use GET.", {"Allow": "GET"})
         if path.startswith("/api") and request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
             return _refusal(403, "Other sites' pages may not use this API.")
-        if not access.token or path == HEALTH_PATH:
+        if not access.token or path == HEALTH_PATH or path.startswith("/static/"):
             return None
         if path == "/" and access.accepts(request.query_params.get("token")):
             # The token moves into a cookie, and out of the address bar.
@@ -107,6 +108,9 @@ class Guard:
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
         if access.accepts(bearer if scheme.lower() == "bearer" else request.cookies.get(self._cookie)):
             return None
+        if path in ("/", "/docs") and "text/html" in request.headers.get("accept", ""):
+            # The page holds no data, and asks for the token once the API has refused it.
+            return HTMLResponse(served_page(), 401, {"WWW-Authenticate": "Bearer"})
         remedy = "open /?token=TOKEN in a browser, or send the header 'Authorization: Bearer TOKEN'"
         return _refusal(401, f"This service needs its token: {remedy}.", {"WWW-Authenticate": "Bearer"})
 

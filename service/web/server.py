@@ -24,7 +24,22 @@ def serve(
     queue_size: int = 64,
     announce: Callable[[str], None] = print,
 ) -> None:
-    """Serve the runs under `root` until interrupted. `announce` gets the address to open; port 0 takes a free one."""
+    """Serve the viewer and the JSON API for the runs under `root`, until interrupted.
+
+    Args:
+        root: A folder or bucket prefix that holds runs, or one run.
+        host: The address to listen on. Beyond loopback, clients need a token.
+        port: 0 takes a free one.
+        token: By default one is made where it is needed.
+        no_token: Let anyone who can connect read every run.
+        allowed_hosts: Further names to answer to, as behind a proxy.
+        workers: Processes for quick jobs, and as many for slow ones.
+        queue_size: The most unfinished jobs of each kind.
+        announce: Gets the address to open.
+
+    Example:
+        >>> serve("runs", port=8080)
+    """
     access = Access.for_host(host, token, no_token, allowed_hosts)
     app = create_app(root, access, workers=workers, queue_size=queue_size, warm=True)
     try:

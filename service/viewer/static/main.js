@@ -1,18 +1,27 @@
 // Chooses the page from the address: #run=a is one run, and #run=a&run=b a comparison.
+import { followAddress } from "./core/address.js";
 import { h, setChildren } from "./core/dom.js";
 import { source } from "./core/source.js";
 import { theme } from "./core/theme.js";
+import { areSame } from "./core/values.js";
 import { ComparisonPage } from "./pages/comparison.js";
 import { ListPage } from "./pages/list.js";
 import { RunPage } from "./pages/run.js";
 
-let currentPage = null;
+let current = null;
 
-function route(hash) {
-  const asked = [...new Set(new URLSearchParams(hash.slice(1)).getAll("run"))];
+function route(state) {
+  const asked = [...new Set(state.getAll("run"))];
   const names = asked.length ? asked : (source.runs ?? []);
-  currentPage?.close();
-  const page = (currentPage = names.length > 1 ? new ComparisonPage(names) : names.length ? new RunPage(names[0]) : new ListPage());
+  if (current && areSame(names, current.names)) return current.page.adopt(state);
+  current?.page.close();
+  const isRanking = names.length > 1 || source.isIndex;
+  const page = isRanking
+    ? new ComparisonPage(state, names)
+    : names.length
+      ? new RunPage(state, names[0])
+      : new ListPage(state);
+  current = { names, page };
   const hasOverview = asked.length > 0 && (source.live || source.runs.length > 1);
   setChildren(
     document.getElementById("place"),
@@ -23,27 +32,16 @@ function route(hash) {
   setChildren(document.getElementById("page"), page.element);
   source.forget?.();
   scrollTo(0, 0);
-  page.open().catch((error) => {
-    if (error.constructor !== Error) console.error(error);
-    setChildren(page.element, h("p.message", error.message));
-  });
+  page.open();
 }
 
 function setTheme(dark) {
   theme.apply(dark);
-  currentPage?.emit("data");
+  current?.page.refresh();
 }
 
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 prefersDark.addEventListener("change", () => setTheme(prefersDark.matches));
 document.getElementById("theme").addEventListener("click", () => setTheme(!theme.dark));
-addEventListener("hashchange", () => route(location.hash));
-// Inside a notebook's frame a link would load the notebook itself, so links are followed here.
-document.addEventListener("click", (event) => {
-  const link = location.protocol === "about:" && event.target.closest("a[href^='#']");
-  if (!link) return;
-  event.preventDefault();
-  route(link.getAttribute("href"));
-});
 setTheme(prefersDark.matches);
-route(location.hash);
+followAddress(route);

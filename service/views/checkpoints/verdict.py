@@ -2,27 +2,63 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from .... import analyze
 from ....store import Run
-from ..parameters import Objective, Using
+from ..parameters import text
 from ..plain import Data, Progress, records
 from ..registry import view
 
+Using = Annotated[
+    Literal["auto", "validation", "train", "activations", "test"], Meta(description="The data that chooses.")
+]
+Objective = Annotated[
+    Literal["loss", "accuracy", "calibrated"], Meta(description="What the checkpoint should be best at.")
+]
+Signal = Annotated[str | None, text("One metric or series to choose by, such as vovu.")]
+Maximize = Annotated[str | None, text("A series whose highest value is best.")]
+Minimize = Annotated[str | None, text("A series whose lowest value is best.")]
+
 
 @view(is_totals=True)
-def verdict(run: Run, progress: Progress, using: Using = "auto", objective: Objective = "loss") -> Data:
+def verdict(
+    run: Run,
+    progress: Progress,
+    using: Using = "auto",
+    objective: Objective = "loss",
+    signal: Signal = None,
+    maximize: Maximize = None,
+    minimize: Minimize = None,
+) -> Data:
     """Which checkpoint to keep, the state of the run, and how far to trust that."""
-    return asdict(analyze.best_step(run, using=using, objective=objective, progress=progress))
+    found = analyze.best_step(
+        run, using=using, objective=objective, signal=signal, maximize=maximize, minimize=minimize, progress=progress
+    )
+    return asdict(found)
 
 
 @view(is_totals=True)
-def comparison(runs: Sequence[Run], progress: Progress, using: Using = "auto", objective: Objective = "loss") -> Data:
+def comparison(
+    runs: Sequence[Run],
+    progress: Progress,
+    using: Using = "auto",
+    objective: Objective = "loss",
+    signal: Signal = None,
+    maximize: Maximize = None,
+    minimize: Minimize = None,
+) -> Data:
     """Two or more runs ranked, each at its own best step."""
-    found = analyze.compare(runs, using=using, objective=objective, progress=progress)
+    named = {run.name: run for run in runs}
+    found = analyze.compare(
+        named, using=using, objective=objective, signal=signal, maximize=maximize, minimize=minimize, progress=progress
+    )
+    return comparison_data(found)
+
+
+def comparison_data(found: "analyze.Comparison") -> Data:
     descriptions = {name: metric.description for name, metric in analyze.known_metrics().items()}
-    # The ranking calls each run by as much of the end of its name as tells it apart.
-    names = {f"/{run.name}".replace("\\", "/"): run.name for run in sorted(runs, key=lambda run: len(run.name))}
-    ranking = found.ranking.rename(lambda end: next((names[n] for n in names if n.endswith(f"/{end}")), end))
-    tables = {"ranking": records(ranking), "agreement": records(found.agreement)}
+    tables = {"ranking": records(found.ranking), "agreement": records(found.agreement)}
     return vars(found) | tables | {"descriptions": descriptions}

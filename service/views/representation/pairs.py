@@ -10,15 +10,15 @@ import numpy as np
 from msgspec import Meta
 
 from .... import analyze
+from ....analyze.curves.row_scores import row_scores
 from ....analyze.embedding.source import StepMatrices
 from ....store import DamagedRunError, Run, sample_rows
-from ..parameters import Layer, Probe, Step
+from ....store.tasks import PREDICTION
+from ..parameters import SHOWN_ROWS, Layer, Probe, Step
 from ..plain import Data, Progress, on_grid
 from ..registry import view
 from ..report_scope import ReportScope
-from ..samples.predictions import has_classes, predictions
-from ..samples.trajectory import SHOWN_ROWS
-from ..steps import spaced
+from ..samples.table import has_classes
 
 _PAIR_GRID = 99
 _PAIR_CLASSES, _PAIR_ROWS_A_CLASS = 10, 200
@@ -28,12 +28,8 @@ Classes = Annotated[list[str] | None, Meta(description="A class. Repeat it for e
 
 
 def _in_report(scope: ReportScope) -> Iterator[Data]:
-    run, kept, count = scope.run, scope.kept_step, _GRIDS_IN_REPORT // scope.shares
-    for choice in scope.layers:
-        if has_classes(run, choice["probe"]):
-            steps = [step for step in run.steps_with(**choice) if run.is_finite(step, **choice)]
-            shown = spaced(steps, count, kept) if count > 1 else [kept] if kept in steps else steps[-1:]
-            yield from (choice | {"step": step} for step in shown)
+    labelled = [choice for choice in scope.layers if has_classes(scope.run, choice["probe"])]
+    return scope.at_some_steps(labelled, _GRIDS_IN_REPORT)
 
 
 @view(in_report=_in_report)
@@ -71,7 +67,8 @@ def _hardest(run: Run, probe: str | None, labels: np.ndarray, count: int) -> tup
     rows = sample_rows(len(labels), SHOWN_ROWS)
     guesses = labels[rows]
     with suppress(DamagedRunError):
-        guesses = predictions(run, run.steps[-1], run.probe_name(probe), rows).get("predictions", guesses)
+        if (scores := row_scores(run, run.steps[-1], run.probe_name(probe), rows)) is not None:
+            guesses = np.nan_to_num(scores[:, PREDICTION], nan=-1).astype(np.int64)
     sizes = Counter(labels[labels >= 0].tolist())
     outcomes = zip(labels[rows].tolist(), guesses.tolist(), strict=True)
     mistakes = Counter(tuple(sorted(pair)) for pair in outcomes if len(sizes.keys() & pair) == 2)

@@ -41,12 +41,14 @@ def units(run: Run, progress: Progress, probe: Probe = None, layer: Layer = None
     shown = np.argsort(-last, kind="stable")[:_MOST_UNITS]
     if len(shown) < len(last):
         notes.append(f"These are the {len(shown)} of {len(last):,} units that matter most at the last step.")
+    # A step without values stays, as a gap, so that its neighbours are not painted over it.
+    steps = spaced(run.steps_with(probe, layer), most_steps) if columns else []
     return {
-        "steps": list(columns),
+        "steps": steps,
         "units": shown,
         "measure": measure,
         "description": _MEASURES[measure],
-        "values": [rounded(column[shown]) for column in columns.values()],
+        "values": [rounded(columns[step][shown]) if step in columns else [None] * len(shown) for step in steps],
         "notes": notes,
     }
 

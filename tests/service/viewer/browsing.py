@@ -29,12 +29,22 @@ def visit(browser):
     """`visit(address)` gives the page, once every panel is drawn."""
     problems, pages = [], []
 
-    def open_page(address, ready=".card", **options):
+    def open_page(address, ready=".card:visible", refusals=False, **options):
+        """With `refusals`, the test expects requests that fail."""
         address = address.as_uri() if isinstance(address, Path) else address
-        own = (address if address.startswith("file:") else "/".join(address.split("/")[:3]) + "/", "blob:", "data:")
+        own = (
+            address.partition("#")[0] if address.startswith("file:") else "/".join(address.split("/")[:3]) + "/",
+            "blob:",
+            "data:",
+        )
         pages.append(page := browser.new_page(reduced_motion="reduce", **options))
         page.set_default_timeout(PATIENCE)
-        page.on("console", lambda message: message.type == "error" and problems.append(message.text))
+
+        def note(message):
+            if message.type == "error" and not (refusals and message.text.startswith("Failed to load resource")):
+                problems.append(message.text)
+
+        page.on("console", note)
         page.on("pageerror", lambda error: problems.append(error.stack))
         page.on("request", lambda request: request.url.startswith(own) or problems.append(request.url))
         page.goto(address)
@@ -46,9 +56,9 @@ def visit(browser):
     assert not problems, problems
 
 
-def settled(page, ready=".card"):
+def settled(page, ready=".card:visible"):
     page.locator(ready).first.wait_for()
-    expect(page.locator("[aria-busy]")).to_have_count(0)
+    expect(page.locator("[aria-busy], [data-waiting]")).to_have_count(0)
     return page
 
 
@@ -56,6 +66,7 @@ def download(page, control):
     page.wait_for_timeout(150)  # Chromium drops a page's downloads past ten a second
     with page.expect_download() as saving:
         control.click()
+    page.saved_name = saving.value.suggested_filename
     return Path(saving.value.path())
 
 

@@ -1,7 +1,9 @@
 """Small runs for the viewer's and the service's tests."""
 
 import numpy as np
+from PIL import Image
 
+from penult.common.thumbnails import thumbnail
 from penult.store import create_run, open_run
 
 AWKWARD = ['<b id="injected">bold</b>', "=1+1", '猫, "quoted"', "</script><i id='injected'>", "$x^{2} %{y}"]
@@ -24,6 +26,29 @@ def make_run(path, steps=10, *, provenance=None, **options):
     with create_run(path, provenance=provenance) as writer:
         for step in range(1, steps + 1):
             add_step(writer, step, **options)
+    return path
+
+
+def faulty_run(path, steps=6, previews="text"):
+    """Training rows 3 and 4 have wrong labels, and the first 5 validation rows are copies of training rows 10 to 14."""
+    random, classes, rows = np.random.default_rng(0), 5, 120
+    centres, truth = np.eye(classes, 12), np.arange(rows) % classes
+    noise = {probe: random.normal(size=(rows, 12)) * 0.3 for probe in ("train", "validation")}
+    noise["validation"][:5] = noise["train"][10:15]
+    labels = {"train": np.where(np.isin(np.arange(rows), [3, 4]), 0, truth), "validation": truth}
+    ids = {probe: [f"={probe}-{row}" for row in range(rows)] for probe in noise}
+    with create_run(path) as writer:
+        for step in range(1, steps + 1):
+            with writer.step(step) as at:
+                for probe in noise:
+                    values = (centres[truth] * (1 - 0.6**step) + noise[probe]).astype(np.float32)
+                    given = {"labels": labels[probe], "sample_ids": ids[probe], "class_names": AWKWARD}
+                    at.add(values, probe=probe, weight=centres * (3 + step), **given)
+        for probe in noise:
+            texts = [f"=sentence {row} of {probe}\t{AWKWARD[row % 5]}" for row in range(rows)]
+            images = [thumbnail(Image.new("L", (8 + row % 9, 16), 2 * row)) for row in range(rows)]
+            metadata = {"<i id=injected>": [AWKWARD[row % 2] for row in range(rows)], "size": np.arange(rows)}
+            writer.annotate(probe, ids[probe], previews=texts if previews == "text" else images, metadata=metadata)
     return path
 
 

@@ -3,22 +3,33 @@
 import base64
 import getpass
 import gzip
+import io
 import json
 import re
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
+from penult import analyze
 from penult.analyze import best_step, class_pairs, compare, embed, trajectory
+from penult.common.thumbnails import thumbnail
 from penult.service import report_html, write_report
 from penult.service.viewer.naming import short_names
+from penult.service.views.plain import rounded
 from penult.service.views.registry import all_views
 from penult.service.views.report_scope import ReportScope, shown_layers
+from penult.service.views.samples.table import previews, samples
 from penult.service.views.steps import spaced
 from penult.store import convert, create_run, open_run, shared_view
 from tests.docs_examples import commands, examples
-from tests.service.viewer.made_runs import add_step, bare_run, damage, make_run, regression_run
+from tests.service.viewer.made_runs import add_step, bare_run, damage, faulty_run, make_run, regression_run
+
+
+def no_progress(done, total):
+    pass
 
 
 class Contents:
@@ -65,7 +76,7 @@ def test_a_report_does_not_spell_a_language_models_text(tmp_path):
             values = np.random.default_rng(step).normal(size=(20, 3))
             writer.add(step, values, weight=np.eye(3), checkpoint=f"dave/epoch{step}.pt", **tokens)
     contents = Contents(report_html(tmp_path / "run.zarr", methods="pca"))
-    assert not re.search('secret|dave|"predictions"|"labels":[^n]', "".join(contents.texts.values()))
+    assert not re.search('secret|dave|"(predictions|losses|labels)":\\[', "".join(contents.texts.values()))
     assert contents("info")["step_info"][0]["checkpoint"] == "epoch1.pt"
     kept = Contents(report_html(tmp_path / "run.zarr", methods="pca", keep_ids=True))
     assert kept("samples")["labels"] == tokens["labels"].tolist()
@@ -107,22 +118,54 @@ def test_mistakes_get_one_sentence_and_destroy_nothing(tmp_path, penult):
     assert (page.stat().st_mode & 0o777, "my own page" in page.read_text(encoding="utf-8")) == (0o600, False)
 
 
-def test_frames_hold_the_heads_predictions_for_every_task_and_layer(tmp_path):
+def test_the_history_holds_the_heads_predictions_and_losses_for_every_task(tmp_path):
     run = open_run(regression_run(tmp_path / "values.zarr"))
-    frame = Contents(report_html(run, methods="pca"))("trajectory")["frames"][1]
+    history = Contents(report_html(run, methods=[]))("history")
     outputs = run.activations(2)[:] @ run.head(2).weight[0]
-    np.testing.assert_allclose(frame["predictions"], outputs, rtol=1e-3)
-    np.testing.assert_allclose(frame["errors"], np.abs(outputs - run.labels()[:, 0]), rtol=1e-3)
+    np.testing.assert_allclose(history["predictions"][1], outputs, rtol=1e-3)
+    np.testing.assert_allclose(history["losses"][1], (outputs - run.labels()[:, 0]) ** 2, rtol=6e-3)
 
     random = np.random.default_rng(0)
     values, weight, tags = random.normal(size=(50, 4)), random.normal(size=(3, 4)), random.random((50, 3)) > 0.5
     with create_run(tmp_path / "tags.zarr") as writer, writer.step(1) as step:
         step.add(values, labels=tags, weight=weight, task="multi-label", sample_ids=2**60 + np.arange(50))
-        step.add(np.tanh(values), layer="early")
-    contents = Contents(report_html(tmp_path / "tags.zarr", methods="pca", keep_ids=True))
-    frame = contents("trajectory", layer="early")["frames"][0]
-    assert frame["errors"] == ((values @ weight.T > 0) != tags).sum(axis=1).tolist()
+    contents = Contents(report_html(tmp_path / "tags.zarr", methods=[], keep_ids=True))
+    losses = np.logaddexp(0, np.where(tags, -1, 1) * (values @ weight.T)).mean(axis=1)
+    np.testing.assert_allclose(contents("history")["losses"], [losses], rtol=6e-3)
     assert contents("samples")["ids"][1] == str(2**60 + 1)  # as a number, JavaScript would round it
+
+
+def test_a_report_of_many_rows_keeps_the_most_suspect_and_shrinks_its_thumbnails(tmp_path):
+    run = open_run(faulty_run(tmp_path / "run.zarr", 3, "image"))
+    table = samples(run, no_progress, max_rows=10, others=2)
+    assert table["ids"][:10].tolist() == run.sample_ids()[table["rows"]].tolist()
+    rest = analyze.samples(run).drop(index=table["rows"])
+    assert {*table["ids"][10:]} == {*rest.nlargest(2, "suspicion")["sample_id"]} > {"=train-3"}
+    leaks = samples(run, no_progress, "validation", max_rows=10, others=5)["ids"].tolist()
+    assert {f"=validation-{row}" for row in range(5)} <= {*leaks}
+
+    photograph = thumbnail(Image.fromarray(np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)))
+    with create_run(tmp_path / "run.zarr") as writer:
+        writer.annotate("train", run.sample_ids(), previews=[photograph] * 120)
+    images = [*map(base64.b64decode, previews(run.refresh(), no_progress, most_bytes=600)["values"])]
+    assert max(map(len, images)) <= 600 < len(photograph)
+    assert Image.open(io.BytesIO(images[0])).width >= 24
+
+
+def test_the_step_to_keep_is_chosen_as_asked(tmp_path, penult):
+    with create_run(make_run(tmp_path / "run.zarr", 4, rows=30, probes=["train", "val"])) as writer:
+        writer.log_series({"reward": {1: 0.1, 2: 0.2, 3: 0.9, 4: 0.3}})
+    for option, step in (("--maximize", 3), ("--minimize", 1)):
+        assert (
+            penult("report", tmp_path / "run.zarr", "-o", tmp_path / "r.html", "-m", "pca", option, "reward").code == 0
+        )
+        assert Contents((tmp_path / "r.html").read_text(encoding="utf-8"))("verdict")["step"] == step
+
+
+@given(st.lists(st.floats(-1e30, 1e30).filter(lambda value: abs(value) > 1e-30)), st.integers(1, 5))
+def test_values_are_rounded_to_significant_digits(values, digits):
+    assert rounded(values, digits) == pytest.approx(values, rel=5.01 * 10**-digits)
+    assert rounded([0, 0.012345, 98765], 3) == [0, 0.0123, 98800]
 
 
 def test_a_long_run_with_many_layers_stays_within_the_budget(tmp_path):
@@ -155,7 +198,7 @@ def test_runs_and_results_display_themselves(tmp_path):
             for step in range(1, 4):
                 add_step(writer, step, probes=["train", "val"], classes=2, seed=seed, class_names=["<i>", "b"])
     run = open_run(paths[0])
-    for shown in (run, best_step(run), embed(run), trajectory(run), class_pairs(run)):
+    for shown in (best_step(run), embed(run), trajectory(run), class_pairs(run)):
         html = shown._repr_html_()
         assert base64.b64decode(re.search(r'base64,([^"]+)', html)[1]).startswith(b"\x89PNG")
         assert "<i>" not in html

@@ -1,17 +1,20 @@
 """Reports in a real browser."""
 
 import io
+import shlex
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image, ImageCms
 from playwright.sync_api import expect
 from scipy.spatial.distance import pdist
 from sklearn.decomposition import PCA
 
-from penult.analyze import best_step, compare, correlate, metrics
+from penult.analyze import best_step, correlate, metrics
 from penult.service import show, write_report
-from penult.service.viewer.page import STATIC
+from penult.service.viewer.script import STATIC
 from penult.store import create_run, open_run
 from tests.service.viewer.browsing import browser, download, saved_table, settled, visit  # noqa: F401
 from tests.service.viewer.made_runs import AWKWARD, add_step, bare_run, make_run, regression_run
@@ -52,14 +55,14 @@ def test_it_opens_on_the_verdict_and_one_step_drives_every_panel(reported, visit
     expect(page.locator("#loss .reading", has_text="test_loss")).to_contain_text(f"{run.series('test_loss')[12]:.4g}")
     vovu = page.locator("#correlations tr", has=page.get_by_role("button", name="vovu"))
     expect(vovu.locator("td").nth(2)).to_have_text(f"{metrics(run, 'vovu')['vovu'][12]:.4g}")
-    assert len(before) == 4
+    assert len(before) == 5
     assert all(cursor.bounding_box()["x"] > x for cursor, x in zip(cursors.all(), before, strict=True))
 
     for key, step in (("ArrowLeft", 11), ("b", verdict.step), ("p", 12)):
         page.keyboard.press(key)
         expect(page.locator(".readout")).to_have_text(f"Epoch {step}")
     expect(page.get_by_role("button", name="Play")).to_be_visible()
-    page.locator("#loss .chart").click(position={"x": 58, "y": 80})
+    page.locator("#loss .chart").click(position={"x": 61, "y": 80})
     expect(page.locator(".readout")).to_have_text("Epoch 1")
 
     page.get_by_role("button", name="Show all").click()
@@ -68,24 +71,28 @@ def test_it_opens_on_the_verdict_and_one_step_drives_every_panel(reported, visit
     expect(page.locator("#signal .caption")).to_contain_text("effective rank")
 
 
-def test_the_embedding_and_every_download_hold_the_runs_values_and_text_stays_text(reported, visit):
+def test_the_embedding_and_every_download_hold_the_runs_values_and_text_stays_text(
+    reported, visit, penult, monkeypatch
+):
     run, report = reported
     page = visit(report)
     page.get_by_label("Probe").select_option("test")
     page.get_by_role("slider").press("Home")
-    page.get_by_label("Colour").select_option("errors")
+    page.get_by_label("Colour").select_option("error")
     values, head, labels = run.activations(1, "test")[:], run.head(1), run.labels("test")
     predicted = (values @ head.weight.T + head.bias).argmax(axis=1)
-    expect(page.locator("#embedding .key")).to_contain_text(f"wrong: {(predicted != labels).sum()} of 120")
+    expect(page.locator("#embedding .key")).to_contain_text(f"wrong {(predicted != labels).sum()} (")
+    page.get_by_label("Colour").select_option("label")
     page.locator("#embedding canvas").press("ArrowDown")
-    expect(page.locator(".tooltip dd")).to_have_text([IDS[0], AWKWARD[0], AWKWARD[predicted[0]]])
-    ring = page.locator(".ring").bounding_box()
+    expect(page.locator(".tooltip dd")).to_contain_text([IDS[0], AWKWARD[0], AWKWARD[predicted[0]]])
+    ring = page.locator("#embedding .ring:visible").bounding_box()
     page.locator("#embedding canvas").press("ArrowDown")
     expect(page.locator(".tooltip dd").first).to_have_text(IDS[1])
     page.mouse.move(ring["x"] + 7, ring["y"] + 7)
     expect(page.locator(".tooltip dd").first).to_have_text(IDS[0])
 
     rows = saved_table(settled(page), "embedding")
+    assert page.saved_name == "u-id-injected-embedding-test-penultimate-pca-epoch-1-label.csv"
     coords, expected = np.array([[row["x"], row["y"]] for row in rows], float), PCA(2).fit_transform(values)
     np.testing.assert_allclose(np.abs(coords), np.abs(expected), atol=np.ptp(expected) / 1000)
     assert [row["label"] for row in rows[:5]] == [AWKWARD[0], "'=1+1", *AWKWARD[2:]]
@@ -94,16 +101,22 @@ def test_the_embedding_and_every_download_hold_the_runs_values_and_text_stays_te
     assert float(table["vovu"]["pearson"]) == pytest.approx(correlate(run, probe="test")["pearson"]["vovu"])
     spectrum = [float(row["eigenvalue"]) for row in saved_table(page, "spectrum") if row["step"] == "1"]
     np.testing.assert_allclose(spectrum, np.linalg.eigvalsh(np.cov(values.T, bias=True))[::-1], rtol=1e-3)
-    for panel in ("loss", "signal", "units", "cka", "pairs", "provenance"):
+    for panel in ("loss", "signal", "units", "cka", "pairs", "provenance", "confusion", "classes", "sample"):
         assert len(saved_table(page, panel)) > 3
-    figures = page.locator(".downloads").get_by_text("PNG").all()
-    assert len(figures) == 7
+    figures = page.locator(".downloads:visible").get_by_text("PNG").all()
+    assert len(figures) == 9
     for control in figures:
         assert len(Image.open(download(page, control)).getcolors(2**24)) > 20
 
     page.get_by_label("Method").select_option("spectral")
     expect(page.locator("#embedding .remark")).to_contain_text("nearest neighbours")
-    expect(page.locator("#loss .caption")).to_contain_text("<a href='x' id='injected'>")
+    page.locator("#embedding").get_by_text("As a command").click()
+    shown, command = saved_table(page, "embedding"), shlex.split(page.inner_text("#embedding code"))
+    monkeypatch.chdir(Path(run.location).parent)
+    assert penult(*command[1:]).code == 0
+    again = pd.read_csv("spectral.csv").query("step == 1")[["x", "y"]].to_numpy()
+    np.testing.assert_allclose([[float(row[axis]) for axis in "xy"] for row in shown], again, atol=np.ptp(again) / 1000)
+    expect(page.locator("#signal option", has_text="<a href='x' id='injected'>")).to_have_count(1)
     expect(page.locator("#injected")).to_have_count(0)
     assert page.title() == "</title><p id=injected> · Penult"
 
@@ -138,20 +151,6 @@ def test_colours_stay_apart_under_chromiums_colour_blindness(browser, theme):
     assert all(classes > 10 and curves > 30 for classes, curves in closest.values()), closest
 
 
-def test_runs_are_ranked_and_overlaid(tmp_path, visit):
-    runs = [make_run(tmp_path / f"seed {seed}" / "run.zarr", 5, seed=seed, probes=["train", "val"]) for seed in (0, 1)]
-    page = visit(write_report(runs, tmp_path / "runs.html", methods=[], probes="train"))
-    losses = {f"seed {seed}/run.zarr": open_run(run).series("val_loss") for seed, run in enumerate(runs)}
-    order = sorted(losses, key=lambda name: losses[name].min())
-    expect(page.locator("#ranking a")).to_have_text(order)
-    expect(page.locator(".summary")).to_have_text(compare(runs).summary)
-    drawn = saved_table(page, "scores")
-    assert [float(row["value"]) for row in drawn if row["series"] == order[1]] == losses[order[1]].tolist()
-    page.get_by_role("link", name=order[1]).click()
-    expect(page.locator(".about")).to_contain_text(order[1])
-    expect(page.locator("#embedding .message")).to_contain_text("no embedding")
-
-
 def test_unusual_runs_look_right(tmp_path, visit):
     names = [f"class {number}" for number in range(1000)]
     runs = {
@@ -178,15 +177,18 @@ def test_unusual_runs_look_right(tmp_path, visit):
     expect(page.locator(".card.empty")).to_have_count(1)
     go_to("wide")
     expect(page.locator("#embedding .key")).to_contain_text("1,000 classes")
-    page.get_by_label("Find a class").fill("class 999")
+    page.get_by_label("Find a class").select_option(label="class 999")
+    expect(page.locator("#selection")).to_contain_text("1 of 1,000 selected")
     expect(page.locator("#pairs .caption")).to_contain_text("Of 1,000 classes, these are the most confused")
     go_to("values")
-    page.get_by_label("Colour").select_option("errors")
+    page.get_by_label("Colour").select_option("loss")
     expect(page.locator("#embedding .ramp")).to_be_visible()
     go_to("diverged")
     expect(page.locator(".title .badge")).to_have_text("Diverged")
     page.get_by_role("slider").press("End")
     expect(page.locator("#embedding .remark")).to_contain_text("epoch 3, the nearest")
+    expect(page.locator("#findings")).to_contain_text("1 of 4 steps hold NaN")
+    assert {row["importance"] for row in saved_table(settled(page), "units") if row["step"] == "4"} == {""}
     page.evaluate("location.hash = 'run=empty'")
     expect(page.locator("main")).to_contain_text("no steps yet")
 

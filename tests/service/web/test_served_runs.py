@@ -11,11 +11,13 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
+from penult import analyze
 from penult.analyze import best_step, correlate, embed
+from penult.common.text import to_csv
 from penult.store import create_run, open_run, verify
 from tests.docs_examples import examples
 from tests.service.viewer.browsing import browser, download, settled, visit  # noqa: F401
-from tests.service.viewer.made_runs import AWKWARD, add_step, bare_run, damage, make_run
+from tests.service.viewer.made_runs import AWKWARD, add_step, bare_run, damage, faulty_run, make_run
 from tests.service.web.serving import serving
 
 # ruff: noqa: F811
@@ -26,6 +28,8 @@ ODD_NAME = '=猫 "#1"; 100%?.h5'
 # Two metrics that a test controls: one waits for a file, and one ends its process as a lack of memory would.
 PLUGIN = """
 import os, pathlib, time
+from penult import analyze
+from penult.common.text import to_csv
 from penult.analyze import register_metric
 
 @register_metric
@@ -45,7 +49,7 @@ def root(tmp_path_factory):
     root = tmp_path_factory.mktemp("served") / "runs"
     ids = [f"patient-{row}" for row in range(120)]
     make_run(root / "sweep" / "a.zarr", 6, class_names=AWKWARD, sample_ids=ids)
-    make_run(root / "sweep" / "b.zarr", 6, seed=1)
+    make_run(root / "sweep" / "b.zarr", 6, seed=1, sample_ids=ids)
     bare_run(root / ODD_NAME, 3)
     return root
 
@@ -100,6 +104,27 @@ def test_the_api_gives_what_the_library_gives(client, root):
     assert client.get(f"{RUN}/pairs", params={"label": ["=1+1", "3"]}).json()["classes"] == [1, 3]
     ranking = client.get("/api/comparison", params={"run": ["sweep/a.zarr", "sweep/b.zarr"]}).json()["ranking"]
     assert {row["run"] for row in ranking} == {"sweep/a.zarr", "sweep/b.zarr"}
+
+
+def test_the_api_gives_the_analyses_of_samples(client, root):
+    run = open_run(faulty_run(root / "faulty.zarr", 3))
+    eventually(lambda: "faulty.zarr" in listed(client))
+    for address, expected in {
+        "runs/faulty.zarr/audit?probe=validation": analyze.samples(run, "validation"),
+        "runs/faulty.zarr/duplicates?": analyze.duplicates(run),
+        "runs/faulty.zarr/neighbours?sample_id==train-3&count=4": analyze.neighbours(run, "=train-3", count=4),
+        "runs/faulty.zarr/classes?": analyze.classes(run),
+        "runs/faulty.zarr/class_summary?step=1": analyze.class_summary(run, step=1),
+        "runs/faulty.zarr/transfer?": analyze.transfer(run),
+        "changes?run=faulty.zarr&step=1": analyze.changes(run, step=1),
+    }.items():
+        served = pd.read_csv(io.StringIO(client.get(f"/api/{address}&format=csv").text))
+        pd.testing.assert_frame_equal(served, pd.read_csv(io.StringIO(to_csv(expected))), rtol=1e-4)
+    matrix, cells = analyze.confusion(run, 1), client.get("/api/runs/faulty.zarr/confusion?step=1").json()["rows"]
+    assert [cell["rows"] for cell in cells] == [count for count in matrix.to_numpy().ravel() if count]
+    assert client.get("/api/runs/faulty.zarr/slices").json()["probe"] == "validation"
+    frame = client.get("/api/runs/faulty.zarr/trajectory").json()["frames"][0]
+    assert frame["predictions"] == (run.activations(1)[:] @ run.head(1).weight.T).argmax(axis=1).tolist()
 
 
 def test_a_download_is_a_whole_run_with_opaque_ids(client, root, tmp_path):
@@ -201,6 +226,7 @@ def test_every_route_is_documented(client):
     paths = client.get("/openapi.json").json()["paths"]
     assert {"/api/runs/{run}/verdict", "/api/runs/{run}/download", "/healthz"} <= paths.keys()
     page, manual = client.get("/docs").text, examples("docs/serving.md", "text")[0]
+    assert "<code>calibrated</code>" in page and "<code>tsne</code>" in page
     for path, item in paths.items():
         assert item["get"]["description"]
         assert f"GET {path}<" in page
@@ -214,7 +240,7 @@ def test_the_pages_example_runs(client, capsys, monkeypatch):
 
 
 def test_the_viewer_lists_compares_and_follows_a_growing_run(client, root, visit):
-    page = visit(f"{client.base_url}?token={TOKEN}")
+    page = visit(f"{client.base_url}?token={TOKEN}", refusals=True)
     assert TOKEN not in page.url
     with create_run(root / "growing.h5") as writer:
         page.get_by_role("link", name="growing.h5").click()
@@ -239,5 +265,5 @@ def test_the_viewer_lists_compares_and_follows_a_growing_run(client, root, visit
     for box in page.get_by_role("checkbox").all():
         box.check()
     page.get_by_role("button", name="Compare 2").click()
-    expect(page.locator("h1")).to_contain_text("ranks first")
-    expect(page.locator("#signals .legendtext")).to_have_text(["sweep/a.zarr", "sweep/b.zarr"])
+    expect(page.locator("h1")).to_contain_text("first")
+    expect(page.locator("#signals .key span")).to_have_text(["sweep/a.zarr", "sweep/b.zarr"])

@@ -1,19 +1,24 @@
-// Building elements and writing numbers. Text only ever enters the page as text nodes.
+// Building elements. Text only ever enters the page as text nodes.
+import { plural } from "./format.js";
+import { known } from "./values.js";
 
-export function fillElement(element, attributes, children) {
+function fillElement(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+    else if (value !== false && known(value)) element.setAttribute(name, value === true ? "" : value);
   }
   return setChildren(element, children);
 }
 
+/** Empty children are skipped. If a control with a `data-key` had the focus, its successor gets it. */
 export function setChildren(element, ...children) {
+  const focused = element.contains(document.activeElement) && document.activeElement.dataset.key;
   element.replaceChildren(...children.flat(Infinity).filter((child) => child || child === 0));
+  if (focused) element.querySelector(`[data-key="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
   return element;
 }
 
-/** `h("p.note", {title}, ...children)`. The attributes may be left out, and empty children are skipped. */
+/** `h("p.note", {title}, ...children)`. The attributes may be left out. */
 export function h(selector, ...rest) {
   const [tag, ...classes] = selector.split(".");
   const element = document.createElement(tag);
@@ -26,7 +31,23 @@ export function svg(tag, attributes, ...children) {
 }
 
 export function button(label, onclick, attributes = {}) {
-  return h("button.quiet", { type: "button", onclick, ...attributes }, label);
+  return h("button.quiet", { type: "button", onclick, "data-key": label, ...attributes }, label);
+}
+
+/** A button that looks like a link. `key` tells it from the others of its panel. */
+export function action(label, onclick, key = label) {
+  return h("button.link", { type: "button", onclick, "data-key": key }, label);
+}
+
+/** A search box that shows and sets one part of the page's state. */
+export function searchBox(page, name, label) {
+  const oninput = () => page.set({ [name]: input.value || null });
+  const input = h("input", { type: "search", placeholder: label, "aria-label": label, oninput });
+  page.watch(
+    () => [page.get(name) ?? ""],
+    (text) => Object.assign(input, input.value === text ? {} : { value: text }),
+  );
+  return input;
 }
 
 /** A drop-down list, which hides itself when there is nothing to choose. */
@@ -36,56 +57,41 @@ export class Picker {
     this.element = h("label.picker", { hidden: true }, labelled && h("span", label), this.select);
   }
 
-  /** `options` are [value, text] pairs. Returns `wanted` if it is among them, else the first value. */
+  /** `options` are [value, text] pairs, or names. Returns `wanted` if it is among them, else the first value. */
   offer(options, wanted) {
-    const listed = JSON.stringify(options);
+    const pairs = options.map((option) => (Array.isArray(option) ? option : [option, option]));
+    const listed = JSON.stringify(pairs);
     // Rebuilding the list would close it under the user's hand.
-    if (listed !== this.listed) setChildren(this.select, options.map(([value, text]) => h("option", { value }, text)));
+    if (listed !== this.listed)
+      setChildren(
+        this.select,
+        pairs.map(([value, text]) => h("option", { value }, text)),
+      );
     this.listed = listed;
-    this.element.hidden = options.length < 2;
-    return (this.select.value = options.some(([value]) => value === wanted) ? wanted : options[0]?.[0]);
+    this.element.hidden = pairs.length < 2;
+    const chosen = pairs.some(([value]) => value === wanted) ? wanted : pairs[0]?.[0];
+    this.select.value = chosen;
+    return chosen;
   }
-}
-
-/** `columns` are [heading, cell(row), {numeric, hint, optional}]. An optional column goes first in a narrow window. */
-export function dataTable(columns, rows, rowAttributes = () => ({})) {
-  const classes = ({ numeric, optional } = {}) => [numeric && "numeric", optional && "optional"].filter(Boolean).join(" ");
-  const headings = columns.map(([text, , how]) => h("th", { scope: "col", class: classes(how), title: how?.hint }, text));
-  const line = (row) => h("tr", rowAttributes(row), columns.map(([, cell, how]) => h("td", { class: classes(how) }, cell(row))));
-  return h("div.scroll", h("table.data", h("thead", h("tr", headings)), h("tbody", rows.map(line))));
-}
-
-export const NOTHING = "–";
-export const known = (value) => value != null;
-export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
-export const count = (value) => value.toLocaleString("en");
-export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
-/** Long names often differ only at their ends, so the middle goes. */
-export const shortened = (text, most) => (text.length > most ? `${text.slice(0, Math.ceil(0.6 * most) - 1)}…${text.slice(-Math.floor(0.4 * most))}` : text);
-export const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
-export const fixed = (value) => (known(value) ? value.toFixed(2).replace("-", "−") : NOTHING);
-export const percent = (value) => (known(value) ? `${(100 * value).toFixed(Math.abs(value) < 1 ? 1 : 0)}%` : NOTHING);
-export const pValue = (value) => (known(value) ? (value < 0.001 ? "< 0.001" : value.toFixed(3)) : NOTHING);
-
-export function number(value) {
-  if (!known(value)) return NOTHING;
-  const size = Math.abs(value);
-  if (size && (size < 1e-3 || size >= 1e6)) return value.toExponential(2).replace("-", "−");
-  return value.toLocaleString("en", { maximumSignificantDigits: 4 }).replace("-", "−");
-}
-
-/** The index of the value that is closest to `wanted`. */
-export function nearest(values, wanted) {
-  return values.reduce((best, value, index) => (Math.abs(value - wanted) < Math.abs(values[best] - wanted) ? index : best), 0);
-}
-
-export function extent(values) {
-  let [low, high] = [Infinity, -Infinity];
-  for (const value of values) if (known(value)) [low, high] = [Math.min(low, value), Math.max(high, value)];
-  return [low, high];
 }
 
 export function notesList(notes) {
   if (!notes?.length) return null;
-  return h("details.notes", h("summary", plural(notes.length, "note")), h("ul", notes.map((note) => h("li", note))));
+  return h(
+    "details.notes",
+    h("summary", plural(notes.length, "note")),
+    h(
+      "ul",
+      notes.map((note) => h("li", note)),
+    ),
+  );
+}
+
+/** `facts` are [name, value] pairs. Those without a value are left out. */
+export function factList(facts) {
+  const given = facts.filter((fact) => fact && known(fact[1]) && fact[1] !== false);
+  return h(
+    "dl.pairs",
+    given.map(([name, value]) => [h("dt", name), h("dd", value)]),
+  );
 }

@@ -1,91 +1,140 @@
-// What the panels of one page share: the selected step, and the events that redraw them.
-import { button, nearest } from "./dom.js";
-import { saveBlob } from "./files.js";
-import { source } from "./source.js";
+// What the panels of one page share: its state, and the rule that redraws them.
+import { writeState } from "./address.js";
+import { showBanner } from "./banner.js";
+import { h, setChildren } from "./dom.js";
+import { pause, Refusal, source } from "./source.js";
+import { theme } from "./theme.js";
+import { areSame, known, nearest } from "./values.js";
 
 const POLL_MILLISECONDS = 2000;
-const SETTLE_MILLISECONDS = 250;
 
-/** Events: "data" (fetch and draw again), "step" and "close". */
+/**
+ * A panel keeps no choice of its own. It reads the page's state in `watch`, and changes it by `set`,
+ * so that controls, pictures and the address cannot disagree.
+ */
 export class Page {
+  element = h("div");
   steps = [];
   step = null;
-  touched = false; // whether the user has chosen a step
-  #listeners = { data: [], step: [], close: [] };
+  /** Counts the times that the answers were asked for anew. */
+  revision = 0;
+  #watchers = [];
+  #closing = [];
+  #isRefreshing = false;
+  #isOutdated = false;
 
-  on(event, listener) {
-    this.#listeners[event].push(listener);
+  constructor(state) {
+    this.state = state;
   }
 
-  emit(event) {
-    if (!this.closed) for (const listener of this.#listeners[event]) listener();
+  get(name) {
+    return this.state.get(name);
+  }
+
+  getNumber(name) {
+    const value = Number.parseFloat(this.get(name));
+    return Number.isFinite(value) ? value : null;
+  }
+
+  /** Null removes a part of the state, and a list repeats it. */
+  set(changes) {
+    for (const [name, value] of Object.entries(changes)) {
+      this.state.delete(name);
+      for (const each of [value].flat().filter(known)) this.state.append(name, each);
+    }
+    writeState(this.state, Object.keys(changes).join());
+    this.refresh();
+  }
+
+  /** Takes the state of an address that was reached by a link, Back or Forward. */
+  adopt(state) {
+    this.state = state;
+    this.refresh();
+  }
+
+  /** Calls `act(...read())` at each refresh at which those values, the answers or the theme have changed. */
+  watch(read, act) {
+    this.#watchers.push({ read, act, last: [] });
+  }
+
+  refresh() {
+    this.#isOutdated = true;
+    if (this.#isRefreshing || this.closed) return;
+    this.#isRefreshing = true;
+    try {
+      while (this.#isOutdated) {
+        this.#isOutdated = false;
+        this.derive();
+        for (const watcher of this.#watchers) {
+          const values = watcher.read();
+          const now = [this.revision, theme.dark, ...values];
+          if (areSame(now, watcher.last)) continue;
+          watcher.last = now;
+          watcher.act(...values);
+        }
+      }
+    } finally {
+      this.#isRefreshing = false;
+    }
+  }
+
+  /** Where a page works out what its state means, before any panel looks. */
+  derive() {}
+
+  /** Selects the step that is nearest to `step`. */
+  choose(step) {
+    this.set({ step: this.steps[nearest(this.steps, step)] });
+  }
+
+  onClose(listener) {
+    this.#closing.push(listener);
   }
 
   close() {
-    this.emit("close");
     this.closed = true;
-  }
-
-  /** Selects the step that is nearest to `step`. */
-  show(step) {
-    this.step = this.steps[nearest(this.steps, step)];
-    this.emit("step");
-  }
-
-  choose(step) {
-    this.touched = true;
-    this.show(step);
+    for (const listener of this.#closing) listener();
   }
 
   onResize(element, listener) {
     const observer = new ResizeObserver(() => requestAnimationFrame(() => this.closed || listener()));
     observer.observe(element);
-    this.on("close", () => observer.disconnect());
+    this.onClose(() => observer.disconnect());
   }
 
-  /** For a panel that is costly to draw: while it is out of sight, it follows the step only once that has settled. */
-  onStepInView(element, listener) {
-    let timer = null;
-    this.on("step", () => {
-      const { top, bottom } = element.getBoundingClientRect();
-      clearTimeout(timer);
-      if (bottom > 0 && top < innerHeight) listener();
-      else timer = setTimeout(() => this.closed || listener(), SETTLE_MILLISECONDS);
-    });
-  }
-
-  /** Calls `check` now and then while the page is served and in view. */
-  async poll(check) {
+  /** Loads the page and, while it is served, loads it again whenever `hasChanged()` or a lost service is back. */
+  async open() {
+    let isBroken = await this.#attempt(() => this.load());
     while (source.live) {
-      await new Promise((resume) => setTimeout(resume, POLL_MILLISECONDS));
+      await pause(POLL_MILLISECONDS);
       if (this.closed) return;
-      if (!document.hidden) await check().catch(() => {}); // the next round may reach the service again
+      if (document.hidden) continue;
+      const wasBroken = isBroken;
+      isBroken = await this.#attempt(async () => {
+        if (!(await this.hasChanged()) && !wasBroken && !source.hasMissed && !(await source.isMended())) return;
+        source.forget();
+        await this.load();
+      });
     }
   }
 
-  /** Calls `reload` whenever one of the runs that `infos()` describes has changed. */
-  follow(infos, reload) {
-    this.poll(async () => {
-      const isOld = async (info) => (await source.fresh("status", { run: info.name })).version !== info.version;
-      if (!(await Promise.all(infos().map(isOld))).includes(true)) return;
-      source.forget();
-      await reload();
-    });
+  /** Returns whether it failed. */
+  async #attempt(work) {
+    let problem = null;
+    try {
+      await work();
+    } catch (error) {
+      if (!(error instanceof Refusal)) throw error;
+      problem = error;
+    }
+    if (this.closed) return true;
+    if (source.live) showBanner(problem);
+    else if (problem) setChildren(this.element, h("p.message", problem.message));
+    return Boolean(problem);
   }
 }
 
-/** A button that saves a file which the service makes. A report has none. */
-export function serviceDownload(label, view, parameters, name, title) {
-  const save = async () => {
-    control.disabled = true;
-    try {
-      const onProgress = (share) => (control.textContent = `${label} ${Math.round(100 * share)}%`);
-      saveBlob(await (await source.fetch(source.address(view, parameters), onProgress)).blob(), name);
-    } catch (error) {
-      alert(error.message);
-    }
-    Object.assign(control, { disabled: false, textContent: label });
-  };
-  const control = button(label, save, { title });
-  return source.live && control;
+/** Whether the service holds another version of any of these runs than their `infos` describe. */
+export async function anyChanged(names, infos = []) {
+  const lines = await Promise.all(names.map((run) => source.fresh("status", { run })));
+  return lines.some((line, index) => line.version !== infos[index]?.version);
 }

@@ -1,59 +1,96 @@
 // The one data source. A server and a report answer the same questions: `get(view, {run, ...options})`.
-import { h, known, nearest } from "./dom.js";
+import { h } from "./dom.js";
+import { known, nearest } from "./values.js";
+
+const QUEUE_FULL_MILLISECONDS = 2000;
+const LOST = new Set([0, 401, 502, 503, 504]);
+
+/** An answer that cannot be had, as against a fault of the viewer. Status 0 is no reply at all. */
+export class Refusal extends Error {
+  constructor(message, status) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export const pause = (milliseconds) => new Promise((resume) => setTimeout(resume, milliseconds));
 
 class ServedSource {
   live = true;
+  /** Whether a request has failed in a way that a later one may not. */
+  hasMissed = false;
   #answers = new Map();
+  #partial = new Map(); // the text of answers that met damage, which may since have been mended
 
-  async get(view, parameters, onProgress) {
+  get(view, parameters, onProgress) {
     const address = this.address(view, parameters);
     if (!this.#answers.has(address)) {
-      const answer = this.fetch(address, onProgress).then((response) => response.json());
+      const answer = this.#read(address, onProgress);
       this.#answers.set(address, answer);
       answer.catch(() => this.#answers.delete(address));
     }
     return this.#answers.get(address);
   }
 
+  async #read(address, onProgress) {
+    const response = await this.#reply(address, onProgress);
+    if (response.headers.has("Penult-Partial")) this.#partial.set(address, await response.clone().text());
+    return (await accepted(response)).json();
+  }
+
   async fresh(view, parameters) {
     return (await this.fetch(this.address(view, parameters))).json();
   }
 
+  /** Whether the first answer that met damage would now be another. */
+  async isMended() {
+    const [[address, text] = []] = this.#partial;
+    return Boolean(address) && (await (await this.#reply(address)).text()) !== text;
+  }
+
   forget() {
     this.#answers.clear();
+    this.#partial.clear();
+    this.hasMissed = false;
   }
 
   address(view, { run, ...options }) {
-    const single = typeof run === "string";
-    const query = new URLSearchParams([
-      ...(single ? [] : (run ?? []).map((name) => ["run", name])),
-      ...Object.entries(options).filter(([, value]) => known(value)),
-      ["wait", "0.5"],
-    ]);
-    return `api/${single ? `runs/${run.split("/").map(encodeURIComponent).join("/")}/` : ""}${view}?${query}`;
+    const isOfOne = typeof run === "string";
+    const given = Object.entries(isOfOne ? options : { run, ...options }).filter(([, value]) => known(value));
+    const query = new URLSearchParams(given.flatMap(([name, value]) => [value].flat().map((each) => [name, each])));
+    query.set("wait", "0.5");
+    return `api/${isOfOne ? `runs/${run.split("/").map(encodeURIComponent).join("/")}/` : ""}${view}?${query}`;
   }
 
-  /** Follows a job to its answer. */
-  async fetch(address, onProgress = () => {}) {
-    for (;;) {
-      const response = await fetch(address).catch(() => Promise.reject(new Error("The service cannot be reached.")));
+  async fetch(address, onProgress) {
+    return accepted(await this.#reply(address, onProgress));
+  }
+
+  /** Follows a job to its end. */
+  async #reply(first, onProgress) {
+    for (let address = first; ; ) {
+      const response = await fetch(address).catch(() => Response.error());
+      this.hasMissed ||= LOST.has(response.status);
       if (response.status === 429) {
-        await new Promise((resume) => setTimeout(resume, 2000));
+        await pause(QUEUE_FULL_MILLISECONDS);
       } else if (response.status === 202) {
         const job = await response.json();
-        onProgress(job.progress);
+        onProgress?.(job.progress);
         address = `.${job.result}?wait=0.5`;
-      } else if (response.ok) {
-        return response;
+      } else if (response.status === 404 && address !== first) {
+        address = first; // the service has restarted, and lost the job
       } else {
-        throw new Error((await response.json().catch(() => ({}))).detail ?? `The service answered ${response.status}.`);
+        return response;
       }
     }
   }
 
   loadPlotly() {
     return new Promise((onload, reject) => {
-      const onerror = () => reject(new Error("The service cannot be reached."));
+      const onerror = () => {
+        this.hasMissed = true;
+        reject(new Refusal("The service cannot be reached.", 0));
+      };
       document.head.append(h("script", { src: "static/plotly.js", onload, onerror }));
     });
   }
@@ -62,9 +99,15 @@ class ServedSource {
     return true;
   }
 
-  nearestStep(view, parameters, step) {
+  nearestStep(_view, _parameters, step) {
     return step;
   }
+}
+
+async function accepted(response) {
+  if (response.ok) return response;
+  const { detail } = await response.json().catch(() => ({}));
+  throw new Refusal(detail ?? "The service cannot be reached.", response.status);
 }
 
 class ReportSource {
@@ -75,15 +118,16 @@ class ReportSource {
   }
 
   #matching(view, parameters) {
-    const same = (entry) => ([name, value]) => !known(value) || String(entry.parameters[name]) === String(value);
-    return this.entries.filter((entry) => entry.view === view && Object.entries(parameters).every(same(entry)));
+    const asked = Object.entries(parameters).filter(([, value]) => known(value));
+    const fits = (entry) => asked.every(([name, value]) => String(entry.parameters[name]) === String(value));
+    return this.entries.filter((entry) => entry.view === view && fits(entry));
   }
 
   async get(view, parameters) {
     const [entry] = this.#matching(view, parameters);
-    if (!entry) throw new Error("This report does not include that.");
-    if (entry.error) throw new Error(entry.error);
-    return (entry.answer ??= this.#read(entry.id).json());
+    if (!entry || entry.error) throw new Refusal(entry?.error ?? "This report does not include that.");
+    entry.answer ??= this.#read(entry.id).json();
+    return entry.answer;
   }
 
   async loadPlotly() {
@@ -111,3 +155,11 @@ class ReportSource {
 
 const reportIndex = document.getElementById("report-index");
 export const source = reportIndex ? new ReportSource(JSON.parse(reportIndex.textContent)) : new ServedSource();
+
+/** The answer, or null where the run has none. A report is not asked for what it does not hold. */
+export function answerOrNull(view, parameters, onProgress) {
+  return source.get(view, parameters, onProgress).catch((error) => {
+    if (!(error instanceof Refusal)) throw error;
+    return null;
+  });
+}

@@ -1,78 +1,118 @@
-// How embedded samples are coloured: by class, by a value, or by the model's errors.
-import { count, extent, known, percent, svg } from "../core/dom.js";
+// How points are coloured by a column of values, and the key to those colours.
+import { h, Picker } from "../core/dom.js";
+import { count, number, percent, plural, toldApart } from "../core/format.js";
+import { sortedBy } from "../core/table.js";
 import { theme } from "../core/theme.js";
-import { SHAPES, sprite } from "./scatter.js";
+import { extent, indices, known } from "../core/values.js";
+import { swatch } from "./painting.js";
 
-export const MOST_IN_KEY = 20;
-
-export const className = (samples, label) => (label < 0 ? "no label" : (samples.class_names?.[label] ?? String(label)));
+const MOST_IN_KEY = 20;
+const MOST_FOR_A_LABEL = 500; // points whose median places it
+const GRADES = 32;
 
 /** Past the palette's end colours repeat, with another shape. */
-const classMark = (rank) => [theme.colour(rank), Math.floor(rank / theme.palette.length)];
+export const rankMark = (rank) => [theme.colour(rank), Math.floor(rank / theme.palette.length)];
+const gradeMark = (share) => [theme.graded(0.2 + 0.8 * share), 0];
 
-/** The rows of each class, in the order of the class numbers. */
-function classMembers(labels) {
-  const members = new Map([...new Set(labels)].sort((a, b) => a - b).map((label) => [label, []]));
-  labels.forEach((label, index) => members.get(label).push(index));
-  return members;
+/**
+ * The look of the points whose places in the table are `members`: see `paintPoints`. It has a `key` of entries, or the
+ * `range` of a ramp. Where there is a selection, the points outside it are grey and behind.
+ */
+export function colouring(column, members, selected) {
+  const values = Array.from(members, (index) => column?.values[index] ?? null);
+  const look = !column ? plainLook(values) : column.isNumber ? rampLook(values) : categoryLook(column, values);
+  const grey = look.marks.push([theme.faint, 0]) - 1;
+  const isLit = (point) => !selected || selected[members[point]] === 1;
+  const points = indices(members.length);
+  for (const point of points) if (!isLit(point)) look.markOf[point] = grey;
+  const standsOut = (point) => isLit(point) && (selected || !column?.isPlain?.(values[point]));
+  const [behind, front] = [points.filter((point) => !standsOut(point)), points.filter(standsOut)];
+  const order = new Int32Array(points.length);
+  order.set(behind);
+  order.set(column?.isNumber ? byMark(front, look.markOf) : front, behind.length);
+  const labels = column?.isClass && !selected ? labelsOf(look) : [];
+  return { ...look, column, order, front: front.length, labels };
 }
 
-/** The ways to colour this frame, as [value, text] pairs. */
-export function colourings(samples, frame) {
-  const { kind } = samples;
+function plainLook(values) {
+  return { marks: [rankMark(0)], markOf: new Int32Array(values.length), key: [] };
+}
+
+function rampLook(values) {
+  const [low, high] = extent(values);
+  const grade = (value) => (known(value) ? 1 + Math.round(((GRADES - 1) * (value - low)) / (high - low || 1)) : 0);
+  const marks = [[theme.faint, 0], ...Array.from(indices(GRADES), (each) => gradeMark(each / (GRADES - 1)))];
+  return { marks, markOf: new Int32Array(values.map(grade)), key: [], range: low <= high ? [low, high] : null };
+}
+
+/** High values on top. */
+function byMark(points, markOf) {
+  const grades = Array.from({ length: GRADES + 1 }, () => []);
+  for (const point of points) grades[markOf[point]].push(point);
+  return grades.flat();
+}
+
+function categoryLook(column, values) {
+  const distinct = sortedBy([...new Set(values)], "", (value) => value);
+  const places = new Map(distinct.map((value, place) => [value, place]));
+  const markOf = new Int32Array(values.map((value) => places.get(value)));
+  const sizes = new Int32Array(distinct.length);
+  for (const place of markOf) sizes[place]++;
+  const names = distinct.map((value) => (known(value) ? column.text(value) : "none"));
+  const short = distinct.length > MOST_IN_KEY ? names : toldApart(names, 28);
+  // A class goes by its number, so that it keeps its colour in every probe and panel.
+  const mark = (value, place) => column.mark?.(value) ?? rankMark(column.isClass ? value : place);
+  const marks = distinct.map((value, place) => (known(value) ? mark(value, place) : [theme.faint, 0]));
+  const counted = (place) => ` ${count(sizes[place])} (${percent(sizes[place] / values.length)})`;
+  const key = distinct.map((value, place) => {
+    return { value, mark: marks[place], name: short[place] + (column.isCounted ? counted(place) : "") };
+  });
+  return { marks, markOf, key };
+}
+
+function labelsOf({ key, markOf }) {
+  if (key.length > MOST_IN_KEY) return [];
+  const members = key.map(() => []);
+  const stride = Math.ceil(markOf.length / (MOST_FOR_A_LABEL * key.length));
+  markOf.forEach((place, point) => {
+    if (members[place].length < 20 || point % stride === 0) members[place].push(point);
+  });
+  return key.flatMap(({ value, name }, place) => (known(value) ? [[name, members[place]]] : []));
+}
+
+/** The key of a picture that is saved, as `savePainting` takes it. */
+export function savedKey({ column, key, range }) {
+  if (!column) return [];
+  const grade = (share) => ({ name: number(range[0] + share * (range[1] - range[0]), 3), mark: gradeMark(share) });
+  const many = [{ name: `${count(key.length)} values, so colours repeat` }];
   return [
-    kind === "classes" && ["labels", "Colour by class"],
-    kind === "targets" && ["labels", "Colour by target"],
-    (frame.errors || (kind === "classes" && frame.predictions)) && ["errors", "Colour by error"],
-    frame.predictions && ["predictions", "Colour by prediction"],
-  ].filter(Boolean);
-}
-
-/** What `Scatter.show` needs, and the `key`: entries with a name and a mark, or the `range` of a ramp. */
-export function colouring(by, samples, frame, highlighted) {
-  const values = { labels: samples.labels, predictions: frame.predictions, errors: frame.errors }[by];
-  const all = [...frame.x.keys()];
-  if (by === "errors" && !values) return byMistake(samples, frame, all);
-  if (!values) return { sprites: all.map(() => sprite(theme.colour(0))), order: all, labels: [], key: [] };
-  if (by === "errors" || samples.kind === "targets") {
-    const [low, high] = extent(values);
-    const graded = (value) => (known(value) ? theme.graded(0.15 + (0.85 * (value - low)) / (high - low || 1)) : theme.faint);
-    return { sprites: values.map((value) => sprite(graded(value))), order: all, labels: [], key: [], range: [low, high] };
-  }
-  return byClass(samples, values, all, highlighted);
-}
-
-function byClass(samples, values, all, highlighted) {
-  const members = classMembers(values);
-  // By the class's number, so that it keeps its colour in every probe and panel.
-  const mark = (label) => (label < 0 ? [theme.faint, 0] : classMark(label));
-  const key = [...members.keys()].map((label) => ({ label, name: className(samples, label), mark: mark(label) }));
-  const isLit = (label) => !members.has(highlighted) || label === highlighted;
-  // Among many classes, one's few points need a colour that cannot be missed.
-  const litMark = (mark) => (members.has(highlighted) && key.length > MOST_IN_KEY ? [theme.test, 0] : mark);
-  const spriteOf = new Map(key.map(({ label, mark }) => [label, isLit(label) ? sprite(...litMark(mark)) : sprite(theme.faint)]));
-  const named = key.length > MOST_IN_KEY ? [] : key.filter(({ label }) => label >= 0 && isLit(label));
-  return {
-    sprites: values.map((label) => spriteOf.get(label)),
-    order: members.has(highlighted) ? [...all.filter((index) => !isLit(values[index])), ...members.get(highlighted)] : all,
-    labels: named.map(({ label, name }) => [name, members.get(label)]),
-    enlarged: key.length > MOST_IN_KEY ? members.get(highlighted) : null,
-    key,
-  };
-}
-
-function byMistake(samples, frame, all) {
-  const isWrong = (index) => samples.labels[index] >= 0 && samples.labels[index] !== frame.predictions[index];
-  const [wrong, rest] = [all.filter(isWrong), all.filter((index) => !isWrong(index))];
-  const labelled = samples.labels.filter((label) => label >= 0).length;
-  const marks = [[theme.faint, 0], [theme.test, 1]];
-  const key = [
-    { name: labelled < all.length ? "right, or no label" : "right", mark: marks[0] },
-    { name: `wrong: ${count(wrong.length)} of ${count(labelled)} (${percent(wrong.length / (labelled || 1))})`, mark: marks[1] },
+    { name: column.title },
+    ...(range ? [1, 0.75, 0.5, 0.25, 0].map(grade) : key.length > MOST_IN_KEY ? many : key),
   ];
-  return { sprites: all.map((index) => sprite(...marks[Number(isWrong(index))])), order: [...rest, ...wrong], labels: [], key };
 }
 
-export function swatch([colour, shape]) {
-  return svg("svg", { class: "swatch", viewBox: "-1.4 -1.4 2.8 2.8", "aria-hidden": "true" }, svg("path", { d: SHAPES[shape % SHAPES.length], fill: colour }));
+/** The key under a picture. A click on an entry calls `onPick(value)`, and `picked` is the one that shows as chosen. */
+export function keyContents({ column, key, range }, picked, onPick) {
+  if (range) {
+    const ramp = h("i.ramp");
+    ramp.style.background = `linear-gradient(90deg, ${[0, 0.25, 0.5, 0.75, 1].map((share) => gradeMark(share)[0])})`;
+    return h("span", `${column.title} `, number(range[0], 3), ramp, number(range[1], 3));
+  }
+  if (key.length > MOST_IN_KEY) {
+    const finder = new Picker(`Find a ${column.isClass ? "class" : "value"}`, (value) => onPick(value || null));
+    finder.select.dataset.key = "finder";
+    const entries = key.filter(({ value }) => known(value)).map(({ value, name }) => [String(value), name]);
+    finder.offer([["", "All"], ...entries], picked);
+    return [
+      finder.element,
+      h("span", `${plural(entries.length, ...(column.isClass ? ["class", "classes"] : ["value"]))}, so colours repeat`),
+    ];
+  }
+  return key.map(({ value, name, mark }) => {
+    if (!known(value)) return h("span", swatch(mark), name);
+    const isPicked = String(value) === picked;
+    const onclick = () => onPick(isPicked ? null : value);
+    const attributes = { type: "button", onclick, "data-key": `key ${value}`, "aria-pressed": String(isPicked) };
+    return h("button", attributes, swatch(mark), name);
+  });
 }

@@ -1,192 +1,284 @@
-// Thousands of points that glide from frame to frame. A plain canvas does this smoothly, and needs no WebGL.
-import { button, clamp, extent, h, known, setChildren, shortened } from "../core/dom.js";
+// Points that glide from frame to frame, and can be hovered, opened, lassoed and zoomed.
+import { button, h, setChildren, svg } from "../core/dom.js";
+import { number } from "../core/format.js";
 import { theme } from "../core/theme.js";
+import { clamp, extent, indices } from "../core/values.js";
+import { savedKey } from "./colouring.js";
+import { fitted, freshContext, isStretched, paintLabels, paintPoints, pointSizes, savePainting } from "./painting.js";
 
 const GLIDE_MILLISECONDS = 220;
+const MOST_GLIDING = 20_000;
 const HOVER_PIXELS = 14;
-export const SHAPES = [
-  "M-1 0a1 1 0 1 0 2 0a1 1 0 1 0-2 0",
-  "M0-1.3L1.25 1H-1.25z",
-  "M-.9-.9H.9V.9H-.9z",
-  "M0-1.3L1.3 0 0 1.3-1.3 0z",
-];
-
-const pixelRatio = () => Math.max(devicePixelRatio, 1);
-export const isStretched = ({ width, height, clientWidth, clientHeight }) => Math.hypot(width - clientWidth * pixelRatio(), height - clientHeight * pixelRatio()) > 1.5;
-
-/** Sizes a canvas to its box at the screen's resolution, and clears it. */
-export function freshContext(canvas) {
-  const ratio = pixelRatio();
-  Object.assign(canvas, { width: canvas.clientWidth * ratio, height: canvas.clientHeight * ratio });
-  const context = canvas.getContext("2d");
-  context.scale(ratio, ratio);
-  return context;
-}
-
-/** Pixel positions that fit the points into a box, with equal scales on both axes. */
-export function fitted({ x, y }, width, height, margin) {
-  const [[left, right], [bottom, top]] = [extent(x), extent(y)];
-  const scale = Math.min((width - 2 * margin) / (right - left || 1), (height - 2 * margin) / (top - bottom || 1));
-  return {
-    x: Float32Array.from(x, (value) => width / 2 + scale * (value - (left + right) / 2)),
-    y: Float32Array.from(y, (value) => height / 2 - scale * (value - (bottom + top) / 2)),
-  };
-}
-
-const sprites = new Map();
-
-export function sprite(colour, shape = 0) {
-  const key = `${colour} ${shape}`;
-  if (!sprites.has(key)) {
-    const context = h("canvas", { width: 16, height: 16 }).getContext("2d");
-    context.setTransform(6, 0, 0, 6, 8, 8);
-    context.fillStyle = colour;
-    context.fill(new Path2D(SHAPES[shape % SHAPES.length]));
-    sprites.set(key, context.canvas);
-  }
-  return sprites.get(key);
-}
+const DRAG_PIXELS = 6;
+const MARGIN = 14;
+const AXIS_PIXELS = 36;
+const KEYS = "Up and down go through the samples, Enter opens one, + and - zoom, and S selects all in view.";
 
 export class Scatter {
-  #zoom = null;
   #hovered = -1;
   #animation = 0;
+  #drag = null;
 
-  /** `describe(index)` gives the contents of a point's tooltip. */
-  constructor(page, describe) {
-    this.describe = describe;
-    const label = "Embedded samples. The up and down keys go through them, + zooms in on one, and Escape zooms out.";
-    this.canvas = h("canvas", { tabindex: 0, role: "img", "aria-label": label });
+  /**
+   * `describe(point)` gives a tooltip's contents, `onOpen(point)` answers a click, and `onSelect(points)` a lasso.
+   * The zoom is kept in the page's state under `zoomName`.
+   */
+  constructor(page, label, { zoomName, describe, onOpen, onSelect }) {
+    Object.assign(this, { page, zoomName, describe, onOpen, onSelect });
+    this.canvas = h("canvas", { tabindex: 0, role: "application", "aria-label": `${label}. ${KEYS}` });
     this.tooltip = h("div.tooltip", { role: "status", hidden: true });
     this.ring = h("div.ring", { hidden: true });
-    this.box = h("div.zoom-box", { hidden: true });
-    this.reset = button("Zoom out", () => this.#zoomTo(null), { hidden: true });
-    this.element = h("div.scatter", this.canvas, this.ring, this.box, this.reset, this.tooltip);
-    page.onResize(this.element, () => this.frame && isStretched(this.canvas) && this.show(this.frame, this.look, false));
+    this.pin = h("div.ring.opened", { hidden: true });
+    this.outline = svg("polygon", {});
+    this.zoomOut = button("Zoom out", () => this.#setZoom(null), { hidden: true });
+    // A finger scrolls the page, until it is told to draw.
+    const lasso = button("Lasso", () => lasso.setAttribute("aria-pressed", this.element.classList.toggle("drawing")));
+    lasso.classList.add("for-touch");
+    const tools = h(
+      "div.tools",
+      lasso,
+      button("Zoom in", () => this.#zoomIn()),
+      this.zoomOut,
+    );
+    const overlay = svg("svg", { class: "lasso" }, this.outline);
+    this.element = h("div.scatter", this.canvas, overlay, this.pin, this.ring, tools, this.tooltip);
+    const redraw = (glide) => this.frame && this.show(this.frame, this.look, { opened: this.opened, glide });
+    page.onResize(this.element, () => isStretched(this.canvas) && redraw(false));
+    page.watch(
+      () => [page.get(zoomName)],
+      () => redraw(true),
+    );
     this.#listen();
   }
 
-  /** `look` has a sprite for each point, the `order` to draw them in, any to show `enlarged`, and `labels`: [text, indices] pairs. */
-  show(frame, look, glide = true) {
+  /** The centre of the view, as shares of the whole picture, and how much it is magnified. */
+  get #zoom() {
+    const [x, y, factor] = this.page.get(this.zoomName)?.split("_").map(Number) ?? [];
+    return Number.isFinite(x + y) && factor > 1 ? { x, y, factor } : { x: 0.5, y: 0.5, factor: 1 };
+  }
+
+  /** A `frame` has `x` and `y`, and `axes` if they mean something: for each its title and the top of its range. */
+  show(frame, look, { opened = -1, glide = false } = {}) {
     const { clientWidth: width, clientHeight: height } = this.canvas;
-    Object.assign(this, { frame, look });
-    const [from, to] = [this.points, fitted(frame, width, height, 14)];
-    if (this.#zoom) {
-      const { x, y, factor } = this.#zoom;
-      to.x = to.x.map((value) => (value - x * width) * factor + width / 2);
-      to.y = to.y.map((value) => (value - y * height) * factor + height / 2);
-    }
-    const isStill = !glide || from?.x.length !== to.x.length || matchMedia("(prefers-reduced-motion: reduce)").matches;
+    Object.assign(this, { frame, look, opened });
+    if (!width || !height) return;
+    this.zoomOut.hidden = this.#zoom.factor === 1;
+    const [from, to] = [this.points, this.#placed(frame)];
+    const mayMove = glide && !matchMedia("(prefers-reduced-motion: reduce)").matches;
+    const moves = mayMove && from?.x.length === to.x.length && to.x.length <= MOST_GLIDING;
     const start = performance.now();
     const advance = () => {
-      const time = isStill ? 1 : Math.min(1, (performance.now() - start + 16) / GLIDE_MILLISECONDS);
-      const between = (axis) => to[axis].map((value, index) => value + (1 - time) ** 2 * (from[axis][index] - value));
-      this.points = time === 1 ? to : { x: between("x"), y: between("y") };
-      this.paint(freshContext(this.canvas));
+      const left = moves ? Math.max(0, 1 - (performance.now() - start + 16) / GLIDE_MILLISECONDS) : 0;
+      const between = (axis) => to[axis].map((value, at) => value + left ** 2 * (from[axis][at] - value));
+      this.points = left ? { x: between("x"), y: between("y") } : to;
+      this.#paint(freshContext(this.canvas));
+      this.#mark(this.pin, opened);
       this.#hover(this.#hovered < to.x.length ? this.#hovered : -1);
-      if (time < 1) this.#animation = requestAnimationFrame(advance);
+      if (left) this.#animation = requestAnimationFrame(advance);
     };
     cancelAnimationFrame(this.#animation);
     advance();
   }
 
-  paint(context) {
-    const { x, y } = this.points;
-    const size = clamp(420 / Math.sqrt(x.length), 6, 11) * Math.min(1, 0.4 + this.canvas.clientWidth / 1000);
-    context.globalAlpha = 0.8;
-    const draw = (index, size) => context.drawImage(this.look.sprites[index], x[index] - size / 2, y[index] - size / 2, size, size);
-    for (const index of this.look.order) draw(index, size);
-    context.globalAlpha = 1;
-    for (const index of this.look.enlarged ?? []) draw(index, 1.8 * size);
-    this.#paintLabels(context);
+  save(name, title) {
+    savePainting(this.canvas, (context) => this.#paint(context), { name, title, key: savedKey(this.look) });
   }
 
-  /** Each class's name at its median, or just beside it, unless others are in the way. */
-  #paintLabels(context) {
-    Object.assign(context, { font: `600 12px ${theme.font}`, textAlign: "center", textBaseline: "middle" });
-    const taken = [];
-    for (const [name, members] of this.look.labels) {
-      const median = (values) => Float32Array.from(members, (index) => values[index]).sort()[members.length >> 1];
-      const text = shortened(name, 20);
-      const [x, middle, width] = [median(this.points.x), median(this.points.y), context.measureText(text).width + 10];
-      const isFree = (y) => !taken.some((other) => Math.abs(other.x - x) < (other.width + width) / 2 && Math.abs(other.y - y) < 19);
-      const y = [0, 7, -7, 14, -14].map((shift) => middle + shift).find(isFree);
-      if (!known(y)) continue;
-      taken.push({ x, y, width });
-      Object.assign(context, { fillStyle: theme.surface, globalAlpha: 0.85 });
-      context.beginPath();
-      context.roundRect(x - width / 2, y - 9, width, 18, 4);
-      context.fill();
-      Object.assign(context, { fillStyle: theme.ink, globalAlpha: 1 });
-      context.fillText(text, x, y + 0.5);
-    }
-  }
-
-  #hover(index) {
-    this.#hovered = index;
-    this.tooltip.hidden = this.ring.hidden = index < 0;
-    if (index < 0) return;
-    const [x, y] = [this.points.x[index], this.points.y[index]];
+  #placed({ x, y, axes }) {
     const { clientWidth: width, clientHeight: height } = this.canvas;
-    Object.assign(this.ring.style, { left: `${x}px`, top: `${y}px` });
-    setChildren(this.tooltip, this.describe(index));
-    const left = clamp(x > width / 2 ? x - 12 - this.tooltip.offsetWidth : x + 12, 0, width - this.tooltip.offsetWidth);
-    Object.assign(this.tooltip.style, { left: `${left}px`, top: `${clamp(y + 12, 0, height - this.tooltip.offsetHeight)}px` });
+    const along = (values, top, from, to) =>
+      new Float32Array(values).map((value) => from + (value / top) * (to - from));
+    const whole = axes
+      ? {
+          x: along(x, axes.x.top, AXIS_PIXELS + 8, width - MARGIN),
+          y: along(y, axes.y.top, height - AXIS_PIXELS, MARGIN),
+        }
+      : fitted({ x, y }, width, height, MARGIN);
+    const zoom = this.#zoom;
+    if (zoom.factor === 1) return whole;
+    return {
+      x: whole.x.map((value) => (value - zoom.x * width) * zoom.factor + width / 2),
+      y: whole.y.map((value) => (value - zoom.y * height) * zoom.factor + height / 2),
+    };
   }
 
-  #pointAt({ offsetX, offsetY }) {
-    let [found, least] = [-1, HOVER_PIXELS];
-    for (const index of this.look.order) {
-      const distance = Math.hypot(this.points.x[index] - offsetX, this.points.y[index] - offsetY);
-      if (distance <= least) [found, least] = [index, distance];
+  #paint(context) {
+    const { clientWidth: width, clientHeight: height } = this.canvas;
+    if (this.frame.axes) this.#paintAxes(context, width, height);
+    paintPoints(context, this.points, this.look, width, height);
+    if (!this.frame.axes) paintLabels(context, this.points, this.look.labels);
+  }
+
+  #paintAxes(context, width, height) {
+    const { axes } = this.frame;
+    const ticks = (top) => [0, 0.25, 0.5, 0.75, 1].map((share) => share * top);
+    const [xs, ys] = [ticks(axes.x.top), ticks(axes.y.top)];
+    const at = this.#placed({ x: xs, y: ys, axes });
+    Object.assign(context, { font: `11px ${theme.font}`, textBaseline: "middle", textAlign: "center" });
+    for (const tick of xs.keys()) {
+      context.fillStyle = theme.line;
+      context.fillRect(at.x[tick], 0, 1, height - AXIS_PIXELS);
+      context.fillRect(AXIS_PIXELS + 8, at.y[tick], width, 1);
+      context.fillStyle = theme.muted;
+      context.fillText(number(xs[tick]), at.x[tick], height - AXIS_PIXELS + 12);
+      context.fillText(number(ys[tick]), AXIS_PIXELS - 8, at.y[tick]);
+    }
+    context.fillText(axes.x.title, (width + AXIS_PIXELS) / 2, height - 8);
+    context.save();
+    context.rotate(-Math.PI / 2);
+    context.fillText(axes.y.title, (AXIS_PIXELS - height) / 2, 7);
+    context.restore();
+  }
+
+  #mark(ring, point) {
+    ring.hidden = point < 0;
+    if (point >= 0) Object.assign(ring.style, { left: `${this.points.x[point]}px`, top: `${this.points.y[point]}px` });
+  }
+
+  #hover(point) {
+    this.#hovered = point;
+    this.#mark(this.ring, point);
+    this.tooltip.hidden = point < 0;
+    if (point < 0) return;
+    const [x, y] = [this.points.x[point], this.points.y[point]];
+    const { clientWidth: width, clientHeight: height } = this.canvas;
+    const { offsetWidth, offsetHeight } = setChildren(this.tooltip, this.describe(point));
+    const left = clamp(x > width / 2 ? x - 12 - offsetWidth : x + 12, 0, width - offsetWidth);
+    Object.assign(this.tooltip.style, { left: `${left}px`, top: `${clamp(y + 12, 0, height - offsetHeight)}px` });
+  }
+
+  /** The point that is painted on top at this pixel, or else the nearest. */
+  #pointAt([x, y]) {
+    const { order, front } = this.look;
+    const [small, large] = pointSizes(this.look, this.canvas.clientWidth);
+    let found = -1;
+    let least = HOVER_PIXELS;
+    for (let place = order.length - 1; place >= 0; place--) {
+      const point = order[place];
+      const distance = Math.sqrt((this.points.x[point] - x) ** 2 + (this.points.y[point] - y) ** 2);
+      if (distance <= 0.45 * (place >= order.length - front ? large : small)) return point;
+      if (distance < least) [found, least] = [point, distance];
     }
     return found;
   }
 
-  /** Centres on a pixel of the present view, and magnifies by a further `factor`. Null shows everything. */
-  #zoomTo(pixel, factor) {
-    const old = this.#zoom ?? { x: 0.5, y: 0.5, factor: 1 };
-    const moved = (centre, place, size) => centre + (place / size - 0.5) / old.factor;
+  /** The points inside an outline. The canvas fills it, which is quicker than testing each point against its edges. */
+  #inside(corners) {
     const { clientWidth: width, clientHeight: height } = this.canvas;
-    this.#zoom = pixel && { x: moved(old.x, pixel[0], width), y: moved(old.y, pixel[1], height), factor: old.factor * factor };
-    this.reset.hidden = !pixel;
-    this.show(this.frame, this.look);
+    const context = h("canvas", { width, height }).getContext("2d", { willReadFrequently: true });
+    context.fill(new Path2D(`M${corners.join("L")}z`));
+    const filled = context.getImageData(0, 0, width, height).data;
+    const { x, y } = this.points;
+    const isInView = (at) => x[at] >= 0 && x[at] < width && y[at] >= 0 && y[at] < height;
+    return indices(x.length).filter(
+      (at) => isInView(at) && filled[4 * (Math.floor(y[at]) * width + Math.floor(x[at])) + 3] > 127,
+    );
+  }
+
+  /** Centres on a pixel of the present view, and magnifies by a further `factor`. Null shows everything. */
+  #setZoom(pixel, factor) {
+    const old = this.#zoom;
+    const { clientWidth: width, clientHeight: height } = this.canvas;
+    const moved = (centre, place, size) => (centre + (place / size - 0.5) / old.factor).toFixed(4);
+    const zoom = pixel && [
+      moved(old.x, pixel[0], width),
+      moved(old.y, pixel[1], height),
+      (old.factor * factor).toFixed(2),
+    ];
+    this.page.set({ [this.zoomName]: zoom?.[2] > 1 ? zoom.join("_") : null });
+  }
+
+  /** On the sample that is hovered or open, or else on the middle. */
+  #zoomIn(factor = 2) {
+    const point = this.#hovered >= 0 ? this.#hovered : this.opened;
+    const middle = [this.canvas.clientWidth / 2, this.canvas.clientHeight / 2];
+    this.#setZoom(point >= 0 ? [this.points.x[point], this.points.y[point]] : middle, factor);
+  }
+
+  #endDrag({ corners, zooms }) {
+    const [[left, right], [top, bottom]] = [0, 1].map((axis) => extent(corners.map((corner) => corner[axis])));
+    const { clientWidth: width, clientHeight: height } = this.canvas;
+    if (Math.max(right - left, bottom - top) < DRAG_PIXELS) {
+      const point = this.#pointAt(corners[0]);
+      if (point >= 0) this.onOpen(point);
+    } else if (zooms) {
+      this.#setZoom(
+        [(left + right) / 2, (top + bottom) / 2],
+        Math.min(width / (right - left), height / (bottom - top)),
+      );
+    } else {
+      this.onSelect(this.#inside(corners));
+    }
+  }
+
+  #onKey(event) {
+    const { clientWidth: width, clientHeight: height } = this.canvas;
+    const { order, front } = this.look;
+    const turn = (by) => {
+      const among = order.slice(order.length - front).sort();
+      const place = among.indexOf(this.#hovered);
+      this.#hover(among.at(place < 0 ? Math.min(by, 0) : (place + by) % among.length) ?? -1);
+    };
+    const act = {
+      ArrowDown: () => turn(1),
+      ArrowUp: () => turn(-1),
+      Enter: () => this.#hovered >= 0 && this.onOpen(this.#hovered),
+      "+": () => this.#zoomIn(),
+      "-": () => this.#zoomIn(0.5),
+      s: () =>
+        this.onSelect(
+          this.#inside([
+            [0, 0],
+            [width, 0],
+            [width, height],
+            [0, height],
+          ]),
+        ),
+      Escape: () => this.#setZoom(null),
+    }[event.key];
+    if (!act || event.altKey || event.ctrlKey || event.metaKey) return;
+    event.preventDefault();
+    act();
   }
 
   #listen() {
-    const { canvas, box } = this;
-    let corner = null;
-    const on = (name, listener) => canvas.addEventListener(name, (event) => this.points && listener(event));
-    const dragged = ({ offsetX: x, offsetY: y }) => [Math.min(x, corner[0]), Math.min(y, corner[1]), Math.abs(x - corner[0]), Math.abs(y - corner[1])];
+    const on = (name, listener) => this.canvas.addEventListener(name, (event) => this.points && listener(event));
+    const pixel = (event) => [event.offsetX, event.offsetY];
+    const setDrag = (drag) => {
+      this.#drag = drag;
+      this.outline.setAttribute("points", drag?.corners.join(" ") ?? "");
+    };
     on("pointerdown", (event) => {
-      this.#hover(this.#pointAt(event));
-      if (event.pointerType !== "mouse" || event.button) return;
-      corner = [event.offsetX, event.offsetY];
-      canvas.setPointerCapture(event.pointerId);
+      if (event.button) return;
+      this.canvas.setPointerCapture(event.pointerId);
+      setDrag({ corners: [pixel(event)], zooms: event.shiftKey });
     });
     on("pointermove", (event) => {
-      this.#hover(corner ? -1 : this.#pointAt(event));
-      box.hidden = !corner;
-      if (!corner) return;
-      const [left, top, width, height] = dragged(event).map((pixels) => `${pixels}px`);
-      Object.assign(box.style, { left, top, width, height });
+      this.#hover(this.#drag ? -1 : this.#pointAt(pixel(event)));
+      if (!this.#drag) return;
+      const { corners, zooms } = this.#drag;
+      const [[left, top], [x, y]] = [corners[0], pixel(event)];
+      setDrag({
+        zooms,
+        corners: zooms
+          ? [
+              [left, top],
+              [x, top],
+              [x, y],
+              [left, y],
+            ]
+          : [...corners, [x, y]],
+      });
     });
-    on("pointerup", (event) => {
-      const [left, top, width, height] = corner ? dragged(event) : [];
-      [corner, box.hidden] = [null, true];
-      if (width > 8 && height > 8) this.#zoomTo([left + width / 2, top + height / 2], Math.min(canvas.clientWidth / width, canvas.clientHeight / height));
+    on("pointerup", () => {
+      const drag = this.#drag;
+      setDrag(null);
+      if (drag) this.#endDrag(drag);
     });
-    on("pointerleave", (event) => event.pointerType === "mouse" && this.#hover(-1));
+    on("pointercancel", () => setDrag(null));
+    on("pointerleave", () => this.#hover(-1));
     on("blur", () => this.#hover(-1));
-    on("dblclick", () => this.#zoomTo(null));
-    on("keydown", (event) => {
-      const { x, y } = this.points;
-      if (event.key === "ArrowDown") this.#hover((this.#hovered + 1) % x.length);
-      else if (event.key === "ArrowUp") this.#hover((Math.max(this.#hovered, 0) + x.length - 1) % x.length);
-      else if (event.key === "+" && this.#hovered >= 0) this.#zoomTo([x[this.#hovered], y[this.#hovered]], 2);
-      else if (event.key === "Escape") this.#zoomTo(null);
-      else return;
-      event.preventDefault();
-    });
+    on("dblclick", () => this.#setZoom(null));
+    on("keydown", (event) => this.#onKey(event));
   }
 }

@@ -1,13 +1,16 @@
 // A small PCA for every pair of classes, which shows the ones that the layer still confuses.
-import { Card } from "../core/card.js";
-import { clamp, h, nearest, notesList, setChildren, shortened } from "../core/dom.js";
-import { savePainting } from "../core/files.js";
-import { source } from "../core/source.js";
-import { theme } from "../core/theme.js";
-import { fitted, freshContext, isStretched, sprite } from "../figures/scatter.js";
+import { Card } from "../../core/card.js";
+import { h, notesList, setChildren } from "../../core/dom.js";
+import { toldApart } from "../../core/format.js";
+import { source } from "../../core/source.js";
+import { theme } from "../../core/theme.js";
+import { clamp, nearest } from "../../core/values.js";
+import { fitted, freshContext, isStretched, savePainting, sprite } from "../../figures/painting.js";
+import { shownStep } from "../samples/embedding.js";
 
 function paintPairs(context, pairs, width) {
-  const { classes, names, panels } = pairs;
+  const { classes, panels } = pairs;
+  const names = toldApart(pairs.names, 13);
   const gutter = Math.min(84, width / 5);
   const cell = Math.min((width - gutter) / classes.length, 170);
   const dot = clamp(cell / 2 / Math.sqrt(Math.max(...panels.map((panel) => panel.x.length))), 1.25, 4);
@@ -25,29 +28,32 @@ function paintPairs(context, pairs, width) {
       for (const label of new Set([panel.first, panel.second])) {
         context.fillStyle = theme.colour(pairs.colours[classes.indexOf(label)]);
         for (let index = start; index < start + turn; index++) {
-          if (panel.labels[index] === label) context.fillRect(left + x[index] - dot / 2, top + y[index] - dot / 2, dot, dot);
+          if (panel.labels[index] === label)
+            context.fillRect(left + x[index] - dot / 2, top + y[index] - dot / 2, dot, dot);
         }
       }
     }
   }
   Object.assign(context, { font: `11px ${theme.font}`, textBaseline: "middle", globalAlpha: 1 });
   names.forEach((name, index) => {
-    context.drawImage(sprite(theme.colour(pairs.colours[index])), gutter - 12, cell * (index + 0.5) - 5, 10, 10);
+    context.drawImage(sprite([theme.colour(pairs.colours[index]), 0]), gutter - 12, cell * (index + 0.5) - 5, 10, 10);
     Object.assign(context, { fillStyle: theme.ink, textAlign: "right" });
-    context.fillText(shortened(name, 13), gutter - 15, cell * (index + 0.5), gutter - 15);
+    context.fillText(name, gutter - 15, cell * (index + 0.5), gutter - 15);
     // Beside the diagonal, where it heads its column.
     if (index === names.length - 1) return;
     Object.assign(context, { fillStyle: theme.muted, textAlign: "left" });
     const left = gutter + cell * (index + 1) + 5;
-    context.fillText(shortened(name, clamp(Math.floor((width - left) / 6), 3, 40)), left, cell * (index + 0.5), width - left);
+    context.fillText(name, left, cell * (index + 0.5), width - left);
   });
 }
 
 export function pairsPanel(page) {
   let pairs = null;
-  const canvas = h("canvas.pairs", { role: "img", "aria-label": "A PCA of each pair of classes" });
-  const save = (name) => savePainting(canvas.clientWidth, canvas.clientHeight, (context) => paintPairs(context, pairs, canvas.clientWidth), name);
-  const card = new Card(page, "pairs", "Pairs of classes", { table, figure: { save } });
+  const canvas = h("canvas.grid", { role: "img", "aria-label": "A PCA of each pair of classes" });
+  const paint = (context) => paintPairs(context, pairs, canvas.clientWidth);
+  const figure = { save: (name, title) => savePainting(canvas, paint, { name, title }) };
+  const shows = () => [page.probe, page.layer, `${page.stepUnit} ${pairs.step}`];
+  const card = new Card(page, "pairs", "Pairs of classes", { table, figure, shows, optional: true, later: true });
   card.body.append(canvas);
 
   function table() {
@@ -67,12 +73,7 @@ export function pairsPanel(page) {
     const width = canvas.clientWidth;
     if (!pairs || !width) return;
     canvas.style.height = `${Math.min(width - Math.min(84, width / 5), 170 * pairs.classes.length)}px`;
-    paintPairs(freshContext(canvas), pairs, width);
-  }
-
-  function describe() {
-    const where = `${page.stepUnit} ${pairs.step}${pairs.step === page.step ? "" : ", the nearest at hand"}`;
-    card.caption.textContent = `A PCA of each two classes at ${where}, and of each alone on the diagonal. Where colours mix, the layer hardly tells them apart. ${pairs.selection ?? ""}`;
+    paint(freshContext(canvas));
   }
 
   function render(answer) {
@@ -80,25 +81,24 @@ export function pairsPanel(page) {
     const areDistinct = new Set(answer.classes.map((label) => theme.colour(label))).size === answer.classes.length;
     pairs = { ...answer, colours: areDistinct ? answer.classes : [...answer.classes.keys()] };
     card.element.dataset.step = pairs.step;
+    const what = `A PCA of each two classes at ${shownStep(page, pairs.step, page.step, "at hand")}, and of each alone on the diagonal.`;
+    card.caption.textContent = `${what} Where colours mix, the layer hardly tells them apart. ${pairs.selection ?? ""}`;
     setChildren(card.foot, notesList(pairs.notes));
-    describe();
     draw();
   }
 
-  function load(force) {
-    const { choice } = page;
-    card.element.hidden = !page.info.probes.find((probe) => probe.name === choice.probe).has_classes || !source.offers("pairs", choice);
-    if (card.element.hidden) return card.cancel();
-    const sound = page.steps.filter((each) => !page.info.diverged_steps.includes(each));
-    const step = source.nearestStep("pairs", choice, sound[nearest(sound, page.step)]);
-    if (pairs) describe();
-    if (force || step !== asked) card.load(page.choiceKey, (onProgress) => source.get("pairs", { ...choice, step }, onProgress), render);
-    asked = step;
+  function load(probe, layer, wanted) {
+    const { choice, info } = page;
+    if (!info.probes.find(({ name }) => name === probe)?.has_classes || !source.offers("pairs", choice)) {
+      card.cancel();
+      return card.hide();
+    }
+    const sound = page.steps.filter((each) => !info.diverged_steps.includes(each));
+    const step = source.nearestStep("pairs", choice, sound[nearest(sound, wanted)]);
+    card.load(`${probe} ${layer}`, (onProgress) => source.get("pairs", { ...choice, step }, onProgress), render);
   }
 
-  let asked = null;
-  page.on("data", () => load(true));
-  page.onStepInView(card.element, () => load(false));
+  card.watchInView(() => [page.probe, page.layer, page.step], load);
   page.onResize(card.body, () => isStretched(canvas) && draw());
   return card.element;
 }
