@@ -1,0 +1,1 @@
+"""A run's samples and curves, in the forms that other tools read."""
