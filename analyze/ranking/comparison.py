@@ -17,7 +17,7 @@ from ..correlation.significance import holm
 from ..curves.series import series_named
 from ..verdict.api import Objective, Question, Using
 from .groups import Group, comparable_groups, why_apart
-from .standing import Standing, standing
+from .standing import OWN_COLUMNS, Standing, standing
 from .ties import places
 
 _FEWEST_RUNS_FOR_TAU = 3
@@ -26,8 +26,6 @@ _NOT_RANKED = (
     "Record the same validation probe in each, or attach logs that have a validation score."
 )
 _VERDICT_COLUMNS = ("step", "checkpoint", "state", "confidence")
-# A batch's ranking adds these, so no setting may go by one of them.
-_RESERVED = ("run", "score", "since", "first_good", "last_good", "regret", "steps", "status", "problem")
 
 
 @dataclass(frozen=True)
@@ -119,7 +117,7 @@ def rank(standings: Mapping[str, Standing], notes: Sequence[str] = (), unread: S
     groups = comparable_groups(scores)
     truth = f"test_{next(iter(standings.values())).kind}"
     ranking = _ranking(standings, groups, collapsed, truth)
-    settings = _differing_settings(standings, [*ranking.columns, *_RESERVED])
+    settings = _differing_settings(standings, [*ranking.columns, *OWN_COLUMNS])
     agreement, unfair = _agreement(standings, truth)
     damaged = [name for name, each in standings.items() if each.verdict.damaged]
     notes = [*notes, *why_apart(scores, groups), *_off_step_notes(standings, groups)]
@@ -149,13 +147,10 @@ def rank(standings: Mapping[str, Standing], notes: Sequence[str] = (), unread: S
 def _ranking(standings: Mapping[str, Standing], groups: list[Group], collapsed: list[str], truth: str) -> pd.DataFrame:
     rows: dict[str, dict[str, Any]] = {}
     for number, group in enumerate(groups, 1):
-        ranks, chances = places([*group.values()])
-        keys = [
-            (place, x.value if x.lower_is_better else -x.value) for place, x in zip(ranks, group.values(), strict=True)
-        ]
-        for (place, _), chance, name in sorted(zip(keys, chances, group, strict=True), key=lambda row: row[0]):
-            measure = group[name].measure
-            rows[name] = {"group": number, "rank": place, "p_best": chance, "ranked_by": measure}
+        ordered = sorted(group, key=lambda name: group[name].value * (1 if group[name].lower_is_better else -1))
+        placed = zip(*places([group[name] for name in ordered]), ordered, strict=True)
+        for place, chance, name in sorted(placed, key=lambda row: row[0]):
+            rows[name] = {"group": number, "rank": place, "p_best": chance, "ranked_by": group[name].measure}
         if number == 1:
             rows |= {name: {"group": 1, "rank": len(group) + 1} for name in collapsed}
     shown = {name: each.scores[0] for name, each in standings.items() if each.scores}

@@ -15,6 +15,11 @@ from ..verdict.api import Question, Verdict, best_step
 from ..verdict.row_values import row_values
 from . import buckets
 
+# The ranking's own columns, with those that a batch adds. A series or a setting of such a name gets a prefix.
+OWN_COLUMNS = (
+    *("run", "rank", "p_best", "group", "ranked_by", "score", "step", "checkpoint", "state", "confidence"),
+    *("since", "first_good", "last_good", "regret", "steps", "status", "problem"),
+)
 # Logs give these as a share or in percent, like every score where higher is better.
 _ERROR_RATES = ("error", "wer", "cer")
 
@@ -87,7 +92,8 @@ def _scores(run: Run, verdict: Verdict, question: Question) -> Iterator[RunScore
     signal = question.signal and signal_name(run, question.signal)
     if named := question.maximize or question.minimize or (signal and series_behind(run, signal)):
         criterion = _named(run, named, lower_is_better(run, signal) if signal else bool(question.minimize))
-        yield replace(_of_series(run, verdict.step, criterion), measure=named, is_named=True)
+        column = f"series:{named}" if named in OWN_COLUMNS else named
+        yield replace(_of_series(run, verdict.step, criterion), measure=column, is_named=True)
         return
     from_training = question.using in ("train", "activations")
     held_out = [] if signal or from_training else [_of_series(run, verdict.step, x) for x in _held_out(run, question)]

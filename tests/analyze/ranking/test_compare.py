@@ -122,9 +122,10 @@ def test_runs_with_only_an_accuracy_are_ranked_by_it_at_the_step_to_keep(logged)
 
 
 def test_a_named_series_ranks_in_its_direction(logged, penult):
-    paths = [logged(f"{size}", val_loss=VALLEY * size, reward=VALLEY * size) for size in (1, 2)]
+    paths = [logged(f"{size}", val_loss=VALLEY * size, reward=VALLEY * size, rank=VALLEY / size) for size in (1, 2)]
     assert (compare(paths, maximize="reward").best, compare(paths, minimize="reward").best) == ("2.zarr", "1.zarr")
     assert "2.zarr ranks first, at epoch 1, by reward" in penult("compare", *paths, "--maximize", "reward").out
+    assert compare(paths, maximize="rank").ranking[["rank", "series:rank"]].values.tolist() == [[1, 3], [2, 1.5]]
     with pytest.raises(InputError, match="no series 'rewards'"):
         compare(paths, maximize="rewards")
 
