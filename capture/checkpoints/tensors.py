@@ -57,7 +57,7 @@ def read_safetensors(path: Path) -> tuple[dict[str, StoredTensor], dict[str, str
 
 
 def _read_remote_safetensors(path: Path) -> tuple[dict[str, StoredTensor], dict[str, str]]:
-    """The library reads only whole files, so each tensor is handed to it as a file of its own."""
+    """The library reads only whole files, so it is asked no more than what each type is."""
     with path.open("rb") as file:
         length = int.from_bytes(file.read(8), "little")
         header = json.loads(file.read(length if length <= _MAX_HEADER_BYTES else 0))
@@ -67,10 +67,12 @@ def _read_remote_safetensors(path: Path) -> tuple[dict[str, StoredTensor], dict[
         raise ValueError("it does not have its full length")
 
     def read(entry: dict[str, Any], place: Extent) -> torch.Tensor:
-        alone = json.dumps({"": entry | {"data_offsets": [0, place.end - place.start]}}).encode()
+        empty = json.dumps({"": {"dtype": entry["dtype"], "shape": [0], "data_offsets": [0, 0]}}).encode()
+        data = torch.empty(place.end - place.start, dtype=torch.uint8)
         with path.open("rb") as file:
             file.seek(place.start)
-            return load(len(alone).to_bytes(8, "little") + alone + file.read(place.end - place.start))[""]
+            file.readinto(data.numpy().data)
+        return data.view(load(len(empty).to_bytes(8, "little") + empty)[""].dtype).view(entry["shape"])
 
     places = {name: Extent(path, *(8 + length + n for n in entry["data_offsets"])) for name, entry in header.items()}
     return {

@@ -43,6 +43,7 @@ def command(
         if format is not Format.table:
             print_samples(table, columns, f"Tokens {since}, most learned first.", top, format)
             return
+        table["token"] = table["token"].map(repr)  # since many are, or start with, white space
         learned, forgotten = table[table["change"] < 0], table[table["change"] > 0][::-1]
         learned.attrs = {"notes": []}
         print_samples(learned, columns, f"Most learned {since}:", top or _EACH_WAY, format)
@@ -61,6 +62,8 @@ def command(
             table = table.assign(group=names).pivot(index="step", columns="group", values="loss")
             table = table[list(dict.fromkeys(names))].rename_axis(columns=None).round(3)
             table.attrs = {"notes": notes}
+        elif format is Format.table:
+            table = table.astype({"learned": float, "forgotten": float})  # so that the first step's show as gaps
         print_table(table[:top], format)
 
 
