@@ -14,6 +14,7 @@ from .text_files import DELIMITERS, MAX_TEXT_BYTES, parse_json, read_text, split
 
 # No leading zeros: 007 is a name.
 _PLAIN_NUMBER = re.compile(r"[-+]?(?:(?:0|[1-9][0-9]{0,14})(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+_NOT_A_NUMBER = {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL"}
 
 
 def read_table(path: Path) -> pd.DataFrame:
@@ -56,8 +57,10 @@ def cells_of(column: pd.Series) -> list[Any]:
     """Python's own values: None for a blank, and numbers for text in which every other cell is one."""
     cells = [None if blank else cell for cell, blank in zip(column.tolist(), column.isna(), strict=True)]
     cells = [cell.strip() or None if isinstance(cell, str) else cell for cell in cells]
-    if all(cell is None or (isinstance(cell, str) and _PLAIN_NUMBER.fullmatch(cell)) for cell in cells):
-        return [cell and (int(cell) if cell.lstrip("+-").isdecimal() else float(cell)) for cell in cells]
+    numbers = [None if isinstance(cell, str) and cell in _NOT_A_NUMBER else cell for cell in cells]
+    known = [cell for cell in numbers if cell is not None]
+    if known and all(isinstance(cell, str) and _PLAIN_NUMBER.fullmatch(cell) for cell in known):
+        return [cell and (int(cell) if cell.lstrip("+-").isdecimal() else float(cell)) for cell in numbers]
     return cells
 
 
@@ -71,15 +74,25 @@ def _read_delimited(path: Path) -> pd.DataFrame:
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, quoting=quoting, strict=True)
         try:
             names, rows = [name.strip() for name in next(reader, [])], []
-            for row in filter(None, reader):
+            for row in reader:
+                if len(row) < 2 and not "".join(row).strip():
+                    continue
                 if len(row) != len(names):
                     raise csv.Error(f"{len(row)} cells under a header of {len(names)}")
                 rows.append(row)
         except csv.Error as error:
             problem = f"Cannot read line {reader.line_num:,} of {path} ({error}): check its quotes and delimiters."
         else:
-            return pd.DataFrame(rows, columns=names, dtype=object).drop(columns="", errors="ignore")
+            return _named_cells(path, pd.DataFrame(rows, columns=names, dtype=object))
     raise InputError(problem)
+
+
+def _named_cells(path: Path, table: pd.DataFrame) -> pd.DataFrame:
+    """Without the row numbers that pandas puts first, and the empty rows and columns that spreadsheets leave."""
+    is_filled, is_named = table.to_numpy() != "", table.columns != ""
+    if is_filled[:, 1:][:, ~is_named[1:]].any():
+        raise InputError(f"The first line of {path} does not name every column: put the header there.")
+    return table.loc[is_filled[:, is_named].any(axis=1), is_named]
 
 
 def _read_json(path: Path) -> pd.DataFrame:

@@ -19,12 +19,17 @@ WRITERS = {
 TEXTS = st.text(" ,;\t\"'\n\u2028é猫a0", max_size=8) | st.sampled_from(["NA", "null", "000123", "x" * 200_000])
 
 
-@given(st.sampled_from(list(WRITERS)), st.lists(st.tuples(TEXTS, TEXTS), min_size=1, max_size=4))
+@given(st.sampled_from(list(WRITERS)), st.lists(st.tuples(TEXTS, TEXTS).filter(any), min_size=1, max_size=4))
 def test_text_comes_back_as_it_was_written(tmp_path_factory, name, rows):
     path = tmp_path_factory.mktemp("table") / name
     WRITERS[name](pd.DataFrame(rows, columns=["text", "label"]), path)
     table = read_table(path)
     assert (list(table), list(table.itertuples(index=False, name=None))) == (["text", "label"], rows)
+
+
+def test_what_a_spreadsheet_leaves_empty_is_no_sample(tmp_path):
+    (path := tmp_path / "dev.csv").write_text("text,label,,\na,x,,\n \n,,,\nb,y,,\n")
+    assert read_table(path).to_dict("index") == {0: {"text": "a", "label": "x"}, 2: {"text": "b", "label": "y"}}
 
 
 def test_a_corpus_that_leaves_its_quotation_marks_alone(tmp_path):
@@ -35,7 +40,7 @@ def test_a_corpus_that_leaves_its_quotation_marks_alone(tmp_path):
 @pytest.mark.parametrize(
     ("cells", "expected"),
     [
-        (["1", " 0 ", "", "-2.5e1"], [1, 0, None, -25.0]),
+        (["1", " 0 ", "", "-2.5e1", "NaN"], [1, 0, None, -25.0, None]),
         (["007", "1"], ["007", "1"]),
         (["NA", None], ["NA", None]),
         ([1, None, [2]], [1, None, [2]]),
@@ -50,6 +55,7 @@ def test_cells_become_numbers_only_if_all_are(cells, expected):
     [
         ("a.csv", "text,label\na,b\nhello, world,c\n", "line 3 .*3 cells under a header of 2"),
         ("a.csv", 'text,label\n"open,a\nb,c\n', "check its quotes"),
+        ("a.csv", "My reviews,\ntext,label\na,b\n", "put the header there"),
         ("a.csv", "text,text\na,b\n", "two columns named 'text'"),
         ("a.csv", "text,label\n", "no rows"),
         ("a.jsonl", '{"text": "a"}\n{"text": \n', "line 2"),
