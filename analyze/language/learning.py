@@ -75,9 +75,9 @@ def memorised_sequences(run: Run | Address, probe: str | None = None, *, step: i
         notes.append("There is no held-out probe to compare with, so the sequences are compared with each other.")
     start, end = control.scores(first)[:, LOSS], control.scores(step)[:, LOSS]
     groups = np.array_split(np.argsort(start), min(_DIFFICULTY_GROUPS, len(start)))
-    curve = ([losses[group].mean() for group in groups] for losses in (start, end))
+    at_first, at_step = ([losses[group].mean() for group in groups] for losses in (start, end))
     scores = tokens.scores(step)
-    expected = tokens.by_sample(np.interp(tokens.scores(first)[:, LOSS], *curve))
+    expected = tokens.by_sample(np.interp(tokens.scores(first)[:, LOSS], at_first, at_step))
     loss, right = tokens.by_sample(scores[:, LOSS]), scores[:, MARGIN] > 0
     sizes = np.bincount(tokens.sample_of_row)
     sequences = np.split(np.argsort(tokens.sample_of_row, kind="stable"), np.cumsum(sizes)[:-1])

@@ -27,7 +27,8 @@ def perplexity(run: Run | Address, probe: str | None = None, *, progress: Progre
     """
     run = open_run(run)
     names = [probe] if probe else [name for name in run.probes if not why_unscored(run, name)]
-    rows, notes = [], []
+    rows: list[tuple[object, ...]] = []
+    notes = []
     for tokens in (TokenProbe(run, name) for name in names or [run.probe_name()]):
         was_right = None
         for step, scores in tokens.by_step(progress):

@@ -13,7 +13,7 @@ from ...common.errors import InputError
 class CheckpointError(InputError):
     """A checkpoint is damaged, unfinished, in a refused layout, or does not fit the model."""
 
-    path: Path | None = None
+    path: Path  # where `reading` raised it
 
 
 @contextmanager

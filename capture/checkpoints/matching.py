@@ -19,6 +19,8 @@ _WRAPPERS = {"module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped
 _IGNORED_IN_TURN: tuple[set[str], ...] = (set(), _WRAPPERS, _WRAPPERS | {"model"})
 # What a training module keeps beside the network, and no forward pass reads.
 _BOOKKEEPING = re.compile(r"(^|\.)(\w*(criterion|loss|metric)\w*\.|n_averaged$|num_batches_tracked$)", re.I)
+# PyTorch's older `weight_norm` calls these two `weight_g` and `weight_v`.
+_WEIGHT_NORM = re.compile(r"parametrizations\.(\w+)\.original([01])$")
 
 
 class Mismatch(InputError):
@@ -121,7 +123,7 @@ def _match(own: Collection[str], tied: Iterable[list[str]], weights: Weights) ->
 
 def _simplified(keys: Iterable[str], ignored: set[str]) -> dict[str, str]:
     def simple(key: str) -> str:
-        *modules, last = key.split(".")
+        *modules, last = _WEIGHT_NORM.sub(lambda found: f"{found[1]}_{'gv'[int(found[2])]}", key).split(".")
         return ".".join([*(part for part in modules if part not in ignored), last])
 
     return {simple(key): key for key in keys}

@@ -54,11 +54,11 @@ class Arrays(ProbeFile):
             pixels = _channels_last(arrays["inputs"], self._path)
             ids = arrays.get("sample_ids", np.arange(len(pixels)))
             return Images(lambda row: Image.fromarray(pixels[row]), ids, labels, images, self._path)
-        labelled = {} if labels is None else {"labels": _tensor(labels)}
+        labelled: dict[str, Any] = {} if labels is None else {"labels": _tensor(labels)}
         data_set: Any
         if "input_ids" in arrays:
             columns: dict[str, Any] = {name: _tensor(arrays[name]) for name in _TOKEN_ARRAYS if name in arrays}
-            data_set = StackDataset(**columns | labelled)
+            data_set = StackDataset(**columns, **labelled)
         else:
             inputs = _tensor(arrays["inputs"])
             # Whole numbers are token numbers to a model that embeds them, and measurements to any other.

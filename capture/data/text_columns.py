@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import pandas as pd
-
 from ...common.errors import InputError
 from ...common.wording import listed
 from .text_models import TextModel
@@ -30,7 +28,7 @@ class TextColumns(NamedTuple):
 
 def choose_columns(
     path: Path,
-    table: pd.DataFrame,
+    names: list[str],
     model: TextModel,
     text: str | None,
     pair: str | None,
@@ -39,22 +37,22 @@ def choose_columns(
 ) -> TextColumns:
     """The options come first, then the usual names. Where neither settles it, the error asks."""
     told = [label] if isinstance(label, str) else list(label or ())
-    labels = [] if told == ["none"] and "none" not in table else told
+    labels = [] if told == ["none"] and "none" not in names else told
     texts = [name for name in (text, pair) if name]
-    if absent := [name for name in (*texts, *labels) if name not in table]:
-        raise InputError(f"{path} has no column {absent[0]!r}: it has {listed(table)}.")
+    if absent := [name for name in (*texts, *labels) if name not in names]:
+        raise InputError(f"{path} has no column {absent[0]!r}: it has {listed(names)}.")
     if is_tokenised and texts:
         raise InputError(f"{path} is tokenised already, since it has input_ids: leave out --text-column.")
-    by_word = {name.lower(): name for name in table}
+    by_word = {name.lower(): name for name in names}
     if not told and model.kind != "next-token":
         labels = [by_word[word] for word in _LABELS if word in by_word and by_word[word] not in texts][:1]
     if is_tokenised:
-        return TextColumns([], labels or (["labels"] if "labels" in table and not told else []))
+        return TextColumns([], labels or (["labels"] if "labels" in names and not told else []))
     if model.kind == "next-token" and labels:
         raise InputError("A language model's labels are its own text: leave out --label-column.")
     if not text:
-        texts = _evident_texts(path, table, by_word, [*labels, *texts], takes_pair=not pair) + texts
-    others = [name for name in table if name not in texts and name.lower() not in ("id", "idx", "sample_id")]
+        texts = _evident_texts(path, names, by_word, [*labels, *texts], takes_pair=not pair) + texts
+    others = [name for name in names if name not in texts and name.lower() not in ("id", "idx", "sample_id")]
     if not labels and not told and others and model.kind not in ("next-token", "encoder"):
         raise InputError(
             f"Which column of {path} is the label ({listed(others)})? Name it with --label-column, or give "
@@ -64,7 +62,7 @@ def choose_columns(
 
 
 def _evident_texts(
-    path: Path, table: pd.DataFrame, by_word: dict[str, str], taken: list[str], takes_pair: bool
+    path: Path, names: list[str], by_word: dict[str, str], taken: list[str], takes_pair: bool
 ) -> list[str]:
     free = {word: name for word, name in by_word.items() if name not in taken}
     for words in (*(_PAIRS if takes_pair else ()), *((word,) for word in _TEXTS)):
@@ -73,6 +71,6 @@ def _evident_texts(
     if len(free) == 1:
         return list(free.values())
     raise InputError(
-        f"Which column of {path} is the text ({listed(table)})? Name it with --text-column, and a second text with "
+        f"Which column of {path} is the text ({listed(names)})? Name it with --text-column, and a second text with "
         "--pair-column."
     )

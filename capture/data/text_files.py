@@ -60,7 +60,7 @@ class TextFile(ProbeFile):
         self._path, self._model, self._options = path, model, options
         table = read_table(path)
         self._inputs = [name for name in _MODEL_INPUTS if name in table] if "input_ids" in table else []
-        self._columns = choose_columns(path, table, model, *options[:3], is_tokenised=bool(self._inputs))
+        self._columns = choose_columns(path, list(table.columns), model, *options[:3], is_tokenised=bool(self._inputs))
         if self._inputs and not isinstance(table["input_ids"].tolist()[0], list):
             raise InputError(f"The input_ids of {path} are not lists of numbers: save it as JSON Lines or Parquet.")
         if options.block_size and (self._inputs or model.kind != "next-token"):
@@ -104,7 +104,7 @@ class TextFile(ProbeFile):
         if self._options.block_size:
             raise InputError("--metadata describes rows, which --block-size joins: leave one of them out.")
         used = {*self._inputs, *self._columns.texts, *self._columns.labels, *_ID_COLUMNS}
-        wanted = [name for name in self._table if (name in names if names else name not in used)]
+        wanted = [name for name in self._table.columns if (name in names if names else name not in used)]
         columns = {name: cells_of(self._table[name]) for name in wanted}
         nested = [name for name, cells in columns.items() if any(isinstance(cell, list | dict) for cell in cells)]
         if names and nested:

@@ -78,7 +78,7 @@ class TextModel:
             if any(len(tags) != len(words) for tags, words in zip(labels, texts[0], strict=True)):
                 raise InputError("A row has more or fewer tags than words: give one tag for each word.")
             labels = [_on_first_tokens(tags, encoded.word_ids(row)) for row, tags in enumerate(labels)]
-        is_cut = self.max_length in map(len, columns["input_ids"])
+        is_cut = any(len(ids) == self.max_length for ids in columns["input_ids"])
         return columns | ({"labels": labels} if labels else {}), is_cut
 
 

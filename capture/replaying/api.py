@@ -13,6 +13,7 @@ from torch import nn
 
 from ...common.errors import InputError
 from ...store import Address, Provenance, Run, RunNotFoundError, RunWriter, clean_provenance, create_run, open_run
+from ...store.tasks import has_own_loss
 from ..checkpoints.checkpoint import Checkpoint
 from ..checkpoints.errors import CheckpointError
 from ..checkpoints.layouts import read_checkpoint
@@ -151,7 +152,9 @@ def replay(
 
         first = read_checkpoint(archive.steps[step].path)
         copy_descriptions(first)
-        loaded = load_probes(data, network, first if model is None else replace(first, options={}), described, options)
+        loaded = load_probes(
+            data, network, replace(first, options=_own_options(first, model, earlier)), described, options
+        )
         with running("Reading the data"):
             engine, probes = Engine(loaded.probes, **loaded.options), list(named_probes(loaded.probes)[0])
         engine.preview(network, 1)  # what is wrong with the data or the layers shows before a run is begun
@@ -192,6 +195,13 @@ def replay(
     if result.failed and not skip_failed:
         raise CheckpointError(" ".join([*result.failed.values(), result.summary, "A rerun tries the others again."]))
     return result
+
+
+def _own_options(first: Checkpoint, model: ModelSource | None, earlier: Run | None) -> dict[str, Any]:
+    """They suit the checkpoint's own model. A run goes on with the loss that it began with."""
+    has_plain_loss = earlier and any(map(has_own_loss, earlier.probes.values()))
+    own = first.options if model is None else {}
+    return {name: value for name, value in own.items() if not (name == "loss_fn" and has_plain_loss)}
 
 
 def _check_recorded(run: Run, archive: Archive, engine: Engine, step: int, same_training: bool) -> None:

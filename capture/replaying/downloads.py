@@ -47,7 +47,7 @@ class ReadAhead:
 
     def _drop_ahead(self) -> None:
         while self._ahead:
-            self._ahead.popitem()[1].add_done_callback(lambda done: done.exception() or done.result().close())
+            self._ahead.popitem()[1].add_done_callback(lambda done: None if done.exception() else done.result().close())
 
     def close(self) -> None:
         """Waits for nothing: a download that is under way ends once its mirror is closed."""

@@ -14,7 +14,7 @@ def _read(files: CheckpointFiles) -> Checkpoint | None:
         return None
     updates = int(contents["optimizer_history"][-1]["num_updates"])
     config = hyperparameters(contents.get("cfg"))
-    settings = {part: config[part] for part in ("model", "optimization", "optimizer") if part in config}
+    settings = {part: values for part, values in config.items() if part in ("model", "optimization", "optimizer")}
     checkpoint = unwrapped(files.path, contents)
     return replace(checkpoint, framework="fairseq", unit="update", step=updates, updates=updates, settings=settings)
 

@@ -68,7 +68,12 @@ def model_folder(files: CheckpointFiles, weights: Weights) -> Checkpoint:
     if "model_type" in config:
         build, class_order = partial(_build, config, weights), partial(_class_order, config)
         checkpoint = replace(checkpoint, framework="transformers", build=build, class_order=class_order)
-    return with_trainer_files(files, checkpoint)
+    checkpoint = with_trainer_files(files, checkpoint)
+    smoothing = checkpoint.settings.get("label_smoothing_factor")
+    if smoothing and config.get("problem_type") in (None, "single_label_classification"):
+        # The Trainer then puts this loss in place of the model's, in validation too.
+        return replace(checkpoint, options={"loss_fn": nn.CrossEntropyLoss(label_smoothing=smoothing)})
+    return checkpoint
 
 
 def with_trainer_files(files: CheckpointFiles, checkpoint: Checkpoint) -> Checkpoint:

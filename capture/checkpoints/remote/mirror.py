@@ -80,7 +80,7 @@ class _Spool:
             for start, end, place in () if self.file.closed else self._held.get(path, ()):
                 if start <= position < end:
                     self.file.seek(place + position - start)
-                    return self.file.readinto(buffer[: end - position])  # type: ignore[attr-defined]
+                    return self.file.readinto(buffer[: end - position])
         return 0
 
     def close(self) -> None:

@@ -55,7 +55,9 @@ def command(
             if show is TokenView.perplexity:
                 table = losses.perplexity(run, probe, progress=report)
             else:
-                table = losses.token_loss(run, show.value, probe, progress=report)
+                table = losses.token_loss(
+                    run, "position" if show is TokenView.position else "frequency", probe, progress=report
+                )
         if format is Format.table and show is not TokenView.perplexity:
             say(f"Loss on probe {table.attrs['probe']!r} at each step, by the token's {show}.\n")
             notes, names = table.attrs["notes"], [_span(*ends) for ends in table[["least", "most"]].to_numpy()]

@@ -157,6 +157,23 @@ def test_a_class_is_not_made_with_defaults_in_place_of_saved_objects(tmp_path, o
     assert_agrees_with_its_log(replayed(tmp_path, out, model=Configurable(16, activation=nn.Tanh), data=VALIDATION))
 
 
+def test_a_class_that_takes_one_configuration_is_not_made_without_it(tmp_path, out):
+    class Configured(Classifier):
+        def __init__(self, config):
+            lightning.LightningModule.__init__(self)
+            self.save_hyperparameters(config)
+            self.net, self.criterion = Net(), nn.CrossEntropyLoss()
+
+    class Defaulting(Configured):
+        def __init__(self, config=None):
+            super().__init__(config or {"rate": 0.1})
+
+    train(tmp_path, Configured({"rate": 0.2}), max_epochs=1)
+    for model, message in ((Configured, "argument: 'config'"), (Defaulting, "rate 0.2, but is made with 0.1")):
+        with pytest.raises(InputError, match=f"{message}.*a function that makes it"):
+            replayed(tmp_path, out, model=model, data=VALIDATION)
+
+
 def test_the_folders_of_a_sharded_strategy(tmp_path, out):
     """FSDP needs a GPU, so its layout is made here from ordinary checkpoints."""
     for path in list(Path(train(tmp_path).checkpoint_callback.dirpath).iterdir()):

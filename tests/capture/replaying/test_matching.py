@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import save_file, save_model
 from torch import nn
+from torch.nn.utils import parametrizations
 
 from penult.capture import replay
 from penult.capture.checkpoints.layouts import read_checkpoint
@@ -81,6 +82,14 @@ def test_a_wrong_model_gives_one_error_and_no_run(folder, out):
     with pytest.raises(InputError, match=r"^Cannot use \S+epoch_1.pt, as its body.0.weight has shape \(16, 6\)[^/]+$"):
         replayed(save_epochs(folder), out, model=lambda: Net(8))
     assert not out.exists()
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("order", [1, -1])
+def test_either_spelling_of_weight_norm(order):
+    saved, model = [norm(nn.Linear(3, 3)) for norm in (nn.utils.weight_norm, parametrizations.weight_norm)][::order]
+    load_strictly(model, saved.state_dict())
+    torch.testing.assert_close(model(torch.eye(3)), saved(torch.eye(3)))
 
 
 def test_tied_weights(tmp_path):

@@ -76,6 +76,10 @@ def test_a_trainer_folder_needs_no_model(trainer, penult, tmp_path, out):
     assert_agrees_with(trainer, run)
 
 
+def test_the_loss_is_smoothed_as_the_trainers_was(tmp_path, out):
+    assert_agrees_with(train(classifier(), tmp_path / "a", label_smoothing_factor=0.3), replayed(tmp_path / "a", out))
+
+
 def test_half_written_folders_are_named_and_tried_again(trainer, tmp_path, out):
     folder = shutil.copytree(trainer.args.output_dir, tmp_path / "copy")
     os.truncate(folder / "checkpoint-2" / "model.safetensors", 4000)
