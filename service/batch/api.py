@@ -19,7 +19,7 @@ from .flow import RunFlow
 from .folder import Folder
 from .job import BatchJob, Target, chosen_metrics, digest_at, pickled
 from .outcome import Summary
-from .replays import Checkpoints, Replay, Training, replay_here, replay_on_worker, trainings
+from .replays import Checkpoints, Replay, Training, replay_folder, trainings
 from .result import BatchResult, write_out
 from .scheduling import Call, work_through
 from .tasks import AUDITS, Failure
@@ -114,7 +114,7 @@ def run_batch(
     job = BatchJob(versions, metrics is None, pickled(chosen), probe, layer, rows, against, choice, keep, task_bytes)
     folder = Folder(output, overwrite)
     extras = Extras(folder, [REPORT] * reports + _methods(embeddings) + _audits(audits))
-    batch = _Batch(folder, extras, scheduler, workers, progress)
+    batch = _Batch(extras, scheduler, workers, progress)
 
     place, runs_at = _absolute(root), _absolute(replay_to or folder.path / "runs")
     found = survey_runs(place)
@@ -123,10 +123,9 @@ def run_batch(
     replays = trainings(job, place, checkpoints, runs_at, [target.name for target in targets])
     replayed = {training.target.address: training.target for training in replays}
     targets = [target for target in targets if target.address not in replayed]  # they may lie under the root
-    shown = shown_address(root)
     if not targets and not replays and not found.unusable:
         wanted = "run or checkpoint folder" if replay else "run: for checkpoints, add --model and --data"
-        raise InputError(f"{shown} holds no {wanted}.")
+        raise InputError(f"{shown_address(root)} holds no {wanted}.")
     with folder.claim():
         unrecorded = batch.replay(replays, replay) if replay else {}
         failed = {run.name for run in replayed.values() if run.name in unrecorded and not digest_at(run.address)}
@@ -144,13 +143,12 @@ def run_batch(
 class _Batch:
     def __init__(
         self,
-        folder: Folder,
         extras: Extras,
         scheduler: Address | Client | None,
         workers: int | None,
         progress: Callable[[int, int], None] | None,
     ) -> None:
-        self._folder, self._extras, self._scheduler = folder, extras, scheduler
+        self._folder, self._extras, self._scheduler = extras.folder, extras, scheduler
         self._worker_count = thread_count() if workers is None else int(workers)
         self._progress = progress or (lambda done, total: None)
         self.summaries: dict[str, Summary] = {}
@@ -173,10 +171,9 @@ class _Batch:
 
         if pending:
             _notes.info(f"Replaying {counted(len(pending), 'checkpoint folder')}.")
-            # On one machine, one model takes all the cores or the GPU, and several might not fit in memory.
-            task = replay_here if self._scheduler is None else replay_on_worker
-            with workers_at(self._scheduler, 0) as workers:
-                work_through(workers, (Call(task, (one, replay), partial(record, one)) for one in pending))
+            calls = (Call(replay_folder, (one, replay, bool(self._scheduler)), partial(record, one)) for one in pending)
+            with workers_at(self._scheduler, 0) as workers:  # several models might not fit in one machine's memory
+                work_through(workers, calls)
         return failures
 
     def analyse(self, targets: list[Target]) -> list[str]:

@@ -21,7 +21,7 @@ _SKETCH_POINTS = 40
 
 def conclusion(job: BatchJob, run: Run, digest: str) -> Outcome:
     table = metrics(run, None if job.all_metrics else list(job.metrics), skip_damaged=True, **job.probe_layer)
-    summary = Summary(job.key(digest), digest, len(run.steps), run.step_unit)
+    summary = Summary(job.key(digest), digest, len(run.steps))
     _take_notes(summary, table.attrs["notes"], table.attrs["damaged"])
     measured = table.dropna(axis="columns", how="all")
     names = [str(name) for name in measured]
@@ -82,7 +82,7 @@ def _verdict(job: BatchJob, run: Run, measured: list[str], summary: Summary) -> 
     _take_notes(summary, verdict.notes, verdict.damaged)
     steps = list(verdict.curve)
     shown = {*steps[:: len(steps) // _SKETCH_POINTS + 1], *steps[-1:], verdict.step}
-    summary.verdict, summary.sentence = verdict.row(), verdict.summary
+    summary.verdict, summary.summary = verdict.row(), verdict.summary
     summary.curve = [point for point in verdict.curve.items() if point[0] in shown]
     summary.standing = msgspec.msgpack.encode(found)
     return [row for name, value in summary.verdict.items() for row in cell("verdict", name, None, value)]

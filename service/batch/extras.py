@@ -68,6 +68,6 @@ class Extras:
     def summary(self, target: Target, saved: Saved) -> Summary:
         """The run's summary, with all its files that are up to date, whichever batch made them."""
         made = (_extra(title, target, saved) for title in sorted(saved.files, key=lambda each: (each != REPORT, each)))
-        files = {extra.title: extra.files.paths[0] for extra in made if self._is_done(extra, saved)}
+        links = {extra.title: extra.files.paths[0] for extra in made if self._is_done(extra, saved)}
         summary = saved.outcome.summary
-        return msgspec.structs.replace(summary, files=files, problems=[*summary.problems])
+        return msgspec.structs.replace(summary, links=links, problems=[*summary.problems])

@@ -24,15 +24,14 @@ class Summary(msgspec.Struct):
     key: str | None = None  # of the run's content and the job's options
     digest: str = ""
     steps: int = 0
-    step_unit: str = "step"
     verdict: dict[str, Any] = {}
-    sentence: str = ""
+    summary: str = ""  # the verdict in words
     curve: list[tuple[int, float]] = []  # a sketch of the verdict's evidence
     standing: bytes = b""  # what the ranking needs, unopened until then
     damaged: bool = False
     notes: list[str] = []
     problems: list[str] = []
-    files: dict[str, str] = {}  # paths in the output folder, by title
+    links: dict[str, str] = {}  # paths in the output folder, by title
 
     @property
     def status(self) -> str:

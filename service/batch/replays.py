@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,18 +53,11 @@ def trainings(job: BatchJob, root: str, checkpoints: Checkpoints, runs_at: str, 
     return found[::-1]
 
 
-def replay_here(training: Training, replay: Replay) -> Failure | None:
+def replay_folder(training: Training, replay: Replay, is_on_cluster: bool) -> Failure | None:
+    """On one machine it takes all the cores, or the GPU."""
     try:
-        with _ONE_AT_A_TIME:
+        with _ONE_AT_A_TIME, training.target.job.running() if is_on_cluster else nullcontext():
             replay(training.folder, training.target.address)
     except Exception as error:
         return Failure(reason_for(error, training.target))
     return None
-
-
-def replay_on_worker(training: Training, replay: Replay) -> Failure | None:
-    def as_task(folder: Path, address: str) -> None:
-        with training.target.job.running():
-            replay(folder, address)
-
-    return replay_here(training, as_task)

@@ -13,7 +13,7 @@ import msgspec
 from ...common.text import to_csv
 from ...common.wording import counted
 from ...store import checksum
-from .folder import INDEX, Folder
+from .folder import INDEX, TABLES, Folder
 from .outcome import Summary
 
 if TYPE_CHECKING:
@@ -69,10 +69,12 @@ def write_out(result: BatchResult, folder: Folder, title: str) -> None:
     contents = checksum(msgspec.msgpack.encode([title, result._kind, runs]))
     if folder.shows(contents):
         return
-    from .index_page import index_page
+    from ..viewer.index import index_html
     from .results_table import write_results
 
+    shown = ("links", "problems", "notes", "summary", "curve")
+    details = {name: {part: getattr(run, part) for part in shown} for name, run in runs.items()}
     with folder.showing(contents):
         write_results(folder, runs, result.ranking)
         folder.write("ranking.csv", to_csv(result.ranking).encode())
-        folder.write(INDEX, index_page(title, runs, result.comparison).encode())
+        folder.write(INDEX, index_html(title, result.comparison, details, TABLES).encode())

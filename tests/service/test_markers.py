@@ -58,7 +58,9 @@ def marked_run(path, tokens):
                         values, probe=probe, labels=labels, weight=head, sample_ids=ids[probe], positions=positions
                     )
                     step.describe_probe(probe, 60, fingerprint=MARKER)
-                step.describe_data_set("val", 60, labels=prepare_labels(labels, 9), sample_ids=ids["val"])
+                step.describe_data_set(
+                    "val", 60, labels=prepare_labels(labels, 9), sample_ids=ids["val"], positions=positions
+                )
                 step.row_scores("val", np.tile(labels[:, None], 5).astype(np.float32))
                 step.describe_layer(Layer("early", 12))
                 step.add(values, layer="early")

@@ -5,7 +5,6 @@ import io
 import os
 import shutil
 import threading
-from html.parser import HTMLParser
 from types import SimpleNamespace
 
 import numpy as np
@@ -23,18 +22,12 @@ from tests.service.batch.archives import activations, damage, record, wide
 from tests.service.viewer.test_report_file import Contents
 
 
-class Page(HTMLParser):
-    def __init__(self, folder):
-        super().__init__()
-        self.tags, self.links, self.texts = set(), [], []
-        self.feed((folder / "index.html").read_text(encoding="utf-8"))
+def index_of(folder):
+    return Contents((folder / "index.html").read_text(encoding="utf-8"))("comparison")
 
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.links += [value for name, value in attributes if name == "href"]
 
-    def handle_data(self, text):
-        self.texts.append(text)
+def links_of(folder):
+    return [link for run in index_of(folder)["details"].values() for link in run["links"].values()]
 
 
 def test_the_table_holds_what_the_single_commands_give(archive, here, out, forget, monkeypatch):
@@ -64,7 +57,7 @@ def test_the_table_holds_what_the_single_commands_give(archive, here, out, forge
 
     as_text = pd.read_csv(out / "results.csv", dtype={"step": "Int64"})
     pd.testing.assert_frame_equal(as_text, table, check_dtype=False, rtol=1e-14)
-    assert [text for text in Page(out).texts if text in done.ranking.index] == list(done.ranking.index)
+    assert [row["run"] for row in index_of(out)["ranking"]] == list(done.ranking.index)
     assert str(archive.parent) not in (out / "index.html").read_text() + (out / "results.csv").read_text()
 
 
@@ -134,7 +127,7 @@ def test_bad_runs_are_reported_and_the_rest_finish(archive, out, penult):
     table = pd.read_parquet(out / "results.parquet")
     assert list(wide(table, "flipped.zarr").index) == [1, 3, 4, 5, 6]
     assert table[table.kind == "problem"].run.nunique() == 4
-    assert any("manifest of torn.zarr is damaged" in text for text in Page(out).texts)
+    assert "manifest of torn.zarr is damaged" in index_of(out)["details"]["torn.zarr"]["problems"][0]
 
 
 def test_what_should_have_been_a_run_is_listed_with_its_reason(archive, out, penult):
@@ -177,9 +170,8 @@ def test_names_stay_text(root, here, out):
     done = here()
     assert not done.problems
     assert set(done.table().run) == {*names, "caf\\udce9.zarr"}
-    page = Page(out)
-    assert set(names) <= set(page.texts)
-    assert not page.tags & {"img", "script"}
+    assert set(names) <= index_of(out)["details"].keys()
+    assert "<img src=x" not in (out / "index.html").read_text(encoding="utf-8")
     for file in ("results.csv", "ranking.csv"):
         cells = {cell for row in csv.reader(io.StringIO((out / file).read_text(encoding="utf-8"))) for cell in row}
         assert {"'=1+1.zarr", *names[1:]} <= cells
@@ -190,7 +182,7 @@ def test_embeddings_and_reports_on_request(root, here, out, forget):
     run = record(root / "a b/run.zarr", steps=[3, 4, 5], rows=30)
     here()
     assert here(embeddings="pca", reports=True).analysed == ["a b/run.zarr"]
-    report, picture = (out / link for link in Page(out).links if "/" in link)
+    report, picture = (out / link for link in links_of(out))
     assert "a b/run.zarr" in report.read_text(encoding="utf-8")
     assert picture.read_bytes().startswith(b"\x89PNG")
     forget()
@@ -203,10 +195,10 @@ def test_embeddings_and_reports_on_request(root, here, out, forget):
     assert picture.exists()
     assert report.stat().st_mtime_ns == written
     here()
-    assert len([link for link in Page(out).links if "/" in link]) == 2
+    assert len(links_of(out)) == 2
     record(run, steps=[6], rows=30)
     here()
-    assert not [link for link in Page(out).links if "/" in link]  # they show the run as it was
+    assert not links_of(out)  # they show the run as it was
 
 
 def test_audits_on_request(root, here, out):

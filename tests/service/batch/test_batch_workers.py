@@ -82,7 +82,8 @@ def test_workers_read_a_bucket_themselves_and_each_step_once(fresh, s3_server, b
     done = run_batch(f"{bucket}/archive", tmp_path / "from bucket", scheduler=fresh.file, **options)
     pd.testing.assert_frame_equal(done.table(), here(**options).table(), check_exact=True)
     chunks = Counter(request.path for request in s3_server.requests if "/activations/" in request.path)
-    assert list(chunks.values()) == [1] * 12
+    # Without validation data, each worker also reads the one step on which the verdict's estimate rests.
+    assert sorted(chunks.values())[:-1] == [1] * 11 and max(chunks.values()) <= 1 + 2
     assert sum(any(cache.rglob("??/*")) for cache in fresh.folder.glob("cache-*")) == 2
 
     record(f"{bucket}/archive/a.zarr", 1, steps=[7])
