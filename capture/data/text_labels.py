@@ -30,7 +30,7 @@ class TextLabels:
             self._is_named = False
         elif is_text and (self._is_vector or model.is_regression):
             example = min(item for item in items if isinstance(item, str))
-            raise InputError(f"The labels of {path} must be numbers such as 0.5, and one is {example!r}.")
+            raise InputError(f"The model predicts numbers such as 0.5, but a label of {path} is {example!r}.")
         else:
             # Classes such as 1 to 5 stars are names, though they look like numbers.
             has_numbers_as_names = any(name.lstrip("-").isdecimal() for name in classes or ())

@@ -111,17 +111,18 @@ class History:
             )
 
     def _is_untrained(self, step: int) -> bool:
+        return self._is_initial(self._weights_at(step))
+
+    def _is_initial(self, fingerprint: str) -> bool:
         initial = self._writer.run.provenance.initial_fingerprint
-        return bool(initial and self._weights_at(step).startswith(initial))
+        return bool(initial and fingerprint.startswith(initial))
 
     def _require_going_on(self, step: int, fingerprint: str, trained: bool) -> None:
         """With other settings, the one sure sign of the same training is a start from the last step's weights."""
         last = max(self._writer.steps, default=step)
         goes_on = self._weights_at(last).startswith(self._start) if step > last else self._is_stored(last, fingerprint)
         # A model's own description changes with PyTorch's version, so it counts only where all would be superseded.
-        is_afresh = self._start == self._writer.run.provenance.initial_fingerprint and (
-            trained or self._is_untrained(step)
-        )
+        is_afresh = self._is_initial(self._start) and (trained or self._is_untrained(step))
         changed = ", ".join(self._changed) or ("model definition" if self._is_other_model and is_afresh else "")
         if changed and self._resume_from is None and (not goes_on or self._is_untrained(last)):
             raise ConflictError(f"{self._writer.address} holds a training with another {changed:.200}. {_REMEDY}")
@@ -131,8 +132,10 @@ class History:
         run = self._writer.run
         if not trained and self._is_stored(step, fingerprint):
             return MAX_STEP
+        if not trained and self._resume_from is None and step < max(run.steps, default=step) and step not in run.steps:
+            return self._origin_by_resemblance(step, fingerprint, trained)  # it fills a gap, wherever the model began
         starts = [n for n in run.steps if (run.step_info(n).fingerprint or "").startswith(self._start)]
-        from_scratch = self._start == run.provenance.initial_fingerprint
+        from_scratch = self._is_initial(self._start)
         if from_scratch and not trained and step > min(set(run.steps) - set(starts), default=step):
             # No optimiser showed the start, and so late a step says that a checkpoint was loaded since.
             starts, from_scratch = [], False
@@ -152,7 +155,7 @@ class History:
         """For a checkpoint that was saved between captures, whose weights the run never saw."""
         if self._is_stored(step, fingerprint):
             return step if trained else MAX_STEP
-        if not resembles_run(self._engine, self._model, self._writer.run, step):
+        if not self._is_initial(fingerprint) and not resembles_run(self._engine, self._model, self._writer.run, step):
             raise ConflictError(
                 f"{self._writer.address} holds another training: step {step} of this one does not follow from its "
                 f"steps. {_REMEDY}"

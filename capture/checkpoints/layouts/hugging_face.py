@@ -184,7 +184,7 @@ def load_tokenizer(places: Iterable[Path | str]) -> Any:
             try:
                 with quietly() as transformers:
                     tokenizer = transformers.AutoTokenizer.from_pretrained(place, trust_remote_code=False)
-            except (OSError, ValueError) as error:
+            except Exception as error:  # the parsers of its files raise errors of every kind
                 cause = " ".join(str(error).split())[:200]
                 raise InputError(f"The tokenizer of {place} cannot be loaded ({cause}): give --tokenizer.") from error
             if len(tokenizer) > len(tokenizer.all_special_tokens) + 1:

@@ -191,6 +191,29 @@ def test_only_the_models_own_optimiser_counts_as_training(path, mlp, data, train
     assert history(path) == ([1, 2, 3], [])
 
 
+def test_each_checkpoint_may_be_captured_by_a_recorder_of_its_own(path, mlp, data, train):
+    checkpoints = train(range(5), record=False)
+    for epoch, made_with in ((4, 0), (2, 0), (1, 0), (3, 1), (0, 0)):
+        (model := mlp()).load_state_dict(checkpoints[made_with])
+        with Recorder(model, path, data) as recorder:
+            model.load_state_dict(checkpoints[epoch])
+            recorder.capture(epoch, lr=1)
+    assert history(path) == ([0, 1, 2, 3, 4], [])
+
+
+def test_the_same_seed_with_another_dropout_is_refused_without_settings(path, mlp, data):
+    def record(rate):
+        model = torch.nn.Sequential(torch.nn.Dropout(rate), mlp())
+        with Recorder(model, path, data) as recorder:
+            F.cross_entropy(model(data[0]), data[1]).backward()
+            torch.optim.SGD(model.parameters(), 0.1).step()
+            recorder.capture(1)
+
+    record(0.1)
+    with pytest.raises(ConflictError, match="another model definition"):
+        record(0.5)
+
+
 def test_overwrite_starts_afresh(train, path):
     train(range(1, 4))
     train([1], seed=1, overwrite=True)
