@@ -17,6 +17,7 @@ from ...common.wording import listed
 from ..backends.container import HDF5_SUFFIXES, Address, Container
 from ..backends.files import require_local
 from ..errors import NotARunError, RunNotFoundError
+from ..format.contents import Contents
 from ..format.manifest import HEAD_KEY
 from . import flat_files, text_lists
 from .dumped import MAX_ARRAYS, Dumped, RecentFiles, in_memory, reading
@@ -82,10 +83,12 @@ class ArrayFiles(ExitStack):
 
     def _walk(self, root: Path) -> Iterator[Path]:
         suffixes = (*_FLAT, ".npz", *_HDF5, *self._loaders)
-        seen = set()
+        walked = {root.resolve()}
         for folder, folders, files in os.walk(root, onerror=_refuse_folder, followlinks=True):
-            seen.add(os.path.realpath(folder))  # a link may lead back to it
-            folders[:] = [name for name in folders if os.path.realpath(Path(folder, name)) not in seen]
+            for link in [Path(folder, name) for name in folders if Path(folder, name).is_symlink()]:
+                if any(map(link.resolve().is_relative_to, walked)):  # such as `latest`, or a loop
+                    folders.remove(link.name)
+                walked.add(link.resolve())
             others = [name for name in files if not name.lower().endswith(suffixes) and not name.startswith(".")]
             self.passed_over.update(Path(folder, name).absolute() for name in others)
             stores = [name for name in folders if is_zarr(Path(folder, name)) or name.endswith(".parts")]
@@ -158,15 +161,16 @@ def _matches(pattern: str) -> list[Path]:
     ]
 
 
-def is_run(address: Address, finished: bool = False) -> bool:
+def stored_run(address: Address) -> Contents | None:
     try:
-        return Container(address).load()[1].complete or not finished
+        return Container(address).load()[1]
     except (RunNotFoundError, NotARunError):
-        return False
+        return None
 
 
 def _holds_run(path: Path) -> bool:
-    return is_run(path) if path.is_file() and path.suffix.lower() in HDF5_SUFFIXES else (path / HEAD_KEY).is_file()
+    is_hdf5 = path.is_file() and path.suffix.lower() in HDF5_SUFFIXES
+    return stored_run(path) is not None if is_hdf5 else (path / HEAD_KEY).is_file()
 
 
 def with_key(arrays: list[Dumped], key: str) -> list[Dumped]:

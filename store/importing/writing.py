@@ -14,7 +14,9 @@ from ..writer import create_run
 from .catalogue import catalogue
 from .importer import Importer
 from .planning import Planner
-from .sources import ArrayFiles, Loader, is_run
+from .sources import ArrayFiles, Loader, stored_run
+
+_JOB = "import"
 
 
 def import_arrays(
@@ -88,7 +90,10 @@ def import_arrays(
         work = [(plan, frame) for plan in plans for frame in plan.frames]
         if len(units := {plan.unit for plan in plans if plan.unit}) > 1 and not step_unit:
             raise InputError(f"The files count their steps in different units, {listed(units)}: give --step-unit.")
-        extending = not overwrite and is_run(run, finished=True)
+        stored = stored_run(run)
+        # What a killed import left behind is no run, so nothing is lost by starting again.
+        overwrite = overwrite or bool(stored and not stored.complete and stored.header.job == _JOB)
+        extending = stored is not None and not overwrite
         writer = create_run(
             run,
             step_unit=step_unit or (None if extending else next(iter(units), None)),
@@ -96,7 +101,7 @@ def import_arrays(
             compress=compress,
             provenance={"source": "import"},
             overwrite=overwrite,
-            job=None if extending else "import",
+            job=None if extending else _JOB,
         )
         with Importer(writer, plans, layer, task, roles or {}, dtype) as importer:
             if not writer.is_new:

@@ -263,6 +263,7 @@ def test_nothing_in_a_folder_is_left_out_silently(penult):
     save_steps("dumps/train/epoch_{}.npy", ROWS["train"])
     os.symlink("../elsewhere", "dumps/test")
     os.symlink("..", "dumps/train/back")
+    os.symlink("train", "dumps/latest")
     Path("dumps/train/epoch_20.pkl").touch()
     Path("dumps/y.txt").write_text("1\n" * 12)
     done = penult("import", "dumps", "-o", "run.zarr", "--labels", "train=dumps/y.txt")
