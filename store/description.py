@@ -5,7 +5,8 @@ from typing import Any
 import msgspec
 
 from ..common.wording import counted
-from .backends.container import PARTS_SUFFIX
+from .backends.container import DRAFTS, PARTS_SUFFIX
+from .backends.files import is_remote
 from .run import Run
 
 
@@ -16,6 +17,12 @@ def storage_notes(run: Run) -> list[str]:
         return [
             "This run replaced another, and not all of its files are in place yet. Penult reads it whole, but plain "
             "Zarr readers need a copy made by `penult convert`."
+        ]
+    is_folder = run.format == "zarr" and not is_remote(container.location)
+    if is_folder and any(key.startswith(DRAFTS) for key in container.root.walk("manifest")):
+        return [
+            f"An unfinished replacement of this run lies in its {DRAFTS}* folder, and would go with a copy of it: "
+            "repeat the command that began it, or use `penult convert`."
         ]
     if run.format == "zarr" or not container.has_newer_parts:
         return []

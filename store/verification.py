@@ -67,7 +67,7 @@ def verify(run: Run | Address, progress: Callable[[int, int], None] | None = Non
             progress(done, len(chunks))
     # Penult reads none of what follows, but plain Zarr and HDF5 readers rely on it.
     if run.format == "zarr":
-        problems += () if notes else _zarr_problems(run)
+        problems += () if container.is_moving_in() else _zarr_problems(run)
     elif container.sealed and not problems and body_checksum(container.file) != container.sealed.user_block.checksum:
         problems.append(
             f"{run.address} differs from its checksum outside the recorded values, in its HDF5 structure: "

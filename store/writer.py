@@ -6,6 +6,7 @@ import errno
 import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from itertools import count
 from typing import Any, Literal
 
 import numpy as np
@@ -59,7 +60,7 @@ def create_run(
         dtype: Narrows activations to float16 or float32. By default they keep their precision.
         compress: Compress the chunks, which makes reading slower.
         provenance: Where the run came from: `model`, `settings`, and the other fields of `Provenance`.
-        overwrite: Replace an existing run. Nothing that is not a run is ever replaced.
+        overwrite: Replace an existing run, even a damaged one. What another tool wrote is never replaced.
         keep_old: How long a run that is being overwritten stays. Until then an error or a kill leaves it whole.
         job: Names all-or-nothing work, such as a copy. The result opens, and replaces an old run, only once it is
             closed without an error.
@@ -79,7 +80,7 @@ def create_run(
     with _naming_write_errors(container.address), ExitStack() as on_error:
         journal = Journal(container)
         on_error.callback(journal.release)
-        old = journal.stored()
+        old = journal.stored(overwrite)
         is_same_job = old and job and old.header.job == job and journal.was_interrupted
         if old and not overwrite and not is_same_job:
             _check_continuation(container.address, old, header, step_unit)
@@ -276,7 +277,10 @@ class RunWriter:
         """
         self._require_no_open_step()
         own = [*self.run.sample_ids(probe).tolist(), *self.run.scored_rows(probe).sample_ids.tolist()]
-        ids, path = as_stored_ids(sample_ids, own, probe), f"annotations/{slug(probe)}/{len(self.contents.annotations)}"
+        ids = as_stored_ids(sample_ids, own, probe)
+        # A partial copy has gaps in these numbers.
+        paths = (f"annotations/{slug(probe)}/{number}" for number in count(len(self.contents.annotations)))
+        path = next(path for path in paths if f"{path}/sample_ids" not in self.contents.arrays)
         with self._writing():
             columns = {} if metadata is None else metadata
             self.commit([write_annotations(self.container.folder, path, probe, ids, previews, columns)])

@@ -14,10 +14,10 @@ from ...common.errors import InputError, PenultError
 from ..errors import ConflictError, DamagedRunError, NotARunError, RunNotFoundError, StorageError
 from ..format.chunks import checksum
 from ..format.contents import Contents
-from ..format.manifest import HEAD_KEY, Manifest, NewerFormatError
+from ..format.manifest import FORMAT_MARK, HEAD_KEY, Manifest, NewerFormatError
 from ..format.schema import FORMAT_VERSION, MAX_MANIFEST_BYTES, Array, Closed, Header
 from .files import SCHEME, Files, FileTree, LinkError, Subfolder, is_remote, is_web
-from .hdf5_file import SealedFile, read_user_block
+from .hdf5_file import USER_BLOCK_BYTES, SealedFile, read_user_block
 from .local import LocalFiles
 from .remote.kept_chunks import KeptChunks
 from .zarr_folder import ZarrFolder
@@ -143,6 +143,18 @@ class Container:
             ZarrFolder(Subfolder(self.root, draft_key(header)), header.compressed) if header.replaces else None
         )
         return state
+
+    def was_a_run(self) -> bool:
+        """Whether what does not open here is plainly Penult's, or an empty .h5 file."""
+
+        def start(files: Files, key: str) -> bytes | None:
+            with suppress(FileNotFoundError, ValueError):
+                return bytes(files.read_range(key, 0, USER_BLOCK_BYTES))
+            return None
+
+        if self.format == "hdf5" and (found := start(self.file, "")) is not None:
+            return FORMAT_MARK in found or (not found and self.address.lower().endswith(HDF5_SUFFIXES))
+        return any(FORMAT_MARK in (start(self.root, key) or b"") for key in (HEAD_KEY, "zarr.json"))
 
     def is_moving_in(self) -> bool:
         """Whether the run has taken over from another, but not all of its files are in place."""

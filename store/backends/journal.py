@@ -16,7 +16,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ...common.errors import PenultError
-from ..errors import ConflictError, RunNotFoundError
+from ..errors import ConflictError, DamagedRunError, NotARunError, RunNotFoundError
 from ..format.contents import Contents, arrays_in
 from ..format.manifest import HEAD_KEY, Manifest
 from ..format.schema import ARRAY_FOLDERS, AnyRecord, Array, Closed, Detach, Header
@@ -43,7 +43,7 @@ class Journal:
     def __init__(self, target: Container) -> None:
         self._target = self.container = target
         self.is_new = self.is_open = True
-        self.was_interrupted = self._takes_over_early = False
+        self.was_interrupted = self._takes_over_early = self._is_unreadable = False
         self._held = ExitStack()
         self._held.enter_context(target.root.claim())
 
@@ -51,13 +51,20 @@ class Journal:
         self.is_open = False
         self._held.close()
 
-    def stored(self) -> Contents | None:
-        """The run that is there, once what a killed writer left half done is finished."""
+    def stored(self, overwrite: bool) -> Contents | None:
+        """The run that is there, once what a killed writer left half done is finished.
+
+        With `overwrite`, one of Penult's that does not open gives None, and `begin` keeps it like any old run.
+        """
         target = self._target
         try:
             self.manifest, self.contents = target.load()
-        except RunNotFoundError:
-            self._require_no_other_files()
+        except (RunNotFoundError, DamagedRunError, NotARunError) as error:
+            self._is_unreadable = overwrite and target.was_a_run()
+            if not self._is_unreadable:
+                if not isinstance(error, RunNotFoundError):
+                    raise
+                self._require_no_other_files()
             return None
         is_sealed = self._is_sealed()
         self.was_interrupted = not self.contents.complete or (is_sealed and target.has_folder)
@@ -93,9 +100,9 @@ class Journal:
         target = self._target
         if old and not old.complete:
             self._delete_run()
-        elif old:
-            ids = {old.header.id, (target.sealed.contents if target.sealed else old).header.id}
-            header = replace(header, replaces=tuple(sorted(ids)))
+        elif old or self._is_unreadable:
+            ids = {each.header.id for each in (old, target.sealed and target.sealed.contents) if each}
+            header = replace(header, replaces=tuple(sorted(ids)) or ("unknown",))
             self._takes_over_early = early
             if resume and self._resume_draft(header):
                 return
@@ -135,9 +142,9 @@ class Journal:
             arrays = (array for record in records for array in arrays_in(record))
             self.container.folder.write_all_metadata([a for a in arrays if a.path not in self.contents.arrays])
         try:
-            self.manifest.append(records, self.container.files)
-            for record in records:
+            for record in records:  # first, since one that contradicts the run would leave it unreadable
                 self.contents.apply(record)
+            self.manifest.append(records, self.container.files)
         except BaseException:
             # An interrupt or a lost reply may have come after the commit itself. Only the storage knows.
             self.is_open = False
@@ -150,6 +157,8 @@ class Journal:
                 self._tidy(is_sealed=False)
 
     def _take_over(self) -> None:
+        if self._is_unreadable and self.container.format == "hdf5":
+            self._seal()  # no parts can be read beside a damaged file
         self._target.root.write(HEAD_KEY, self.manifest.whole(), atomic=True)
         self.manifest, self.container = self._target.load()[0], self._target
 
@@ -194,6 +203,9 @@ class Journal:
 
         with self._target.file.staged(self._target.root) as path:
             write_hdf5(path, self.manifest, self.contents, read_chunk)
+            if self._is_unreadable and self.container.is_draft:
+                self._target.root.delete([HEAD_KEY])  # of the old parts, which would keep the new file from opening
+                self._target.has_folder = True
         self.container = self._target
 
     @contextmanager
@@ -257,7 +269,7 @@ class Journal:
         # It may have taken over just before an interrupt, which `stored` finds out. The next writer tries again.
         if self.container.is_draft:
             with suppress(OSError, PenultError):
-                self.stored()
+                self.stored(overwrite=self._is_unreadable)
                 self._delete_drafts()
             self.container = self._target
 

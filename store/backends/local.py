@@ -3,7 +3,7 @@
 import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -12,6 +12,7 @@ from ...common.files import copy_permissions, move_into_place
 from ..errors import RunBusyError
 from ..format.manifest import HEAD_KEY
 from .files import CLAIM_KEY, TEMPORARY_SUFFIX, Files, LinkError
+from .zarr_folder import groups_above
 
 _NO_FILE_LOCKS = (errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOLCK, errno.ENOSYS)
 
@@ -128,7 +129,7 @@ class LocalFiles:
         for old, new in keys.items():
             self._make_folder(os.path.dirname(path := self._path(new)))
             os.replace(self._path(old), path)
-        self.delete(list(keys))
+        self._remove_emptied_folders(keys)
 
     @contextmanager
     def staged(self, scratch: Files) -> Iterator[Path]:
@@ -142,7 +143,8 @@ class LocalFiles:
 
     def walk(self, prefix: str = "") -> Iterator[str]:
         for folder, _, names in os.walk(self._path(prefix)):
-            yield from (Path(folder, name).relative_to(self.root).as_posix() for name in names)
+            above = folder[len(self.root) :].replace(os.sep, "/")
+            yield from (f"{above}/{name}".lstrip("/") for name in names)
 
     def listing(self, prefix: str = "") -> Iterator[tuple[str, int, str]]:
         found = ((key, os.stat(os.path.join(self.root, key))) for key in self.walk(prefix))
@@ -159,17 +161,21 @@ class LocalFiles:
 
     def delete(self, keys: list[str]) -> None:
         for key in keys:
-            path = Path(self.root, key)
-            path.unlink(missing_ok=True)
-            # As in an object store, a folder goes with its last file.
+            with suppress(FileNotFoundError):
+                os.unlink(os.path.join(self.root, key) if key else self.root)
+        self._remove_emptied_folders(keys)
+
+    def _remove_emptied_folders(self, keys: Iterable[str]) -> None:
+        """As in an object store, a folder goes with its last file."""
+        for folder in sorted(groups_above(filter(None, keys)), reverse=True):
             with suppress(OSError):
-                for folder in path.parents[: key.count("/") + 1 if key else 0]:
-                    folder.rmdir()
+                os.rmdir(os.path.join(self.root, folder))
 
     @contextmanager
     def claim(self) -> Iterator[None]:
         path = self._path(CLAIM_KEY)
-        self._model = next(filter(os.path.isfile, (self._named, os.path.join(self.root, HEAD_KEY))), None)
+        models = self._named, os.path.join(self.root, HEAD_KEY), os.path.join(self.root, "zarr.json")
+        self._model = next(filter(os.path.isfile, models), None)
         self._make_folder(os.path.dirname(path))
         with sole_writer(path, f"Another writer is recording to {self.address}: wait for it, or write to another run."):
             self._inherit_permissions(path)

@@ -14,6 +14,8 @@ import pytest
 from penult.store import (
     ConflictError,
     DamagedRunError,
+    Layer,
+    PenultError,
     RunBusyError,
     StorageError,
     convert,
@@ -248,3 +250,81 @@ def test_broken_and_linked_runs_are_listed_with_their_reasons(tmp_path):
     expected |= dict.fromkeys(links, "is a link")
     assert list(runs) == ["good.zarr"] and unusable.keys() == expected.keys()
     assert all(words in unusable[name] and str(tmp_path) not in unusable[name] for name, words in expected.items())
+
+
+def test_annotating_a_partial_copy_keeps_what_it_holds(tmp_path):
+    with create_run(tmp_path / "run.zarr") as writer:
+        for probe in ("test", "train"):
+            writer.add(1, np.ones((2, 2)), probe=probe)
+            writer.annotate(probe, [0, 1], previews=["a", "b"])
+    convert(tmp_path / "run.zarr", path := tmp_path / "part.zarr", probes=["train"])
+    with create_run(path) as writer:
+        writer.annotate("train", [1], previews=["new"])
+    assert open_run(path).previews("train", [0, 1]) == ["a", "new"] and verify(path).whole
+
+
+def test_a_record_that_contradicts_the_run_is_never_stored(run_path):
+    write(run_path, OLD)
+    with create_run(run_path) as writer:
+        with pytest.raises(ValueError, match="contradicts"):
+            writer.commit([Layer("penultimate", units=3)])
+        writer.add(10, np.full((2, 2), 10.0))
+    assert held(run_path) == OLD | {10: 10}
+
+
+DAMAGES = {
+    "altered head": ("run.zarr", "run.zarr/manifest/head.jsonl", lambda data: data[:-5]),
+    "empty head": ("run.zarr", "run.zarr/manifest/head.jsonl", lambda data: b""),
+    "lost head": ("run.zarr", "run.zarr/manifest/head.jsonl", None),
+    "cut-off file": ("run.h5", "run.h5", lambda data: data[:600]),
+    "empty file": ("run.h5", "run.h5", lambda data: b""),
+    "altered parts": ("run.h5", "run.h5.parts/manifest/head.jsonl", lambda data: data[:-5]),
+}
+
+
+@pytest.mark.parametrize("how", [{}, {"job": "copy", "resume": True}], ids=str)
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_a_run_that_does_not_open_is_replaced_if_asked_and_once_the_new_one_is_whole(tmp_path_factory, damage, how):
+    name, file, change = DAMAGES[damage]
+    folder, clean = tmp_path_factory.mktemp("damaged"), tmp_path_factory.mktemp("clean")
+    write(clean / name, NEW)
+    write(path := folder / name, {1: 1})
+    write(path, {9: 9}, close=False)
+    (folder / file).write_bytes(change((folder / file).read_bytes())) if change else (folder / file).unlink()
+    for each in files_in(folder):
+        (folder / each).chmod(0o600)
+    before = {each: (folder / each).read_bytes() for each in files_in(folder)}
+
+    with pytest.raises(PenultError):
+        write(path, NEW, **how)
+    with pytest.raises(KeyboardInterrupt), create_run(path, overwrite=True, keep_old="until closed") as writer:
+        writer.add(1, np.ones((2, 2)))
+        raise KeyboardInterrupt
+    assert {each: (folder / each).read_bytes() for each in files_in(folder)} == before
+
+    with create_run(path, overwrite=True, **how) as writer:
+        for step, value in NEW.items():
+            writer.add(step, np.full((2, 2), value))
+            assert how or held(path)[step] == value
+    assert held(path) == NEW and files_in(folder) == files_in(clean)
+    assert {stat.S_IMODE((folder / each).stat().st_mode) for each in files_in(folder)} == {0o600}
+
+
+@pytest.mark.parametrize("file", ["run.h5", "run.zarr/manifest/head.jsonl", "run.zarr/zarr.json", "run.zarr"])
+def test_what_another_tool_wrote_is_never_replaced(tmp_path, file):
+    content = b"" if file == "run.zarr" else b"MATLAB 7.3".ljust(512) + b"\x89HDF"
+    (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / file).write_bytes(content)
+    with pytest.raises(PenultError):
+        write(tmp_path / file.partition("/")[0], NEW, overwrite=True)
+    assert files_in(tmp_path) == [file] and (tmp_path / file).read_bytes() == content
+
+
+def test_info_names_an_unfinished_replacement_inside_a_folder(tmp_path):
+    write(path := tmp_path / "run.zarr", OLD)
+    write(path, {1: -1}, close=False, overwrite=True, job="copy", resume=True)
+    assert "unfinished replacement" in overview(open_run(path))["notes"][0] and held(path) == OLD
+    (path / "activations/zarr.json").unlink()
+    assert not verify(path).whole
+    create_run(path).close()
+    assert overview(open_run(path))["notes"] == []
