@@ -231,7 +231,7 @@ def _criterion(history: TrainingHistory, question: Question) -> Criterion | None
     if not criterion or (not criterion.probe and history.never_beat_guessing(history.training_probe)):
         return criterion and replace(criterion, probe=history.training_probe)
     if criterion.kind != question.kind:
-        history.notes.append(f"No {question.role} {question.kind} is the run's main score, so {criterion.name} chose.")
+        history.notes.append(f"The run has no main {question.role} {question.kind}, so {criterion.name} chose.")
     return criterion
 
 

@@ -18,7 +18,7 @@ from ...store import Role, sample_rows
 from ...store.tasks import logit_blocks, task_of
 from ..curves.series import probe_score
 from .choice import Choice, no_choice
-from .held_out import TEST_DATA_CHOSE, judged, resampled
+from .held_out import MORE_ROWS, TEST_DATA_CHOSE, judged, resampled
 from .history import TrainingHistory
 from .row_values import in_groups, sample_numbers
 
@@ -32,6 +32,8 @@ _PRIOR = 1.0
 def from_calibrated(history: TrainingHistory, role: Role) -> Choice:
     run = history.run
     probe = calibration_probe(history, role)
+    if probe is None and any(task.has_loss and not task.has_accuracy for task in map(task_of, run.probes.values())):
+        raise InputError(f"A temperature divides a classifier's logits, and {run.address} has none: choose by loss.")
     if probe is None:
         raise InputError(
             f"A temperature needs a classifier's logits on labelled {role} rows, and {run.address} has none at two or "
@@ -58,7 +60,7 @@ def from_calibrated(history: TrainingHistory, role: Role) -> Choice:
         probe=probe,
         accuracy=None if accuracy is None else history.usable(accuracy),
         temperature=temperature,
-        advice="More held-out rows would make the choice surer." if choice.confidence == "low" else None,
+        advice=MORE_ROWS if choice.confidence == "low" else None,
     )
 
 

@@ -73,7 +73,7 @@ def _has_classes(run: Run, probe: str) -> bool:
     if classes is None:
         return False
     count = len(np.unique(classes[classes >= 0]))
-    return 2 <= count <= _MOST_CLASSES and np.count_nonzero(classes >= 0) >= max(2 * count, _FEWEST_ROWS)
+    return 2 <= count <= _MOST_CLASSES and len(classes[classes >= 0]) >= max(2 * count, _FEWEST_ROWS)
 
 
 def collapsed_at(history: TrainingHistory) -> int | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import shlex
 from dataclasses import replace
 
 import numpy as np
@@ -21,6 +22,7 @@ _STANDARD_ERRORS = 1.645  # within which a step may be as good: a one-sided test
 _HIGH, _MEDIUM = 0.5, 1.5
 _ASSUMED_ROWS = 1000
 _FEW_VALUES = 5
+MORE_ROWS = "More held-out rows would make the choice surer."
 TEST_DATA_CHOSE = "Test data made this choice, so the test score at this step is no longer unbiased."
 
 
@@ -35,10 +37,16 @@ def from_series(history: TrainingHistory, criterion: Criterion) -> Choice:
         return no_choice(history, f"{name} never changes")
     choice = judged(curve, criterion.lower, _errors(history, criterion, curve), describe(run, name))
     _note_gaps(history, criterion, curve)
-    if not criterion.rows or (len(curve) < _FEW_VALUES and 2 * len(curve) < len(history.steps)):
-        choice.confidence = "low" if criterion.rows or choice.confidence == "low" else "medium"
+    if criterion.role in ("train", "perturbed") or len(curve) < min(_FEW_VALUES, len(history.steps) / 2):
+        choice.confidence = "low"
+    elif choice.confidence == "low":
+        choice.advice = MORE_ROWS
     if not criterion.rows:
-        history.notes.append(f"The run does not say how many rows {name} rests on, so {_ASSUMED_ROWS:,} are assumed.")
+        choice.confidence = "medium" if choice.confidence == "high" else choice.confidence
+        history.notes.append(
+            f"{name} is assumed to rest on {_ASSUMED_ROWS:,} rows. For a truer range and confidence, give their "
+            f"number: penult log RUN --rows {shlex.quote(f'{name}=N')}."
+        )
     if criterion.role == "test":
         history.notes.append(TEST_DATA_CHOSE)
     is_whole = criterion.role and kind and run.series_info[name].is_whole
@@ -50,7 +58,6 @@ def from_series(history: TrainingHistory, criterion: Criterion) -> Choice:
         kind=kind,
         probe=criterion.probe,
         accuracy=accuracy_beside(history, criterion),
-        advice="More held-out rows would make the choice surer." if choice.confidence == "low" else None,
     )
 
 
@@ -69,7 +76,7 @@ def as_share(accuracy: pd.Series) -> pd.Series:
 def judged(curve: pd.Series, lower: bool, errors: np.ndarray, evidence: str) -> Choice:
     """The best step of a curve. `errors` are draws by steps: how the curve might differ on other rows."""
     step = best_of(curve, lower)
-    place, values = curve.index.get_loc(step), curve.to_numpy(float)
+    place, values = curve.index.tolist().index(step), curve.to_numpy(float)
     shortfall = pd.Series(abs(values - values[place]), curve.index)
     paired = errors - errors[:, [place]]
     tolerance = _tolerance(curve, lower)

@@ -49,7 +49,7 @@ class LeaveOneOut:
         """The early step whose activations say which rows are alike. None if no step can be read."""
         history, loss = self.history, self.history.training_loss
         # A language model memorises long before its loss has fallen far.
-        early = [] if self.task.predicts_tokens else loss.index[loss <= _EARLY * history.loss_of_guessing]
+        early = loss.index[(loss <= _EARLY * history.loss_of_guessing) & (not self.task.predicts_tokens)]
         held = set(history.run.steps_with(self.probe))
         for step in (step for step in (*early, *history.updated_steps) if step in held):
             if history.by_step("readable", self.probe, [step], lambda step: len(self._activations(step))):
@@ -70,7 +70,7 @@ class LeaveOneOut:
 
         found = self.history.by_step(("leave one out", key), self.probe, steps, estimate)
         table = pd.DataFrame(list(found.values()), pd.Index(list(found), int, name="step"), [*NOISE, "accuracy"], float)
-        return table[np.isfinite(table[list(NOISE)]).all(axis=1)]
+        return table.loc[np.isfinite(table[list(NOISE)].to_numpy()).all(axis=1)]
 
     def _activations(self, step: int) -> np.ndarray:
         values = self.history.run.activations(step, self.probe)[self.rows][self._shuffled]

@@ -17,6 +17,7 @@ from penult.store import Run, open_run
 from ..tables import show
 from .trainings import BOOKS, FIRST_IMAGES, TRAININGS, Training
 
+RULES = ["train", "stopped live", "vovu", "last step", "validation", "calibrated", "calibrated on the test rows"]
 LEVELS = ["high", "medium", "low", "none"]
 STATISTICS = {
     "runs": "count",
@@ -57,6 +58,8 @@ def judged(training: Training, run: Run, live: bool) -> dict[str, object]:
         if training.data not in BOOKS:
             calibrated = best_step(run, objective="calibrated")
             row["calibrated"] = None if calibrated.regret is None else 100 * calibrated.regret
+            bound = best_step(run, using="test", objective="calibrated").regret
+            row["calibrated on the test rows"] = None if bound is None else 100 * bound
             row["accuracy: validation loss"] = lost[validated.step]
             row["accuracy: calibrated"] = lost[calibrated.step]
     return row
@@ -72,10 +75,7 @@ def summarise(values: dict[str, pd.Series], index: str, title: str) -> None:
 
 
 def report(table: pd.DataFrame, part: str) -> None:
-    rules = [
-        name for name in ("train", "stopped live", "vovu", "last step", "validation", "calibrated") if name in table
-    ]
-    summarise({name: table[name] for name in rules}, "chosen by", f"Regret, {part} runs")
+    summarise({name: table[name] for name in RULES if name in table}, "chosen by", f"Regret, {part} runs")
     summarise(dict(list(table.groupby("kind")["train"])), "kind", f"Regret from training data alone, {part} runs")
     accuracies = {name.removeprefix("accuracy: "): table[name] for name in table if name.startswith("accuracy: ")}
     summarise(accuracies, "chosen by", f"Points of test accuracy lost, {part} runs")

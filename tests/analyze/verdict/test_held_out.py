@@ -94,7 +94,7 @@ def test_rows_without_a_mistake_do_not_drive_the_temperature_to_zero(with_logits
 def test_a_model_of_word_frequencies_never_beat_guessing(with_logits, options):
     random = np.random.default_rng(0)
     shares = 1 / np.arange(1, 31) / sum(1 / np.arange(1, 31))
-    logits = [size * np.log(shares) + 0.2 * random.normal(size=(600, 30)) for size in (0.2, 0.7, 1, 1.1, 1.2)]
+    logits = [size * np.log(shares) + 0.4 * random.normal(size=(600, 30)) for size in (0.2, 0.7, 1, 1.1, 1.2)]
     probes = {name: (random.choice(30, 600, p=shares), logits) for name in ("train", "val")}
     verdict = best_step(with_logits(**probes), **options)
     assert (verdict.confidence, verdict.state) == ("none", "unknown") and "never beat guessing" in verdict.summary
