@@ -13,15 +13,15 @@ let current = null;
 function route(state) {
   const asked = [...new Set(state.getAll("run"))];
   const names = asked.length ? asked : (source.runs ?? []);
-  if (current && areSame(names, current.names)) return current.page.adopt(state);
-  current?.page.close();
+  if (current && areSame(names, current.names)) return current.adopt(state);
+  current?.close();
   const isRanking = names.length > 1 || source.isIndex;
   const page = isRanking
     ? new ComparisonPage(state, names)
     : names.length
       ? new RunPage(state, names[0])
       : new ListPage(state);
-  current = { names, page };
+  current = page;
   const hasOverview = asked.length > 0 && (source.live || source.runs.length > 1);
   setChildren(
     document.getElementById("place"),
@@ -37,7 +37,7 @@ function route(state) {
 
 function setTheme(dark) {
   theme.apply(dark);
-  current?.page.refresh();
+  current?.refresh();
 }
 
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");

@@ -31,7 +31,6 @@ def info(run: Run, progress: Progress) -> Data:
         for method in METHODS.values()
     ]
     return facts | {
-        "version": run.digest,
         "probes": [probe for probe in facts["probes"] if probe["layers"]],
         "default_probe": run.probe_name() if run.probes else None,
         "default_layer": run.layer_name() if run.layers else None,

@@ -76,5 +76,5 @@ def test_the_pages_examples_run(tmp_path, monkeypatch, penult):
     monkeypatch.chdir(tmp_path)
     for name in ("run.zarr", "other.zarr"):
         faulty_run(name, 2)
-    shown = [each for each in commands("".join(examples("docs/viewer-exports.md", "sh"))) if each[0] == "plot"]
+    shown = [each for each in commands("".join(examples("docs/exporting.md", "sh"))) if each[0] == "plot"]
     assert shown and all(penult(*arguments).code == 0 for arguments in shown)

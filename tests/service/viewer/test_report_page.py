@@ -39,7 +39,7 @@ def test_it_opens_on_the_verdict_and_one_step_drives_every_panel(reported, visit
     run, report = reported
     page, verdict = visit(report), best_step(run)
     expect(page.locator("h1")).to_have_text(f"Keep epoch {verdict.step}")
-    expect(page.locator(".summary")).to_have_text(verdict.summary)
+    expect(page.locator(".summary")).to_have_text(verdict.summary.partition("\n")[2])
     expect(page.locator("#loss .annotation")).to_have_text(f"keep {verdict.step}")
     expect(page.locator("#correlations .baseline")).to_contain_text("Baseline")
     expect(page.locator(".card.empty")).to_have_count(0)

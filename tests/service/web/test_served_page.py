@@ -62,6 +62,14 @@ def test_a_link_to_a_run_in_a_bucket_asks_for_the_token_and_outlasts_the_service
         expect(page.locator(".neighbours img")).to_have_count(6)
         expect(settled(page).locator(".readout")).to_have_text("Epoch 2")
 
+        with page.expect_request("**/status?*"):
+            pass
+        asked = []
+        page.on("request", lambda request: asked.append(request.url.partition("?")[0].rpartition("/")[2]))
+        with page.expect_request("**/status?*"):
+            pass
+        assert "info" not in asked  # a run that has not changed is not loaded again
+
         proxy.is_down = True
         page.get_by_label("Method").select_option("svd")
         expect(page.locator("#banner")).to_contain_text("cannot be reached")

@@ -7,7 +7,10 @@ const KEEP_MILLISECONDS = 60_000;
 /** A name that says what the file shows. Of a run's name it keeps the folders, which may be all that differs. */
 export function fileName(parts, suffix) {
   const stem = parts.filter((part) => part || part === 0).join("-");
-  return `${stem.replace(/\.(zarr|h5|hdf5)\b/g, "").replace(/[^\p{L}\p{N}._]+/gu, "-").replace(/^-|-$/g, "")}.${suffix}`;
+  return `${stem
+    .replace(/\.(zarr|h5|hdf5)\b/g, "")
+    .replace(/[^\p{L}\p{N}._]+/gu, "-")
+    .replace(/^-|-$/g, "")}.${suffix}`;
 }
 
 export function saveAddress(address, name) {

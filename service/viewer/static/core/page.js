@@ -20,11 +20,13 @@ export class Page {
   revision = 0;
   #watchers = [];
   #closing = [];
+  #versions = null;
   #isRefreshing = false;
   #isOutdated = false;
 
-  constructor(state) {
-    this.state = state;
+  /** `names` are those of its runs. */
+  constructor(state, names) {
+    Object.assign(this, { state, names });
   }
 
   get(name) {
@@ -101,9 +103,20 @@ export class Page {
     this.onClose(() => observer.disconnect());
   }
 
+  /** Whether the service holds another version of any of the page's runs than when this was last asked. */
+  async hasChanged() {
+    const lines = await Promise.all(this.names.map((run) => source.fresh("status", { run })));
+    const before = this.#versions;
+    this.#versions = lines.map((line) => line.version).join();
+    return this.#versions !== before;
+  }
+
   /** Loads the page and, while it is served, loads it again whenever `hasChanged()` or a lost service is back. */
   async open() {
-    let isBroken = await this.#attempt(() => this.load());
+    let isBroken = await this.#attempt(async () => {
+      if (source.live) await this.hasChanged(); // first, so that no change can slip in unseen
+      await this.load();
+    });
     while (source.live) {
       await pause(POLL_MILLISECONDS);
       if (this.closed) return;
@@ -131,10 +144,4 @@ export class Page {
     else if (problem) setChildren(this.element, h("p.message", problem.message));
     return Boolean(problem);
   }
-}
-
-/** Whether the service holds another version of any of these runs than their `infos` describe. */
-export async function anyChanged(names, infos = []) {
-  const lines = await Promise.all(names.map((run) => source.fresh("status", { run })));
-  return lines.some((line, index) => line.version !== infos[index]?.version);
 }

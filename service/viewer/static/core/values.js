@@ -2,7 +2,7 @@
 
 export const known = (value) => value !== null && value !== undefined;
 export const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
-export const indices = (count) => Int32Array.from({ length: count }).map((_, index) => index);
+export const indices = (count) => new Int32Array(count).map((_, index) => index);
 export const naturalOrder = new Intl.Collator("en", { numeric: true }).compare;
 
 /** The index of the value that is closest to `wanted`. */
@@ -14,7 +14,8 @@ export function nearest(values, wanted) {
 export function extent(values) {
   let low = Infinity;
   let high = -Infinity;
-  for (const value of values) {
+  for (let index = 0; index < values.length; index++) {
+    const value = values[index];
     if (!known(value)) continue;
     if (value < low) low = value;
     if (value > high) high = value;
@@ -22,7 +23,22 @@ export function extent(values) {
   return [low, high];
 }
 
-/** The mean of `valueOf(member)` over the members that have a value, or null. */
+/** `members.filter(test)` for whole numbers, at several times the speed. */
+export function those(members, test) {
+  const kept = new Int32Array(members.length);
+  let count = 0;
+  for (let place = 0; place < members.length; place++) if (test(members[place])) kept[count++] = members[place];
+  return kept.subarray(0, count);
+}
+
+/** `offset + scale * value` for each value. */
+export function scaled(values, scale, offset) {
+  const result = new Float32Array(values.length);
+  for (let index = 0; index < values.length; index++) result[index] = offset + scale * values[index];
+  return result;
+}
+
+/** The mean of `valueFor(member)` over the members that have a value, or null. */
 export function meanOf(members, valueFor) {
   let total = 0;
   let counted = 0;
@@ -44,6 +60,6 @@ export function remembering(compute) {
   };
 }
 
-export function areSame(these, those) {
-  return these.length === those.length && these.every((value, index) => value === those[index]);
+export function areSame(these, others) {
+  return these.length === others.length && these.every((value, index) => value === others[index]);
 }

@@ -3,7 +3,7 @@ import { h, Picker } from "../core/dom.js";
 import { count, number, percent, plural, toldApart } from "../core/format.js";
 import { sortedBy } from "../core/table.js";
 import { theme } from "../core/theme.js";
-import { extent, indices, known } from "../core/values.js";
+import { extent, indices, known, those } from "../core/values.js";
 import { swatch } from "./painting.js";
 
 const MOST_IN_KEY = 20;
@@ -19,19 +19,32 @@ const gradeMark = (share) => [theme.graded(0.2 + 0.8 * share), 0];
  * `range` of a ramp. Where there is a selection, the points outside it are grey and behind.
  */
 export function colouring(column, members, selected) {
-  const values = Array.from(members, (index) => column?.values[index] ?? null);
-  const look = !column ? plainLook(values) : column.isNumber ? rampLook(values) : categoryLook(column, values);
-  const grey = look.marks.push([theme.faint, 0]) - 1;
-  const isLit = (point) => !selected || selected[members[point]] === 1;
-  const points = indices(members.length);
-  for (const point of points) if (!isLit(point)) look.markOf[point] = grey;
-  const standsOut = (point) => isLit(point) && (selected || !column?.isPlain?.(values[point]));
-  const [behind, front] = [points.filter((point) => !standsOut(point)), points.filter(standsOut)];
-  const order = new Int32Array(points.length);
+  const whole = wholeLook(column, members);
+  const markOf = whole.markOf.slice();
+  const isLit = (point) => selected[members[point]] === 1;
+  const standsOut = selected ? isLit : (point) => !column?.isPlain?.(whole.values[point]);
+  const [behind, front] = [those(whole.order, (point) => !standsOut(point)), those(whole.order, standsOut)];
+  if (selected) for (const point of behind) markOf[point] = whole.marks.length;
+  const order = new Int32Array(members.length);
   order.set(behind);
-  order.set(column?.isNumber ? byMark(front, look.markOf) : front, behind.length);
-  const labels = column?.isClass && !selected ? labelsOf(look) : [];
-  return { ...look, column, order, front: front.length, labels };
+  order.set(front, behind.length);
+  const marks = [...whole.marks, [theme.faint, 0]];
+  return { ...whole, marks, markOf, order, front: front.length, labels: selected ? [] : whole.labels };
+}
+
+const wholeLooks = new WeakMap();
+
+/** What no selection changes. It is kept for as long as its points are shown by the same column. */
+function wholeLook(column, members) {
+  const kept = wholeLooks.get(members);
+  if (kept && kept.column === column && kept.isDark === theme.dark) return kept;
+  const values = Array(members.length);
+  for (let point = 0; point < members.length; point++) values[point] = column?.values[members[point]] ?? null;
+  const look = !column ? plainLook(values) : column.isNumber ? rampLook(values) : categoryLook(column, values);
+  const order = column?.isNumber ? byMark(indices(members.length), look.markOf) : indices(members.length);
+  const labels = column?.isClass ? labelsOf(look) : [];
+  wholeLooks.set(members, { ...look, column, values, order, labels, isDark: theme.dark });
+  return wholeLooks.get(members);
 }
 
 function plainLook(values) {

@@ -2,7 +2,7 @@
 import { h, svg } from "../core/dom.js";
 import { saveBlob } from "../core/files.js";
 import { channels, theme } from "../core/theme.js";
-import { clamp, extent, known } from "../core/values.js";
+import { clamp, extent, known, scaled } from "../core/values.js";
 
 const MOST_SPRITES = 20_000; // beyond this, points are squares that go straight into the pixels
 const KEY_WIDTH = 230;
@@ -34,8 +34,8 @@ export function fitted({ x, y }, width, height, margin) {
   const [[left, right], [bottom, top]] = [extent(x), extent(y)];
   const scale = Math.min((width - 2 * margin) / (right - left || 1), (height - 2 * margin) / (top - bottom || 1));
   return {
-    x: new Float32Array(x).map((value) => width / 2 + scale * (value - (left + right) / 2)),
-    y: new Float32Array(y).map((value) => height / 2 - scale * (value - (bottom + top) / 2)),
+    x: scaled(x, scale, (width - scale * (left + right)) / 2),
+    y: scaled(y, -scale, (height + scale * (bottom + top)) / 2),
   };
 }
 

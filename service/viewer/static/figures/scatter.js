@@ -2,7 +2,7 @@
 import { button, h, setChildren, svg } from "../core/dom.js";
 import { number } from "../core/format.js";
 import { theme } from "../core/theme.js";
-import { clamp, extent, indices } from "../core/values.js";
+import { clamp, extent, indices, scaled, those } from "../core/values.js";
 import { savedKey } from "./colouring.js";
 import { fitted, freshContext, isStretched, paintLabels, paintPoints, pointSizes, savePainting } from "./painting.js";
 
@@ -86,8 +86,7 @@ export class Scatter {
 
   #placed({ x, y, axes }) {
     const { clientWidth: width, clientHeight: height } = this.canvas;
-    const along = (values, top, from, to) =>
-      new Float32Array(values).map((value) => from + (value / top) * (to - from));
+    const along = (values, top, from, to) => scaled(values, (to - from) / top, from);
     const whole = axes
       ? {
           x: along(x, axes.x.top, AXIS_PIXELS + 8, width - MARGIN),
@@ -97,8 +96,8 @@ export class Scatter {
     const zoom = this.#zoom;
     if (zoom.factor === 1) return whole;
     return {
-      x: whole.x.map((value) => (value - zoom.x * width) * zoom.factor + width / 2),
-      y: whole.y.map((value) => (value - zoom.y * height) * zoom.factor + height / 2),
+      x: scaled(whole.x, zoom.factor, width * (0.5 - zoom.x * zoom.factor)),
+      y: scaled(whole.y, zoom.factor, height * (0.5 - zoom.y * zoom.factor)),
     };
   }
 
@@ -170,7 +169,8 @@ export class Scatter {
     const filled = context.getImageData(0, 0, width, height).data;
     const { x, y } = this.points;
     const isInView = (at) => x[at] >= 0 && x[at] < width && y[at] >= 0 && y[at] < height;
-    return indices(x.length).filter(
+    return those(
+      indices(x.length),
       (at) => isInView(at) && filled[4 * (Math.floor(y[at]) * width + Math.floor(x[at])) + 3] > 127,
     );
   }

@@ -1,7 +1,7 @@
 // Several runs, ranked and overlaid. A batch's index is this page without the overlays.
 import { h, setChildren } from "../core/dom.js";
 import { serviceDownload } from "../core/files.js";
-import { anyChanged, Page } from "../core/page.js";
+import { Page } from "../core/page.js";
 import { source } from "../core/source.js";
 import { nearest } from "../core/values.js";
 import { stepBar } from "../panels/checkpoints/step_bar.js";
@@ -17,11 +17,6 @@ export class ComparisonPage extends Page {
   comparison = null;
   #isBuilt = false;
 
-  constructor(state, names) {
-    super(state);
-    this.names = names;
-  }
-
   get tools() {
     return serviceDownload(
       "Save report",
@@ -35,10 +30,6 @@ export class ComparisonPage extends Page {
   /** The step of the run that ranks first. */
   get verdict() {
     return this.comparison?.best ? { step: this.comparison.ranking[0].step, confidence: "none" } : null;
-  }
-
-  hasChanged() {
-    return anyChanged(this.names, this.infos);
   }
 
   async load() {

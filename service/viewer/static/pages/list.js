@@ -15,7 +15,7 @@ export class ListPage extends Page {
   #listed = null;
 
   constructor(state) {
-    super(state);
+    super(state, []);
     const onCompare = () => location.assign(addressOf(this.#ticked.map((name) => ["run", name])));
     this.compare = button("Compare", onCompare, { disabled: true });
     this.card = new Card(this, "runs", "Runs", { controls: [searchBox(this, "q", "Find a run"), this.compare] });
@@ -49,8 +49,7 @@ export class ListPage extends Page {
     return JSON.stringify(await this.#fetch()) !== this.#listed;
   }
 
-  async load() {
-    await this.#fetch(); // so that a lost service is the page's problem, and not the card's
+  load() {
     this.revision++;
     this.refresh();
   }

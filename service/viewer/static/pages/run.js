@@ -1,7 +1,7 @@
 // One run, in the order of a user's questions: what to keep, the samples, the representation, and where it came from.
 import { h, Picker, setChildren } from "../core/dom.js";
 import { fileName, serviceDownload } from "../core/files.js";
-import { anyChanged, Page } from "../core/page.js";
+import { Page } from "../core/page.js";
 import { source } from "../core/source.js";
 import { theme } from "../core/theme.js";
 import { known, nearest, remembering } from "../core/values.js";
@@ -74,7 +74,7 @@ export class RunPage extends Page {
   #selectionOf = remembering((samples) => selectionOf(samples, this.columns, filtersIn(this.state)));
 
   constructor(state, name) {
-    super(state);
+    super(state, [name]);
     this.name = name;
     // Slow answers for panels further down must not hold up the first picture.
     this.topLoaded = new Promise((resolve) => Object.assign(this, { onTopLoaded: resolve }));
@@ -103,10 +103,6 @@ export class RunPage extends Page {
   /** The options of a question about the probe and layer that are shown. */
   get choice() {
     return { run: this.name, probe: this.probe, layer: this.layer };
-  }
-
-  hasChanged() {
-    return anyChanged([this.name], [this.info]);
   }
 
   async load() {

@@ -1,6 +1,6 @@
 // The one selection: the samples that pass every filter in the page's state.
 // `q` is a search, `is.COLUMN` a value, `slice` a slice's name, and `lasso` a list of samples.
-import { indices, known, remembering } from "../core/values.js";
+import { indices, known, remembering, those } from "../core/values.js";
 
 const DIGITS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
 const GOES_ON = 32;
@@ -17,7 +17,7 @@ export function selecting(page, filters = {}) {
 function packed(keys) {
   const letters = [];
   let previous = 0;
-  for (const key of Int32Array.from(keys).sort()) {
+  for (const key of keys.toSorted()) {
     let gap = key - previous;
     for (; gap >= GOES_ON; gap >>= 5) letters.push(DIGITS[GOES_ON + (gap % GOES_ON)]);
     letters.push(DIGITS[gap]);
@@ -26,22 +26,23 @@ function packed(keys) {
   return letters.join("");
 }
 
+/** True at each of the numbers. */
 function unpacked(text) {
-  const keys = new Set();
+  const isHeld = [];
   let key = 0;
   let weight = 1;
   for (const letter of text) {
     const digit = DIGITS.indexOf(letter);
     key += (digit % GOES_ON) * weight;
     weight = digit < GOES_ON ? 1 : weight * GOES_ON;
-    if (digit < GOES_ON) keys.add(key);
+    if (digit < GOES_ON) isHeld[key] = true;
   }
-  return keys;
+  return isHeld;
 }
 
 /** A lasso narrows the other filters' samples, and replaces an earlier lasso. One around nothing removes that. */
 export function lasso(page, members) {
-  const keys = members.filter((index) => index >= 0).map((index) => page.samples.keys[index]);
+  const keys = those(members, (index) => index >= 0).map((index) => page.samples.keys[index]);
   page.set({ lasso: keys.length ? packed(keys) : null, from: null });
 }
 
@@ -66,8 +67,8 @@ function testOf(samples, columns, name, value) {
     return (index) => words.every((word) => texts[index].includes(word));
   }
   if (name === "lasso") {
-    const keys = lassoed(value);
-    return (index) => keys.has(samples.keys[index]);
+    const isHeld = lassoed(value);
+    return (index) => isHeld[samples.keys[index]];
   }
   if (name === "slice") {
     const ids = new Set(samples.slices?.rows.find((slice) => slice.name === value)?.sample_ids.map(String));
@@ -81,7 +82,7 @@ function testOf(samples, columns, name, value) {
 export function selectionOf(samples, columns, filters) {
   if (!filters.length) return null;
   const tests = filters.map(([name, value]) => testOf(samples, columns, name, value));
-  const members = tests.reduce((left, test) => left.filter(test), indices(samples.size));
+  const members = tests.reduce((left, test) => those(left, test), indices(samples.size));
   const mask = new Uint8Array(samples.size);
   for (const index of members) mask[index] = 1;
   return { members, mask };

@@ -40,21 +40,17 @@ function estimate(verdict, kind) {
   return { name: `held-out ${kind}, estimated`, ...verdictCurve(verdict), line: { color: theme.keep, dash: "dash" } };
 }
 
-/** Of a large selection, evenly spaced samples give the same curve in a fraction of the time. */
-const MOST_AVERAGED = 20_000;
-
 function selectionCurve({ samples, selection }, kind) {
   const history = samples?.history;
   if (!selection?.members.length || !history?.losses) return null;
-  const stride = Math.ceil(selection.members.length / MOST_AVERAGED);
-  const members = selection.members.filter((_, place) => place % stride === 0);
+  const { members } = selection;
   const isRight = (predictions) => (index) =>
     known(samples.labels[index]) ? Number(samples.labels[index] === predictions[index]) : null;
   const values = {
     loss: () => history.losses.map((losses) => meanOf(members, (index) => losses[index])),
     accuracy: () => samples.kind === "classes" && history.predictions.map((each) => meanOf(members, isRight(each))),
   }[kind]?.();
-  const name = `the ${count(selection.members.length)} selected`;
+  const name = `the ${count(members.length)} selected`;
   return values && { name, steps: history.steps, values, line: { color: theme.signal, width: 2.5 } };
 }
 

@@ -53,7 +53,7 @@ export function verdictPanel(page) {
       element,
       about,
       h("div.title", h("h1", title), stateBadge(verdict.state)),
-      h("p.summary", verdict.summary),
+      h("p.summary", verdict.summary.replace(`${title}.\n`, "")),
       hasChoice && h("dl.figures", figures),
       notesList(details.filter(Boolean)),
     );

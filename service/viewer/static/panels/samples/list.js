@@ -3,7 +3,7 @@ import { Card } from "../../core/card.js";
 import { action, h, Picker, searchBox, setChildren } from "../../core/dom.js";
 import { source } from "../../core/source.js";
 import { dataTable, pager, sortedBy, sortedName } from "../../core/table.js";
-import { indices, known, remembering } from "../../core/values.js";
+import { indices, known, remembering, those } from "../../core/values.js";
 import { cellText, sampleRows } from "../../samples/columns.js";
 import { previewElements, sampleTiles } from "../../samples/previews.js";
 
@@ -37,7 +37,7 @@ const sortedPlaces = remembering((samples, sort, values, isClass) => {
   return sortedBy(indices(samples.size), sort, (index) => (isNamed ? ranks.get(values[index]) : values[index]));
 });
 const selectedOf = remembering((order, selection) =>
-  selection ? order.filter((index) => selection.mask[index]) : order,
+  selection ? those(order, (index) => selection.mask[index]) : order,
 );
 
 /** The places of the selected samples, or of all, in the order of the list. */
