@@ -14,7 +14,7 @@ import pandas as pd
 from ...common.errors import InputError
 from ...common.wording import listed
 from ...store import Role, Run
-from ...store.series import Direction, SeriesInfo, score_from_name, why_not_logged
+from ...store.series import Direction, SeriesInfo, why_not_logged
 
 Kind = Literal["loss", "accuracy"]
 
@@ -133,11 +133,6 @@ def _criterion(
 def _finite_at(run: Run, name: str, steps: Iterable[int]) -> dict[int, float]:
     values = run.series_values(name)
     return {step: values[step] for step in steps if math.isfinite(values.get(step, math.nan))}
-
-
-def kind_of(name: str) -> Kind | None:
-    score = score_from_name(name)
-    return next((kind for kind in get_args(Kind) if score and score.kind == kind), None)
 
 
 def series_named(run: Run, role: Role, kind: Kind) -> list[str]:

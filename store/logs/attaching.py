@@ -2,8 +2,8 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -152,13 +152,8 @@ def _opened(run: Address | RunWriter) -> Run:
     return run.run if isinstance(run, RunWriter) else open_run(run)
 
 
-@contextmanager
-def _writer(run: Address | RunWriter) -> Iterator[RunWriter]:
-    if isinstance(run, RunWriter):
-        yield run
-    else:
-        with create_run(run) as writer:
-            yield writer
+def _writer(run: Address | RunWriter) -> AbstractContextManager[RunWriter]:
+    return nullcontext(run) if isinstance(run, RunWriter) else create_run(run)
 
 
 def _content_digest(log: Log) -> str:

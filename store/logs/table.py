@@ -13,9 +13,9 @@ from ...common.errors import InputError
 MAX_SERIES = 10_000
 STEP = "step"  # the column that holds each event's step
 
-_EPOCH_NAMES = ("epoch", "epochs", "ep", "epochnum", "epochnumber", "epochno", "epochidx", "epochindex", "currentepoch")
+EPOCH_NAMES = ("epoch", "epochs", "ep", "epochnum", "epochnumber", "epochno", "epochidx", "epochindex", "currentepoch")
 # "step" comes last but for its plural: it is also the usual name for a number that restarts in each epoch.
-_COUNTER_NAMES = (
+COUNTER_NAMES = (
     *("trainerglobalstep", "globalstep", "update", "updates", "numupdates", "iteration", "iterations", "iter"),
     *("step", "steps"),
 )
@@ -40,9 +40,6 @@ class Table:
     notes: list[str] = field(default_factory=list)
     from_events: bool = False
     state: dict[str, Any] = field(default_factory=dict)  # what a JSON file holds beside its records
-
-    def __post_init__(self) -> None:
-        check_series_count(self.path, len(self.numbers))
 
     def dense(self, name: str) -> np.ndarray:
         """A column with NaN for its blanks. An event has no columns: it gets what was logged along with it."""
@@ -69,20 +66,11 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.lower())
 
 
-def _first_named(names: Iterable[str], wanted: Sequence[str]) -> str | None:
+def first_named(names: Iterable[str], wanted: Sequence[str]) -> str | None:
     found = {plain(name): name for name in reversed(list(names))}
     return next((found[name] for name in wanted if name in found), None)
 
 
-def epoch_column(names: Iterable[str]) -> str | None:
-    return _first_named(names, _EPOCH_NAMES)
-
-
-def counter_column(names: Iterable[str]) -> str | None:
-    """The column that counts updates or, if it is called `step`, that may count anything."""
-    return _first_named(names, _COUNTER_NAMES)
-
-
 def is_position(name: str, step_column: str | None = None) -> bool:
     """Whether a column says where a row belongs, and so is no series."""
-    return name == step_column or plain(name) in _EPOCH_NAMES + _COUNTER_NAMES
+    return name == step_column or plain(name) in EPOCH_NAMES + COUNTER_NAMES

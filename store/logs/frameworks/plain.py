@@ -4,7 +4,7 @@ import numpy as np
 
 from ...format.schema import Declaration
 from ..axes import Axis, SeriesGroup
-from ..table import STEP, Column, Table, counter_column, epoch_column, plain
+from ..table import COUNTER_NAMES, EPOCH_NAMES, STEP, Column, Table, first_named, plain
 
 AFTER_TRAINING = "What was logged after the training ended belongs to no step, and was left out."
 
@@ -24,7 +24,7 @@ class Framework:
         if table.from_events:  # each may count something else
             axis = Axis(STEP, None, table.dense(STEP))
             return [SeriesGroup([axis], {name: column}) for name, column in series.items()]
-        epoch, counter = epoch_column(table.numbers), counter_column(table.numbers)
+        epoch, counter = first_named(table.numbers, EPOCH_NAMES), first_named(table.numbers, COUNTER_NAMES)
         axes = [Axis(epoch, "epoch", table.dense(epoch))] if epoch else []
         if counter and not (axes and _restarts_each_epoch(table.dense(counter), axes[0].positions)):
             axes.append(Axis(counter, None if plain(counter) in ("step", "steps") else "update", table.dense(counter)))
