@@ -7,12 +7,15 @@ from functools import wraps
 from pathlib import Path
 from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
+import msgspec
+
 from ...analyze.cache import carrying
 from ...analyze.measure.api import MetricPlan, metrics
 from ...analyze.measure.registry import find_metrics
 from ...common.errors import InputError, PenultError
 from ...common.text import to_csv
-from ...store import RunNotFoundError
+from ...store import Run, RunNotFoundError
+from ...store.tasks import is_text
 from ..viewer.naming import explain
 from .job import Entries, Target
 from .outcome import Outcome
@@ -70,6 +73,18 @@ def task(
     return guarded
 
 
+def _to_keep(run: Run, entries: Entries) -> Entries:
+    """They are saved beside the results. So where rows are tokens, no array may be among them: it could be the text."""
+
+    def holds_array(body: bytes) -> bool:
+        arrays: list[int] = []
+        msgspec.msgpack.decode(body, ext_hook=lambda code, data: arrays.append(code))
+        return bool(arrays)
+
+    has_text = any(map(is_text, run.probes.values()))
+    return {key: body for key, body in entries.items() if not (has_text and holds_array(body))}
+
+
 def split(plan: MetricPlan, task_bytes: int) -> list[Piece]:
     """What a run lacks, cut into tasks of whole steps."""
     most_steps = max(_STEPS_A_TASK, len(plan.missing) // _TASKS_FOR_SMALL_STEPS)
@@ -95,7 +110,7 @@ def begin(target: Target, known: Entries) -> Progress | Failure:
             wanted = None if job.all_metrics else find_metrics(job.metrics)
             pieces = split(MetricPlan(run, wanted, **job.probe_layer), job.task_bytes)
         if len(pieces) > 1:
-            return Progress(found, pieces)
+            return Progress(_to_keep(run, found), pieces)
     return conclude(target, known)
 
 
@@ -110,7 +125,7 @@ def measure(target: Target, piece: Piece) -> Entries:
         metrics(run, names, steps=piece.steps, skip_damaged=True, **job.probe_layer)
         if job.choice.keys() <= {"using", "objective"}:
             read_ahead(run, piece.steps, **job.choice)
-    return found
+    return _to_keep(run, found)
 
 
 @task
@@ -120,7 +135,8 @@ def conclude(target: Target, known: Entries) -> Progress:
 
     run = target.for_totals()
     with carrying(known) as used, run.keeping_chunks():
-        return Progress(used, [], conclusion(target.job, run, target.whole().digest))
+        outcome = conclusion(target.job, run, target.whole().digest)
+    return Progress(_to_keep(run, used), [], outcome)
 
 
 @task

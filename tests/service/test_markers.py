@@ -115,8 +115,11 @@ def leaks(*contents):
         forms[name] = [values.astype(kind).tobytes() for kind in ("i8", "i4", "f8")]
         forms[name] += [gap.join(map(str, values)).encode() for gap in (",", ", ")]
     forms["tokens"] += [TOKENS[:16].astype(kind).tobytes() for kind in ("u1", "f4")]
+    # As one column of a table of row scores.
+    column = re.compile(b".{16}".join(re.escape(token.tobytes()) for token in TOKENS[:16].astype("f4")), re.DOTALL)
     parts = [part for content in contents for part in unpacked(content)]
-    return {name for name, found in forms.items() if any(form in part for form in found for part in parts)}
+    found = {name for name, each in forms.items() if any(form in part for form in each for part in parts)}
+    return found | {"tokens" for part in parts if column.search(part)}
 
 
 def test_the_marker_is_in_every_text_field_that_is_not_public(root):
