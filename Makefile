@@ -41,6 +41,7 @@ test: .venv/browser.ready
 check: .venv/test.ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	cd service/viewer && npx --yes @biomejs/biome@2.6.12 ci --error-on-warnings
 	mkdir -p build/typed/penult
 	for folder in $(SOURCES); do ln -sfn ../../../$$folder build/typed/penult/$$folder; done
 	cd build/typed && MYPYPATH=. ../../$(BIN)/mypy --config-file ../../pyproject.toml $(SOURCES:%=-p penult.%)

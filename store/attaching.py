@@ -85,7 +85,7 @@ def attach(
         given = [id_ for id_ in ids if str(id_) in rows]
         root, chosen = path.parent, [rows[str(id_)] for id_ in given]
         if columns is None:
-            columns = [name for name in table if name not in (id_column, text_column, image_column, "label")]
+            columns = [name for name in table.columns if name not in (id_column, text_column, image_column, "label")]
         metadata = {name: np.array([*cells_of(table[name]), None], object)[chosen].tolist() for name in columns}
         shown = text_column or image_column
         previews = shown and [cell if isinstance(cell, str) and cell else None for cell in table[shown].iloc[chosen]]

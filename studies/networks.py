@@ -117,4 +117,4 @@ def build_network(setting: Setting, shape: tuple[int, ...], classes: int, random
                 nn.init.kaiming_normal_(layer.weight, nonlinearity="relu", generator=random)
             nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
     # With channels last, convolutions and pooling take about two thirds of the time on a CPU.
-    return nn.Sequential(*stack.layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return nn.Sequential(*stack.layers).to(memory_format=torch.channels_last)

@@ -48,5 +48,6 @@ def with_annotations(table: pd.DataFrame, run: Run, probe: str) -> pd.DataFrame:
 
 
 def described(table: pd.DataFrame, probe: str | None, step: int | None, notes: list[str], **more: Any) -> pd.DataFrame:
-    table.attrs = {"probe": probe, "step": step, "notes": notes, **more}
+    table.attrs = {"probe": probe, "step": step, "notes": notes}
+    table.attrs.update(more.items())
     return table

@@ -17,7 +17,7 @@ from .vectors import SampleVectors, real_probes, sketch
 
 _WIDTH = 32
 _NEIGHBOURS = 8
-_CANDIDATES = 1_024  # a copy lies in its original's cell or the next, so few rows need comparing
+_CANDIDATES = 2_048  # a copy lies close to its original, so few rows need comparing
 # As shares of the usual distance to a nearest neighbour.
 _ROUNDING, _NEAR = 0.01, 0.45
 # A dense cluster is no set of copies: a copy is also much nearer than the rest of its neighbours.
@@ -75,22 +75,34 @@ def find_copies(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]
 
     first, distinct_of_row = distinct_rows(values)
     groups, usual = np.arange(len(first)), 1.0
-    if (count := min(_NEIGHBOURS, len(first) - 1)) > 1:
-        distinct = values[first] if len(first) < len(values) else values
-        indices, distances = (
-            find_neighbours(distinct, count) if len(first) <= EXACT_ROWS else search_cells(distinct, count, _CANDIDATES)
-        )
-        # The nearest that is no mere rounding of the row, since most rows may have a copy.
-        rounding = _ROUNDING * np.median(distances[:, -1])
-        usual = float(np.median(np.where(distances > rounding, distances, distances[:, -1:]).min(axis=1))) or 1.0
-        near = (distances < _NEAR * usual) & (distances < _APART * distances[:, -1:])
-        rows, columns = np.nonzero(near | (distances < _ROUNDING * usual))
-        links = coo_array((np.ones(len(rows), bool), (rows, indices[rows, columns])), (len(first),) * 2)
-        groups = connected_components(links, directed=False)[1]
+    if len(first) > 2:
+        orders = [groups]
+        if len(first) > EXACT_ROWS:  # a copy may fall just outside its original's cell, but hardly in two partitions
+            orders.append(np.random.default_rng(0).permutation(len(first)))
+        links = []
+        for order in orders:
+            pairs, usual = _near_pairs(values[first[order]])
+            links.append(order[pairs])
+        ends = np.hstack(links)
+        graph = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), (len(first),) * 2)
+        groups = connected_components(graph, directed=False)[1]
     group_of_row = groups[distinct_of_row]
     originals = np.unique(group_of_row, return_index=True)[1][group_of_row]
     copies = np.flatnonzero(originals != np.arange(len(values)))
     return copies, originals[copies], np.linalg.norm(values[copies] - values[originals[copies]], axis=1) / usual
+
+
+def _near_pairs(distinct: np.ndarray) -> tuple[np.ndarray, float]:
+    """The two ends of each pair of near copies, and the usual distance to a nearest neighbour."""
+    count = min(_NEIGHBOURS, len(distinct) - 1)
+    is_few = len(distinct) <= EXACT_ROWS
+    indices, distances = find_neighbours(distinct, count) if is_few else search_cells(distinct, count, _CANDIDATES)
+    # The nearest that is no mere rounding of the row, since most rows may have a copy.
+    rounding = _ROUNDING * np.median(distances[:, -1])
+    usual = float(np.median(np.where(distances > rounding, distances, distances[:, -1:]).min(axis=1))) or 1.0
+    near = (distances < _NEAR * usual) & (distances < _APART * distances[:, -1:])
+    rows, columns = np.nonzero(near | (distances < _ROUNDING * usual))
+    return np.array([rows, indices[rows, columns]]), usual
 
 
 class _Places:

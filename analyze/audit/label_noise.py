@@ -17,6 +17,7 @@ _FEWEST_ROWS = 20
 # Of the labels that the network disputes: the share that noise explains, and the share that is then flagged. A weak
 # network makes clean labels look a little noisy, and any network hides some of the noise that there is.
 _EXPLAINED, _FLAGGED = (0, 0.15, 0.35, 1), (0, 0.05, 0.7, 1)
+_MOST_HIDDEN = 1.6  # flags, as a multiple of the estimated number of wrong labels
 # Errors that are normal, or even exponential, pass this multiple of their median in under 1% of rows.
 _FAR_OFF = 7
 
@@ -31,7 +32,8 @@ def flag_suspects(scored: ScoredProbe, margins: np.ndarray) -> np.ndarray:
     if (share := _wrong_share(scored)) is None:
         return margins < -abs(np.median(known)) / 2
     disputed = int(np.count_nonzero(known < 0))
-    count = disputed * np.interp(share * len(known) / max(disputed, 1), _EXPLAINED, _FLAGGED)
+    wrong = share * len(known)
+    count = min(disputed * np.interp(wrong / max(disputed, 1), _EXPLAINED, _FLAGGED), _MOST_HIDDEN * wrong)
     flags = np.zeros(len(margins), bool)
     flags[np.argsort(margins, kind="stable")[: round(count)]] = True
     return flags

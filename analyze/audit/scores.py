@@ -101,7 +101,7 @@ class ScoredProbe:
 
     @cached_property
     def _samples(self) -> tuple[np.ndarray, np.ndarray]:
-        return group_rows(self.sample_ids) if self.has_sequences else (np.arange(len(self.labels)),) * 2
+        return group_rows(self.sample_ids if self.has_sequences else np.arange(len(self.labels)))
 
     @property
     def first_rows(self) -> np.ndarray:

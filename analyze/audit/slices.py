@@ -1,7 +1,8 @@
 """Groups of samples on which the network does unusually badly: regions of its activations, or values of metadata."""
 
+import math
 from collections.abc import Iterator
-from itertools import islice
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from ..nearest import nearest
 from .columns import class_columns, described
 from .group_scan import unusual_groups
 from .scores import Progress, ScoredProbe, held_out_probe
-from .vectors import SampleVectors, sketch
+from .vectors import SampleVectors, real_probes, sketch
 
 _MOST_SAMPLES, _MOST_METADATA_SAMPLES = 10_000, 50_000
 _FEWEST_SAMPLES = 10
@@ -24,6 +25,7 @@ _LEAST_RATIO = 1.5  # of a slice's loss to that of the rest
 
 _WIDTH, _CENTRES, _SHARES = 48, 400, (0.01, 0.02, 0.035, 0.06, 0.1)
 _CERTAINTY_BINS = 10
+_SCARCE = 1 / 3  # of the training rows that a region of its size usually holds
 _MOST_VALUES = 200  # of a column of categories
 _QUANTILES = (0.03, 0.1, 0.25, 0.75, 0.9, 0.97)
 
@@ -113,7 +115,7 @@ def _conditions(column: str, values: pd.Series) -> Iterator[tuple[str, np.ndarra
 def _by_activations(
     scored: ScoredProbe, step: int, losses: np.ndarray, known: np.ndarray, level: float, notes: list[str]
 ) -> Found:
-    vectors = SampleVectors(scored.run, scored.probe)
+    run, vectors = scored.run, SampleVectors(scored.run, scored.probe)
     if step not in vectors.steps:
         return
     own = sample = np.arange(len(vectors.rows))
@@ -129,26 +131,47 @@ def _by_activations(
     # The first step still shows what the samples are like, and the later one what the network makes of them.
     steps = sorted({vectors.steps[0], step})
 
+    trained = [each for each in real_probes(run) if run.probes[each.probe].role == "train" != scored.record.role]
+    trained = [each for each in trained if {*steps} <= {*each.steps}][:1]
+
     def search() -> list[Any]:
-        regions = _regions(sketch([vectors], steps, _WIDTH)[own])
-        found = _scan(regions, losses[sample], _certainty_bins(scored, step, own), level)
-        return [(regions[place], p_value) for place, p_value in found]
+        values = sketch([vectors, *trained], steps, _WIDTH)
+        training = values[len(vectors.rows) :]
+        regions, unfamiliar = _regions(values[own], training[sample_rows(len(training), _MOST_SAMPLES)])
+        found: list[tuple[str, np.ndarray, float]] = []
+        # Every classifier does worse near its boundaries. That is news only where the training data is scarce.
+        for kind, groups, strata in (
+            ("unfamiliar region", unfamiliar, np.zeros_like(own)),
+            ("region", regions, _certainty_bins(scored, step, own)),
+        ):
+            for place, p_value in _scan(groups, losses[sample], strata, level / (1 + bool(unfamiliar))):
+                if not any(np.isin(groups[place], earlier).mean() > 0.5 for _, earlier, _ in found):
+                    found.append((kind, groups[place], p_value))
+        return found
 
-    content = [scored.run.activations(each, scored.probe).digest for each in steps], scored.run.head_digest(step)
-    found = cached(("slices", content, own, losses[sample], level), search)
-    for number, (region, p_value) in enumerate(found, 1):
-        yield f"region {number}{_main_class(scored, sample[region])}", np.sort(sample[region]), p_value
+    content = [run.activations(at, each.probe).digest for at in steps for each in (vectors, *trained)]
+    found = cached(("slices", content, run.head_digest(step), own, losses[sample], level), search)
+    for number, (kind, region, p_value) in enumerate(found[:_MOST_SLICES], 1):
+        yield f"{kind} {number}{_main_class(scored, sample[region])}", np.sort(sample[region]), p_value
 
 
-def _regions(values: np.ndarray) -> list[np.ndarray]:
-    """Balls of several sizes around many centres. They are drawn with no regard to the loss."""
+def _regions(values: np.ndarray, training: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Balls of several sizes around many centres, drawn with no regard to the loss; and those with few training rows."""
     around = nearest(values[sample_rows(len(values), _CENTRES)], values, _FEWEST_SAMPLES).indices
     sizes = sorted({max(_FEWEST_SAMPLES, round(share * len(values))) for share in _SHARES})
-    return [rows[:size] for rows in nearest(values[around].mean(axis=1), values, sizes[-1]).indices for size in sizes]
+    centres = values[around].mean(axis=1)
+    members, distances = nearest(centres, values, sizes[-1])
+    regions = [rows[:size] for rows in members for size in sizes]
+    usual = np.array(sizes) * len(training) / len(values)  # training rows in such a ball
+    if usual[-1] < _FEWEST_SAMPLES:
+        return regions, []
+    closest = nearest(centres, training, math.ceil(_SCARCE * usual[-1])).distances
+    inside = (closest[:, None] < distances[:, np.array(sizes) - 1, None]).sum(axis=2)
+    return regions, list(compress(regions, ((inside < _SCARCE * usual) & (usual >= _FEWEST_SAMPLES)).ravel()))
 
 
 def _certainty_bins(scored: ScoredProbe, step: int, rows: np.ndarray) -> np.ndarray:
-    """Every classifier does worse near its boundaries, so rows are compared with others of which it is as sure."""
+    """Rows of which a classifier is about equally sure share a bin."""
     if not scored.task.has_classes or scored.has_sequences or not (head := scored.run.head(step)):
         return np.zeros(len(rows), np.int64)
     blocks = logit_blocks(scored.run.activations(step, scored.probe), *head, rows)

@@ -16,7 +16,7 @@ class SampleVectors:
     def __init__(self, run: Run, probe: str, layer: str | None = None) -> None:
         self.run, self.probe, self.layer = run, probe, run.layer_name(layer)
         ids, self._has_sequences = run.sample_ids(probe), is_text(run.probes[probe])
-        self.rows, self._sample_of_row = group_rows(ids) if self._has_sequences else (np.arange(len(ids)),) * 2
+        self.rows, self._sample_of_row = group_rows(ids if self._has_sequences else np.arange(len(ids)))
         self.sample_ids = ids[self.rows]
         self.steps = [step for step in run.steps_with(probe, layer) if run.is_finite(step, probe, layer)]
         self.notes = coverage_notes(run, probe, len(self.rows))
@@ -32,6 +32,7 @@ class SampleVectors:
             totals = np.zeros((len(self.rows), block.shape[1])) if totals is None else totals
             np.add.at(totals, self._sample_of_row[start : start + len(block)], block)
             start += len(block)
+        assert totals is not None
         return (totals / np.bincount(self._sample_of_row)[:, None]).astype(np.float32)
 
     def vector(self, step: int, sample: int) -> np.ndarray:

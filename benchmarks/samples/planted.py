@@ -20,7 +20,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import scale
 
 from benchmarks.tables import show
-from penult.analyze import duplicates, slices
+from penult.analyze import duplicates, samples, slices
 from penult.store import Run, create_run, open_run
 from penult.studies.data.datasets import fashion_mnist
 
@@ -138,7 +138,9 @@ def judge(work: Path, name: str, data: Data) -> dict[str, object]:
     tables = [slices(run, f"test{number}") for number in range(10)]
     # Found: one slice holds half of the planted rows, and they are half of it.
     hits = [any(2 * sum(id_ < count for id_ in ids) >= max(count, len(ids)) for ids in t["sample_ids"]) for t in tables]
-    row["Slice found, of 10"] = "no slice" if name == "generated" else sum(hits)
+    losses = [samples(run, f"test{number}")["loss"] for number in range(10)]
+    is_bad = np.array([loss[:count].mean() > 2 * loss[count:].mean() for loss in losses])
+    row["Slices of 10 with twice the loss"], row["Of those, found"] = is_bad.sum(), (is_bad & hits).sum()
     return row | {"Any slice reported": sum(len(each) > 0 for each in tables)}
 
 
