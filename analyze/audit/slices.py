@@ -156,7 +156,7 @@ def _by_activations(
 
 
 def _regions(values: np.ndarray, training: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """Balls of several sizes around many centres, drawn with no regard to the loss; and those with few training rows."""
+    """Balls of several sizes around many centres, drawn without regard to loss; and those with few training rows."""
     around = nearest(values[sample_rows(len(values), _CENTRES)], values, _FEWEST_SAMPLES).indices
     sizes = sorted({max(_FEWEST_SAMPLES, round(share * len(values))) for share in _SHARES})
     centres = values[around].mean(axis=1)
