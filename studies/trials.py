@@ -32,7 +32,6 @@ class Recording:
     name: str
     rows: Mapping[str, int]  # of the probes "train", "validation" and "test"
     layers: str = "penultimate"
-    perturb: bool = False
 
 
 @dataclass(frozen=True)
@@ -124,7 +123,7 @@ def _recorder(
         probes,
         max_samples=None,
         layers=recording.layers,
-        perturb=recording.perturb,
+        perturb=False,
         class_names=data.class_names,
         settings=settings,
     )

@@ -89,10 +89,7 @@ def run(protocol: Protocol, data: dict[str, ImageData], trainer: Trainer, page: 
         for variant, transform in VARIANTS.items():
             images = subset.transformed(transform)
             for setting in protocol.networks[classes]:
-                # Perturbed probes are most of a capture's cost, and only the largest runs are put to `penult best`.
-                recording = Recording(
-                    f"cifar{classes}-{variant}-{setting.network}", protocol.probe_rows, perturb=classes == counts[-1]
-                )
+                recording = Recording(f"cifar{classes}-{variant}-{setting.network}", protocol.probe_rows)
                 trial = Trial(
                     setting,
                     (recording,),

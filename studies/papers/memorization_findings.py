@@ -92,7 +92,7 @@ def verdicts(page: WriteUp, runs: dict[tuple[str, str], Run]) -> None:
         row = _ending(variant, network, run)
         train, test = row["last train %"] / 100, row["last test %"] / 100
         row["memorised"] = "yes" if train >= _FITTED and train - test >= _WIDE_GAP else "no"
-        for using in ("test", "train", "activations"):
+        for using in ("test", "train"):
             verdict = best_step(run, using=using)
             row[using] = verdict.state
             if using == "train":
@@ -106,8 +106,8 @@ def verdicts(page: WriteUp, runs: dict[tuple[str, str], Run]) -> None:
     page.heading("Does `penult best` recognise it?")
     page.text(
         f"A run has `memorised` if it ends with {_FITTED:.0%} training accuracy or more, and {100 * _WIDE_GAP:.0f} "
-        "points less on test data. The states are those of `penult best --using test`, `train` (training data and "
-        "perturbed copies of it) and `activations` (no such copies). The epoch kept and its regret are for `train`."
+        "points less on test data. The states are those of `penult best --using test` and `train`. "
+        "The epoch kept and its regret are for `train`."
     )
     page.table("verdicts", table)
     counts = [
@@ -117,7 +117,7 @@ def verdicts(page: WriteUp, runs: dict[tuple[str, str], Run]) -> None:
             "runs": len(part),
             **{f"called {state}": int((part[using] == state).sum()) for state in ("memorising", "overfitting")},
         }
-        for using in ("test", "train", "activations")
+        for using in ("test", "train")
         for answer, part in table.groupby("memorised")
     ]
     page.table("verdict-counts", pd.DataFrame(counts))

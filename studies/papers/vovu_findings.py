@@ -52,7 +52,7 @@ def table_one(page: WriteUp, run: Run, sizes: Sequence[int]) -> None:
     page.figure("table-1", figure)
 
     page.text("What `penult best` chooses on this run:")
-    verdicts = {using: best_step(run, using=using) for using in ("validation", "activations")}
+    verdicts = {using: best_step(run, using=using) for using in ("validation", "train")}
     page.table(
         "best",
         pd.DataFrame(
