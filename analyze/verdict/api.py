@@ -135,6 +135,9 @@ def best_step(
     choice, state, since = judge(history, question)
     if len(broken := history.all_steps.difference(history.steps)):
         history.notes.append(f"Steps with NaN or infinity were left out: {listed(map(str, broken))}.".replace("'", ""))
+    chosen_by = run.series_info.get(signal or maximize or minimize or "")
+    if choice.confidence != "none" and (using == "test" or (chosen_by and chosen_by.role == "test")):
+        history.notes.append("Test data made this choice, so the test score at this step is no longer unbiased.")
     named = maximize or minimize
     score, on_test_data = _on_test_data(history, choice, choice.kind if named else question.kind)
     return Verdict(

@@ -17,8 +17,8 @@ from ...common.wording import counted
 from ...store import Role, sample_rows
 from ...store.tasks import logit_blocks, task_of
 from ..curves.series import probe_score
-from .choice import Choice, no_choice
-from .held_out import MORE_ROWS, TEST_DATA_CHOSE, judged, resampled
+from .choice import Choice, no_choice, only_guessing
+from .held_out import judged, resampled
 from .history import TrainingHistory
 from .row_values import in_groups, sample_numbers
 
@@ -40,7 +40,7 @@ def from_calibrated(history: TrainingHistory, role: Role) -> Choice:
             f"more steps: record or replay a {role} probe, or choose by loss."
         )
     if history.never_beat_guessing(probe):
-        return no_choice(history, f"the network never beat guessing on the probe {probe}", at_chance=True)
+        return only_guessing(history, probe)
     fits = history.by_step("calibrated", probe, history.steps_with_head(probe), lambda step: _fit(history, step, probe))
     fits = {step: fit for step, fit in fits.items() if np.isfinite(fit[1]).all()}
     curve = pd.Series({step: groups[0].sum() / groups[1].sum() for step, (_, groups) in fits.items()}, dtype=float)
@@ -48,8 +48,6 @@ def from_calibrated(history: TrainingHistory, role: Role) -> Choice:
         return no_choice(history, "the calibrated loss never changes")
     choice = judged(curve, True, resampled([groups for _, groups in fits.values()]), f"the calibrated loss on {probe}")
     temperature, groups = fits[choice.step]
-    if role == "test":
-        history.notes.append(TEST_DATA_CHOSE)
     accuracy = probe_score(run, "accuracy", probe)
     return replace(
         choice,
@@ -60,7 +58,6 @@ def from_calibrated(history: TrainingHistory, role: Role) -> Choice:
         probe=probe,
         accuracy=None if accuracy is None else history.usable(accuracy),
         temperature=temperature,
-        advice=MORE_ROWS if choice.confidence == "low" else None,
     )
 
 

@@ -46,6 +46,10 @@ def no_choice(history: TrainingHistory, why: str, advice: str | None = None, at_
     return Choice(int(steps[-1]), why, "none", (int(steps[0]), int(steps[-1])), advice=advice, at_chance=at_chance)
 
 
+def only_guessing(history: TrainingHistory, probe: str | None) -> Choice:
+    return no_choice(history, f"the network never beat guessing on the probe {probe}", at_chance=True)
+
+
 def span_of(is_good: pd.Series) -> tuple[int, int]:
     """The first and the last good step."""
     steps = is_good.index[is_good]

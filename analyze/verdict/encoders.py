@@ -11,7 +11,7 @@ from ...store import Role, Run, sample_rows
 from ...store.tasks import task_of
 from ..encoders.transfer import transfer
 from .choice import Choice, no_choice
-from .held_out import TEST_DATA_CHOSE, judged, typical_errors
+from .held_out import judged, typical_errors
 from .history import TrainingHistory, is_above_chance
 from .signals import from_signal
 
@@ -53,8 +53,6 @@ def from_transfer(history: TrainingHistory, role: Role) -> Choice | None:
     # Each step gets a new classifier, which changes more answers than a little training does.
     choice = judged(curve, False, typical_errors(curve, False, rows / 3), "the accuracy of a linear probe")
     where = f"in the probe {held_out}" if held_out else "by cross-validation"
-    if role == "test":
-        history.notes.append(TEST_DATA_CHOSE)
     return replace(
         choice,
         reason=f"A linear classifier does best there: {curve[choice.step]:.1%} of {rows:,} rows, {where}.",
@@ -62,7 +60,6 @@ def from_transfer(history: TrainingHistory, role: Role) -> Choice | None:
         kind="linear_accuracy",
         probe=held_out or probe,
         layer=layer,
-        advice="More labelled rows would make the choice surer." if choice.confidence == "low" else None,
     )
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 from ...common.wording import counted
 from ..curves.series import Criterion, Kind, describe, finite, series_named
 from ..curves.turning import best_of
-from .choice import ACCURACY_TOLERANCE, LOSS_TOLERANCE, Choice, Confidence, no_choice, span_of, trend_of
+from .choice import ACCURACY_TOLERANCE, LOSS_TOLERANCE, Choice, Confidence, no_choice, only_guessing, span_of, trend_of
 from .history import TrainingHistory
 from .row_values import in_groups, row_values
 
@@ -22,8 +22,6 @@ _STANDARD_ERRORS = 1.645  # within which a step may be as good: a one-sided test
 _HIGH, _MEDIUM = 0.5, 1.5
 _ASSUMED_ROWS = 1000
 _FEW_VALUES = 5
-MORE_ROWS = "More held-out rows would make the choice surer."
-TEST_DATA_CHOSE = "Test data made this choice, so the test score at this step is no longer unbiased."
 
 
 def from_series(history: TrainingHistory, criterion: Criterion) -> Choice:
@@ -32,23 +30,19 @@ def from_series(history: TrainingHistory, criterion: Criterion) -> Choice:
     curve = history.usable(run.series(name))
     history.notes += criterion.notes
     if history.never_beat_guessing(criterion.probe):
-        return no_choice(history, f"the network never beat guessing on the probe {criterion.probe}", at_chance=True)
+        return only_guessing(history, criterion.probe)
     if curve.nunique() < 2:
         return no_choice(history, f"{name} never changes")
     choice = judged(curve, criterion.lower, _errors(history, criterion, curve), describe(run, name))
     _note_gaps(history, criterion, curve)
     if criterion.role in ("train", "perturbed") or len(curve) < min(_FEW_VALUES, len(history.steps) / 2):
         choice.confidence = "low"
-    elif choice.confidence == "low":
-        choice.advice = MORE_ROWS
     if not criterion.rows:
         choice.confidence = "medium" if choice.confidence == "high" else choice.confidence
         history.notes.append(
             f"{name} is assumed to rest on {_ASSUMED_ROWS:,} rows. For a truer range and confidence, give their "
             f"number: penult log RUN --rows {shlex.quote(f'{name}=N')}."
         )
-    if criterion.role == "test":
-        history.notes.append(TEST_DATA_CHOSE)
     is_whole = criterion.role and kind and run.series_info[name].is_whole
     on_rows = f", on {counted(criterion.rows, 'row')}" if criterion.rows else ""
     return replace(
@@ -85,8 +79,9 @@ def judged(curve: pd.Series, lower: bool, errors: np.ndarray, evidence: str) -> 
     confidence: Confidence = (
         "high" if expected <= _HIGH * tolerance else "medium" if expected <= _MEDIUM * tolerance else "low"
     )
-    trend = trend_of(~is_good, step)
-    return Choice(step, evidence, confidence, span_of(is_good), trend=trend, curve=curve, lower_is_better=lower)
+    choice = Choice(step, evidence, confidence, span_of(is_good), "", trend_of(~is_good, step), curve)
+    advice = "More held-out rows would make the choice surer." if confidence == "low" else None
+    return replace(choice, lower_is_better=lower, advice=advice)
 
 
 def resampled(groups: list[np.ndarray]) -> np.ndarray:

@@ -10,9 +10,9 @@ import pandas as pd
 from ...store.tasks import LOSS, task_of
 from ..curves.series import Kind, series_named
 from ..curves.turning import best_of, smooth
-from .choice import ACCURACY_TOLERANCE, LOSS_TOLERANCE, Choice, Confidence, is_late, no_choice, span_of, trend_of
+from .choice import LOSS_TOLERANCE, Choice, Confidence, is_late, no_choice, only_guessing, span_of, trend_of
 from .encoders import from_encoder, is_encoder
-from .held_out import as_share
+from .held_out import judged
 from .history import TrainingHistory
 from .leave_one_out import LeaveOneOut
 from .signals import from_signal
@@ -36,7 +36,7 @@ def from_training(history: TrainingHistory, kind: Kind, use_perturbed: bool = Tr
     if not probe:
         return no_choice(history, "the run has no training probe and no validation score", _HOLD_OUT)
     if history.never_beat_guessing(probe):
-        return no_choice(history, "the network never beat guessing on its training data", at_chance=True)
+        return only_guessing(history, probe)
     if len(history.steps) < _FEWEST_STEPS:
         return no_choice(history, f"training data shows no turn in fewer than {_FEWEST_STEPS} steps")
     perturbed = _perturbed(history, kind) if use_perturbed else pd.DataFrame()
@@ -195,9 +195,5 @@ def _from_token_losses(history: TrainingHistory, probe: str, kind: Kind) -> Choi
 
 def _best(curve: pd.Series, kind: Kind, evidence: str, reason: str) -> Choice:
     """The best step of a loss or an accuracy whose error is not known."""
-    lower = kind == "loss"
-    curve = curve if lower else as_share(curve)
-    step = best_of(curve, lower)
-    is_good = abs(curve - curve[step]) <= (LOSS_TOLERANCE * abs(curve[step]) if lower else ACCURACY_TOLERANCE)
-    trend = trend_of(~is_good, step)
-    return Choice(step, evidence, "low", span_of(is_good), reason, trend, curve, None, kind, lower, advice=_HOLD_OUT)
+    choice = judged(curve, kind == "loss", np.zeros((1, len(curve))), evidence)
+    return replace(choice, confidence="low", reason=reason, kind=kind, advice=_HOLD_OUT)
