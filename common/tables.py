@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from .errors import InputError
-from .text_files import DELIMITERS, MAX_TEXT_BYTES, parse_json, read_text, split_cells
+from .text_files import DELIMITERS, MAX_TEXT_BYTES, has_decimal_commas, parse_json, read_text, split_cells
 
 # No leading zeros: 007 is a name.
 _PLAIN_NUMBER = re.compile(r"[-+]?(?:(?:0|[1-9][0-9]{0,14})(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
@@ -58,6 +58,9 @@ def cells_of(column: pd.Series) -> list[Any]:
     cells = [None if blank else cell for cell, blank in zip(column.tolist(), column.isna(), strict=True)]
     cells = [cell.strip() or None if isinstance(cell, str) else cell for cell in cells]
     numbers = [None if isinstance(cell, str) and cell in _NOT_A_NUMBER else cell for cell in cells]
+    # Only beside semicolons is 1,3 surely a number, and not a list of two classes.
+    if column.attrs.get("delimiter") == ";" and has_decimal_commas(filter(None, numbers)):
+        numbers = [cell and cell.replace(",", ".") for cell in numbers]
     known = [cell for cell in numbers if cell is not None]
     if known and all(isinstance(cell, str) and _PLAIN_NUMBER.fullmatch(cell) for cell in known):
         return [cell and (int(cell) if cell.lstrip("+-").isdecimal() else float(cell)) for cell in numbers]
@@ -83,7 +86,9 @@ def _read_delimited(path: Path) -> pd.DataFrame:
         except csv.Error as error:
             problem = f"Cannot read line {reader.line_num:,} of {path} ({error}): check its quotes and delimiters."
         else:
-            return _named_cells(path, pd.DataFrame(rows, columns=names, dtype=object))
+            table = _named_cells(path, pd.DataFrame(rows, columns=names, dtype=object))
+            table.attrs["delimiter"] = delimiter
+            return table
     raise InputError(problem)
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack, cast
 
@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from ...common.errors import InputError
+from ...common.wording import counted
 from ...store import Address, Provenance, Run, RunNotFoundError, RunWriter, clean_provenance, create_run, open_run
 from ...store.tasks import has_own_loss
 from ..checkpoints.checkpoint import Checkpoint
@@ -42,10 +43,10 @@ class Replayed:
 
     address: str
     step_unit: str
-    recorded: list[int] = field(default_factory=list)
-    kept: list[int] = field(default_factory=list)  # steps that the run held already
-    failed: dict[Path, str] = field(default_factory=dict)  # the reason for each
-    unplaced: list[Path] = field(default_factory=list)  # with no step, and not a copy of a checkpoint that has one
+    recorded: list[int]
+    kept: list[int]  # steps that the run held already
+    failed: dict[Path, str]  # the reason for each
+    unplaced: list[Path]  # with no step, and not a copy of a checkpoint that has one
 
     @property
     def summary(self) -> str:
@@ -54,7 +55,7 @@ class Replayed:
             return f"Nothing new for {self.address}: {kept}."
         first, last = self.recorded[0], self.recorded[-1]
         span = f"{self.step_unit} {first}" if first == last else f"{self.step_unit}s {first} to {last}"
-        count = f"{len(self.recorded):,} checkpoint{'s' if first != last else ''}"
+        count = counted(len(self.recorded), "checkpoint")
         return f"Recorded {count} ({span}) to {self.address}{f'; {kept}' if self.kept else ''}."
 
 

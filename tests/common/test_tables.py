@@ -32,6 +32,12 @@ def test_what_a_spreadsheet_leaves_empty_is_no_sample(tmp_path):
     assert read_table(path).to_dict("index") == {0: {"text": "a", "label": "x"}, 2: {"text": "b", "label": "y"}}
 
 
+def test_decimal_commas_go_with_semicolons(tmp_path):
+    for content, expected in (("a;b\nx;1,5\ny;2\n", [1.5, 2]), ('a,b\nx,"1,5"\ny,2\n', ["1,5", "2"])):
+        (tmp_path / "dev.csv").write_text(content)
+        assert cells_of(read_table(tmp_path / "dev.csv")["b"]) == expected
+
+
 def test_a_corpus_that_leaves_its_quotation_marks_alone(tmp_path):
     (path := tmp_path / "dev.tsv").write_text('sentence\tlabel\n" fine , he said\t1\nnot " so " good\t0\n')
     assert read_table(path)["sentence"].tolist() == ['" fine , he said', 'not " so " good']

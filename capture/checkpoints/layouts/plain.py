@@ -1,6 +1,7 @@
 """What a training script of one's own saves: a state dict, alone or in a dictionary."""
 
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,7 @@ def unwrapped(path: Path, contents: Any) -> Checkpoint:
     return counted(Checkpoint(path, weights, settings=settings, pickled=min(modules, key=names_an_average)), contents)
 
 
+@lru_cache(maxsize=2**12)
 def counts_named(name: str) -> tuple[int | None, int | None]:
     """The epoch and the number of updates that a name states."""
     counts = counts_in(name)

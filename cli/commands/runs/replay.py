@@ -77,7 +77,7 @@ def command(
     same_training: Annotated[
         bool, _option("The checkpoints are of one training, though its settings changed.", None, "--same-training")
     ] = False,
-    overwrite: Annotated[bool, _option("Start the run afresh.", None, "--overwrite")] = False,
+    overwrite: Annotated[bool, _option("Replace the run, once the new one is whole.", None, "--overwrite")] = False,
 ) -> None:
     """Run each archived checkpoint over the data, and record it. A rerun records only what is new."""
     options = replay_options(context.params)
