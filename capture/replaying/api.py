@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from ...common.errors import InputError
-from ...common.wording import counted
+from ...common.wording import counted, listed
 from ...store import Address, Provenance, Run, RunNotFoundError, RunWriter, clean_provenance, create_run, open_run
 from ...store.tasks import has_own_loss
 from ..checkpoints.checkpoint import Checkpoint
@@ -35,6 +35,8 @@ from .forecast import Forecast
 from .models import CheckpointModel, Converter, ModelSource
 from .probes import DataOptions, LoadedProbes, load_probes
 from .user_code import resolve, running
+
+_DTYPES = ("float16", "float32", "float64")
 
 
 @dataclass
@@ -135,6 +137,8 @@ def replay(
     for name, count in (("every", every), ("max_length", max_length), ("block_size", block_size)):
         if (count is not None or name == "every") and (not isinstance(count, int) or count < 1):
             raise InputError(f"{name} must be a whole number from 1 up, not {count!r}.")
+    if dtype not in (None, *_DTYPES):
+        raise InputError(f"dtype must be one of {listed(_DTYPES)}, not {dtype!r}.")
     earlier = None
     with suppress(RunNotFoundError):
         earlier = None if overwrite else open_run(output)

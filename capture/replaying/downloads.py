@@ -33,9 +33,10 @@ class ReadAhead:
             yield read_checkpoint(path)
             return
         download = self._ahead.pop(path, None)
-        self._drop_ahead()
+        if following not in self._ahead:
+            self._drop_ahead()
         download = download or self._thread.submit(self._fetch, path)
-        if isinstance(following, MirroredPath):
+        if isinstance(following, MirroredPath) and not self._ahead:
             self._ahead[following] = self._thread.submit(self._fetch, following)
         with download.result():
             yield read_checkpoint(path)
