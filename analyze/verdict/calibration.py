@@ -42,7 +42,7 @@ def from_calibrated(history: TrainingHistory, role: Role) -> Choice:
     if history.never_beat_guessing(probe):
         return only_guessing(history, probe)
     fits = history.by_step("calibrated", probe, history.steps_with_head(probe), lambda step: _fit(history, step, probe))
-    fits = {step: fit for step, fit in fits.items() if np.isfinite(fit[1]).all()}
+    fits = {step: fit for step, fit in fits.items() if np.isfinite(fit[1]).all() and fit[1][1].any()}
     curve = pd.Series({step: groups[0].sum() / groups[1].sum() for step, (_, groups) in fits.items()}, dtype=float)
     if curve.nunique() < 2:
         return no_choice(history, "the calibrated loss never changes")

@@ -68,7 +68,8 @@ def estimator(history: TrainingHistory, probe: str) -> tuple[LeaveOneOut, int] |
 def _from_one_pass(history: TrainingHistory, kind: Kind) -> Choice | None:
     """A network cannot overfit rows that it has seen only once, so the training probe then speaks for new rows."""
     *earlier, last = (history.run.step_info(step).epoch for step in history.steps)
-    if last is None or last > 1 or not all(epoch is not None and epoch < 1 for epoch in earlier):
+    is_one_pass = last is not None and last <= 1 and all(epoch is not None and epoch < 1 for epoch in earlier)
+    if not is_one_pass or is_encoder(history.run):
         return None
     score = history.training_score(kind)
     if score is None or (curve := history.usable(score)).nunique() < 2:

@@ -1,5 +1,6 @@
 """The verdict from training data alone."""
 
+import itertools
 import json
 import shutil
 from dataclasses import asdict
@@ -15,7 +16,7 @@ from penult.analyze import best_step, should_stop
 from penult.analyze.verdict import leave_one_out
 from penult.analyze.verdict.api import read_ahead
 from penult.capture import Recorder
-from penult.store import create_run, open_run
+from penult.store import InputError, create_run, open_run
 from penult.store.tasks import task_named
 
 
@@ -154,3 +155,26 @@ def test_each_step_is_estimated_once_and_the_kernel_inverted_once(overfitted, mo
     for step in run.steps[:12]:
         should_stop(run, 3, using="train", until=step)
     assert (calls.count("_estimate"), calls.count("residual_matrix")) == (11, 1)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_activations_and_heads_give_a_sound_verdict(tmp_path, seed):
+    random = np.random.default_rng(seed)
+    rows, outputs = random.choice([1, 3, 12, 60]), random.choice([1, 3])
+    labels = np.where(random.random(rows) < random.choice([0, 0.3, 1], p=[0.5, 0.4, 0.1]), -100, np.arange(rows) % 2)
+    with create_run(tmp_path / "run.zarr") as writer:
+        for step in range(6):
+            weight = (np.eye(3)[1:2] if outputs == 1 else np.eye(3)) * random.choice([0, 1, 1, 1, 1e20, np.nan])
+            with writer.step(step) as record:
+                for probe in ("train", "val", "test"):
+                    values = np.eye(3)[labels.clip(0)] * 3 - 1 + random.choice([0, 1]) * random.normal(size=(rows, 3))
+                    values = (values * random.choice([0, 1, 1, 1, 1e18])).astype(np.float32)
+                    record.add(values, labels=labels, weight=weight, probe=probe, task="single-label")
+    for using, objective in [*itertools.product(["auto", "train"], ["loss", "accuracy"]), ("auto", "calibrated")]:
+        try:
+            verdict = best_step(tmp_path / "run.zarr", using=using, objective=objective)
+        except InputError as error:
+            assert "diverged from the start" in str(error) or "A temperature needs" in str(error)
+        else:
+            assert verdict.good_steps[0] <= verdict.step <= verdict.good_steps[1] <= 5
+            json.dumps(asdict(verdict), allow_nan=False)
