@@ -20,9 +20,6 @@ class Neighbours(NamedTuple):
     indices: np.ndarray
     distances: np.ndarray
 
-    def first(self, count: int) -> "Neighbours":
-        return Neighbours(self.indices[:, :count], self.distances[:, :count])
-
 
 def as_queries(rows: np.ndarray) -> np.ndarray:
     """`as_queries(a) @ as_targets(b).T` is the matrix of squared distances, in one pass over it."""
@@ -113,11 +110,8 @@ def _search_tiles(data: np.ndarray, count: int) -> Neighbours:
         squared = np.where(rows[:, None] == every[tile], _FAR, queries[rows] @ targets[tile].T)
         for rank in range(count):
             best = np.arange(len(rows)), squared.argmin(axis=1)
-            indices[rows, slots, rank], values[rows, slots, rank], squared[best] = (
-                tile.start + best[1],
-                squared[best],
-                _FAR,
-            )
+            indices[rows, slots, rank], values[rows, slots, rank] = tile.start + best[1], squared[best]
+            squared[best] = _FAR
     return _sharpened(_closest(indices.reshape(len(data), -1), values.reshape(len(data), -1), count), data, data, every)
 
 

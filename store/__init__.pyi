@@ -26,7 +26,6 @@ from .errors import RunNotFoundError as RunNotFoundError
 from .errors import StorageError as StorageError
 from .format.chunks import checksum as checksum
 from .format.chunks import slug as slug
-from .format.chunks import split as split
 from .format.schema import DEFAULT_LAYER as DEFAULT_LAYER
 from .format.schema import DEFAULT_PROBE as DEFAULT_PROBE
 from .format.schema import IGNORED_LABEL as IGNORED_LABEL
@@ -38,16 +37,13 @@ from .format.schema import Origin as Origin
 from .format.schema import Probe as Probe
 from .format.schema import Provenance as Provenance
 from .format.schema import Role as Role
-from .format.schema import StepInfo as StepInfo
 from .importing import import_arrays as import_arrays
-from .logs import AttachedLog as AttachedLog
 from .logs import attach_log as attach_log
 from .logs import declare_series as declare_series
 from .logs import find_log as find_log
 from .logs import remove_log as remove_log
 from .run import Head as Head
 from .run import Run as Run
-from .run import ScoredRows as ScoredRows
 from .run import open_run as open_run
 from .sharing.conversion import convert as convert
 from .sharing.privacy import SharedRun as SharedRun

@@ -111,7 +111,7 @@ def write_annotations(
     }
 
     def previews_of(kind: type, name: str) -> Strings | None:
-        items = [preview if isinstance(preview, kind) else b"" for preview in shown]
+        items: list[Any] = [preview if isinstance(preview, kind) else b"" for preview in shown]
         return write_strings(folder, f"{path}/{name}", items, "row") if any(items) else None
 
     ids = checked_ids(sample_ids)

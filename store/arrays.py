@@ -89,7 +89,7 @@ class LazyArray:
                 chunk = chunk[rows[start:stop] - index * self.chunk_rows]
             result[start:stop] = chunk[pick]
 
-        list(map_in_order(fill, spans, threads=1 if len(spans) < 2 else None))
+        list(map_in_order(fill, spans))
         return result
 
 

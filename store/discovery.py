@@ -8,9 +8,9 @@ from typing import NamedTuple
 from ..common.threads import map_in_order
 from .backends.container import HDF5_SUFFIXES, PARTS_SUFFIX, Address, files_at, shown_address
 from .backends.files import Files, is_remote, is_web
-from .backends.hdf5_file import USER_BLOCK_BYTES
+from .backends.hdf5_file import USER_BLOCK_BYTES, starts_as_a_run
 from .errors import RunNotFoundError
-from .format.manifest import HEAD_KEY
+from .format.manifest import FORMAT_MARK, HEAD_KEY
 
 MAX_DEPTH = 32
 _OTHER_STORES = {"zarr.json", ".zgroup", ".zarray"}
@@ -116,8 +116,8 @@ def _judge(files: Files, key: str) -> str | None:
     except (ValueError, OSError):
         return _RUN  # opening it says what is wrong
     if key.endswith("zarr.json"):
-        return _NO_MANIFEST if b'"penult_format"' in start else None
-    if start.startswith(b'{"penult_format"') or start.endswith(b"\x89HDF"):
+        return _NO_MANIFEST if FORMAT_MARK in start else None
+    if starts_as_a_run(start):
         return _RUN
     if start.startswith((b"\x89HDF", b"\x0e\x03\x13\x01")):  # HDF5 and HDF4, such as a Keras model
         return None

@@ -141,7 +141,7 @@ class Run:
     @property
     def location(self) -> str:
         """Its absolute path, or its address without credentials."""
-        return self.container.file.address if is_remote(self.container.location) else self.container.location
+        return self.address if is_remote(self.container.location) else self.container.location
 
     @property
     def closed(self) -> bool:
@@ -203,6 +203,9 @@ class Run:
         """The values of one of the manifest's entries."""
         return LazyArray(self.container, array, self.contents.places[array.path])
 
+    def _whole(self, array: Array | None) -> np.ndarray | None:
+        return self.array(array)[:] if array else None
+
     def steps_with(self, probe: str | None = None, layer: str | None = None) -> list[int]:
         """The steps that hold activations of this probe and layer."""
         key = self.probe_name(probe), self.layer_name(layer)
@@ -262,8 +265,7 @@ class Run:
 
     def labels(self, probe: str | None = None) -> np.ndarray | None:
         """Class numbers (rows,), with -100 for none, or soft, multi-label or regression targets (rows, targets)."""
-        array = self.probes[self.probe_name(probe)].labels
-        return self.array(array)[:] if array else None
+        return self._whole(self.probes[self.probe_name(probe)].labels)
 
     def labels_digest(self, probe: str | None = None) -> str | None:
         array = self.probes[self.probe_name(probe)].labels
@@ -280,8 +282,7 @@ class Run:
 
     def positions(self, probe: str | None = None) -> np.ndarray | None:
         """For token tasks, each row's position in its sample."""
-        array = self.probes[self.probe_name(probe)].positions
-        return self.array(array)[:] if array else None
+        return self._whole(self.probes[self.probe_name(probe)].positions)
 
     def row_scores(self, step: int, probe: str | None = None) -> LazyArray | None:
         """`scored_rows` by `ROW_SCORES`: loss, margin, confidence, prediction and rival. None if none were stored."""
@@ -292,9 +293,8 @@ class Run:
         """The ids, labels and positions that go with `row_scores`."""
         record = self.probes[self.probe_name(probe)]
         rows = record.scored
-        labels, positions = (self.array(array)[:] if array else None for array in (rows.labels, rows.positions))
         ids = read_ids(self.array, rows.sample_ids) if rows.sample_ids else np.arange(rows.rows)
-        return ScoredRows(ids, labels, positions, bool(record.data_set))
+        return ScoredRows(ids, self._whole(rows.labels), self._whole(rows.positions), bool(record.data_set))
 
     def _annotations(self, probe: str | None) -> list[Annotations]:
         name = self.probe_name(probe)

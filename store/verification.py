@@ -96,7 +96,7 @@ def _zarr_problems(run: Run) -> Iterator[str]:
             )
         except (FileNotFoundError, ValueError, RecursionError):
             stored = {}
-        if not path and stored.get("attributes") in ({"penult_format": n} for n in range(1, FORMAT_VERSION)):
+        if not path and stored.get("attributes") in [{"penult_format": n} for n in range(1, FORMAT_VERSION)]:
             stored["attributes"] = nodes[path]["attributes"]  # no writer of this version has been here
         if all(stored.get(name) == value for name, value in nodes[path].items()):
             return None

@@ -10,7 +10,6 @@ from itertools import count
 from typing import Any, Literal
 
 import numpy as np
-from msgspec.structs import replace
 
 from ..common.errors import InputError, PenultError
 from .annotations import as_stored_ids, write_annotations
@@ -33,7 +32,6 @@ from .format.schema import (
     StepInfo,
 )
 from .run import Run
-from .series.roles import checked_role
 from .sharing.scrubbing import clean_provenance, without_location
 from .step_writer import StepWriter
 
@@ -228,18 +226,13 @@ class RunWriter:
         self.log_series({name: {step: value} for name, value in scalars.items()})
 
     def log_series(
-        self,
-        series: Mapping[str, Mapping[int, Any]],
-        *,
-        roles: Mapping[str, str] | None = None,
-        declared: Mapping[str, Declaration] | None = None,
+        self, series: Mapping[str, Mapping[int, Any]], *, declared: Mapping[str, Declaration] | None = None
     ) -> None:
         """Store whole series in one commit. A later value replaces an earlier one.
 
         Args:
             series: Values by name and step. None stands for no value.
-            roles: By name, "train", "validation" or "test", where the name does not say so.
-            declared: By name, whatever else is known of a series.
+            declared: By name, what is known of a series, such as its role.
 
         Example:
             >>> writer.log_series({"val_f1": {1: 0.7, 2: 0.8}}, declared={"val_f1": Declaration(rows=500)})
@@ -250,10 +243,7 @@ class RunWriter:
             given = ((checked_step(step), checked_scalar(name, v)) for step, v in values.items() if v is not None)
             if pairs := [(step, value) for step, value in given if repr(stored.get(step)) != repr(float(value))]:
                 changed[name] = [*pairs]
-        told = dict(declared or {})
-        for name, role in (roles or {}).items():
-            told[name] = replace(told.get(name, Declaration()), role=checked_role(role))
-        if (told := self.contents.not_yet_declared(told)) or changed:
+        if (told := self.contents.not_yet_declared(declared or {})) or changed:
             self.commit([Scalars("logged", changed, declared=told)])
 
     def annotate(
@@ -297,9 +287,6 @@ class RunWriter:
         logged = (step for origins in self.contents.series.values() for values in origins.values() for step in values)
         if any(to is None or step > to for step in (*self.contents.steps, *logged)):
             self.commit([Rewind(to)])
-
-    def flush(self) -> None:
-        """Nothing is held back, so there is nothing to wait for."""
 
     def close(self) -> None:
         """Finish, and let other writers in. An HDF5 run becomes its single file."""

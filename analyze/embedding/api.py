@@ -62,11 +62,8 @@ def embed(
         >>> picture.coords, picture.quality.recall, picture.table()
     """
     source = StepMatrices(run, probe, layer, labels, max_rows, is_sequence=False, placed=place, metric=metric)
-    recipe, step, report = (
-        _recipe(method, source, dims, seed, parameters),
-        source.single_step(step),
-        _reporter(progress, 0, 1),
-    )
+    recipe = _recipe(method, source, dims, seed, parameters)
+    step, report = source.single_step(step), _reporter(progress, 0, 1)
     embedding = _embedding(source, recipe, recipe.frame(source.rows(step), None, report), step, quality)
     report(1)
     return embedding

@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -53,30 +52,26 @@ def _plain(value: Any) -> Any:
     return value if is_number or value is None or isinstance(value, str) else repr(value)
 
 
-def _from_umap_learn(summary: str, **settings: Any) -> Callable[..., Layout]:
-    def fit(job: Job, *, n_neighbors: int | None = None, min_dist: float = 0.1) -> Layout:
-        from umap import UMAP
+def _densmap(job: Job, *, n_neighbors: int | None = None, min_dist: float = 0.1) -> Layout:
+    """UMAP in which a cluster's size shows its spread. From umap-learn."""
+    return _umap_learn(job, n_neighbors, min_dist=min_dist, densmap=True)
 
-        count = job.neighbour_count(n_neighbors, among=len(job.rows))
-        return _fit(job, UMAP(n_neighbors=count, min_dist=min_dist, n_jobs=1, **settings))
 
-    fit.__doc__ = summary
-    return fit
+def _supervised_umap(job: Job, *, n_neighbors: int | None = None, min_dist: float = 0.1) -> Layout:
+    """UMAP that also pulls each class together. From umap-learn."""
+    return _umap_learn(job, n_neighbors, min_dist=min_dist)
+
+
+def _umap_learn(job: Job, n_neighbors: int | None, **settings: Any) -> Layout:
+    from umap import UMAP
+
+    return _fit(job, UMAP(n_neighbors=job.neighbour_count(n_neighbors, among=len(job.rows)), n_jobs=1, **settings))
 
 
 # These take half a minute to load, so reports and studies, which offer all of `METHODS`, leave them out.
 UMAP_LEARN = {
-    "densmap": Method(
-        "densmap",
-        "densMAP",
-        _from_umap_learn("UMAP in which a cluster's size shows its spread. From umap-learn.", densmap=True),
-        is_foreign=True,
-    ),
+    "densmap": Method("densmap", "densMAP", _densmap, is_foreign=True),
     "supervised-umap": Method(
-        "supervised-umap",
-        "Supervised UMAP",
-        _from_umap_learn("UMAP that also pulls each class together. From umap-learn."),
-        needs_labels=True,
-        is_foreign=True,
+        "supervised-umap", "Supervised UMAP", _supervised_umap, needs_labels=True, is_foreign=True
     ),
 }

@@ -67,9 +67,8 @@ class Recipe:
             if layout.coords.shape[1] > job.dims:
                 view, job.parameters["strength_kept"] = steady_axes(layout, job.previous.coords)
             view = view @ rotation_towards(layout.coords @ view, job.previous.coords)
-        return (layout.coords @ view).astype(
-            np.float32
-        ), None if layout.projection is None else layout.projection @ view
+        projection = None if layout.projection is None else layout.projection @ view
+        return (layout.coords @ view).astype(np.float32), projection
 
     def _fit_distinct_rows(self, job: Job) -> Layout:
         points = job.points

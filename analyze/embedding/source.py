@@ -104,21 +104,13 @@ class StepMatrices:
             parts = [column[each] for column, each in zip(columns, chosen, strict=True) if column is not None]
             return np.concatenate(parts) if len(parts) == len(chosen) else None
 
-        labels, class_names = self._labels(given_labels, heights)
+        by_probe, class_names = self._labels(given_labels, heights)
         if not run:
-            return Samples(rows, rows, None, joined(labels), class_names, None, None)
+            return Samples(rows, rows, None, joined(by_probe), class_names, None, None)
         ids = np.concatenate([run.sample_ids(name)[each] for name, each in self._chosen.items()])
-        positions, probes = joined([*map(run.positions, names)]), np.repeat(names, [*map(len, chosen)])
-        return Samples(
-            rows,
-            ids,
-            positions,
-            joined(labels),
-            class_names,
-            " + ".join(names),
-            layer,
-            probes=probes if names[1:] else None,
-        )
+        positions = joined([*map(run.positions, names)])
+        probes = np.repeat(names, [*map(len, chosen)]) if names[1:] else None
+        return Samples(rows, ids, positions, joined(by_probe), class_names, " + ".join(names), layer, probes=probes)
 
     def _labels(self, given: Any, heights: list[int]) -> tuple[Sequence[np.ndarray | None], list[str] | None]:
         """For each probe its classes or its single target, and the classes' names."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...store import split
+from ..blocks import spans
 
 _STRIP_VALUES = 2**16
 _MOST_COMPILED_OUTPUTS = 40  # beyond these, BLAS wins back the cost of widening the block
@@ -16,9 +16,9 @@ _MOST_COMPILED_OUTPUTS = 40  # beyond these, BLAS wins back the cost of widening
 def _widened(block: np.ndarray) -> Iterator[np.ndarray]:
     """Strips of the block in float64, in one buffer that stays in the cache."""
     buffer = np.empty((min(len(block), max(16, 2 * _STRIP_VALUES // block.shape[1])), block.shape[1]))
-    for rows in split(block, len(buffer)):
-        strip = buffer[: len(rows)]
-        strip[:] = rows
+    for span in spans(len(block), len(buffer)):
+        strip = buffer[: span.stop - span.start]
+        strip[:] = block[span]
         yield strip
 
 
@@ -44,9 +44,8 @@ def add_products(scatter: np.ndarray, left: np.ndarray, right: np.ndarray) -> No
     if scatter.ndim == 1:
         scatter += left * right
         return
-    size = max(1, _STRIP_VALUES // len(right))
-    for start in range(0, len(left), size):
-        scatter[start : start + size] += left[start : start + size, None] * right
+    for strip in spans(len(left), max(1, _STRIP_VALUES // len(right))):
+        scatter[strip] += left[strip, None] * right
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...store import split
+from ..blocks import spans
 
 _OUTPUTS_AT_A_TIME = 2_048
 
@@ -12,7 +12,7 @@ class OutputGap:
 
     def __init__(self, weight: np.ndarray, reference_weight: np.ndarray) -> None:
         self._outputs, units = weight.shape
-        pairs = zip(split(weight, _OUTPUTS_AT_A_TIME), split(reference_weight, _OUTPUTS_AT_A_TIME), strict=True)
+        pairs = ((weight[span], reference_weight[span]) for span in spans(len(weight), _OUTPUTS_AT_A_TIME))
         joined = (np.hstack([own, np.subtract(own, other, dtype=np.float64)]) for own, other in pairs)
         # With many outputs, only the weights' inner products are kept, and no output is ever formed.
         self._reduced = self._outputs > 2 * units

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...common.threads import map_in_order, thread_count
 from ...store import Head
+from ..blocks import spans
 from ..lazy_property import lazy_property
 from .classes import ClassMoments
 from .moments import Moments, output_squares
@@ -62,7 +63,7 @@ class StepScan:
         self._labelled_apart = "labelled_covariance" in self.needs and probe_layer.classes.some_unlabelled
         rows, size = probe_layer.rows, self.activations.chunk_rows
         chunks = list(range(self.activations.chunk_count)) if rows is None else np.unique(rows // size).tolist()
-        self.parts = [chunks[start : start + _CHUNKS_A_PART] for start in range(0, len(chunks), _CHUNKS_A_PART)]
+        self.parts = [chunks[span] for span in spans(len(chunks), _CHUNKS_A_PART)]
 
     @property
     def working_bytes(self) -> int:
@@ -111,8 +112,8 @@ class StepScan:
 
         # Merging a block's covariance costs more than computing it, unless the block is tall.
         together = -(-self.probe_layer.units // size) if self._covariance else 1
-        for start in range(0, len(part), together):
-            indices = part[start : start + together]
+        for span in spans(len(part), together):
+            indices = part[span]
             yield place(indices[0]), np.concatenate([*map(chosen, indices)]) if indices[1:] else chosen(indices[0])
 
     def totals(self, threads: int) -> Totals:

@@ -1,11 +1,10 @@
 """Tables of one step: a row for each unit, or for each direction of the covariance."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ...common.errors import InputError
 from ...common.threads import one_blas_thread
@@ -17,9 +16,6 @@ from .probe_layer import ProbeLayer
 from .scan import StepScan
 from .signals.units import unit_selectivity
 from .summary import StepSummary
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 def unit_table(
@@ -43,8 +39,6 @@ def unit_table(
     Example:
         >>> unit_table("run.zarr").nlargest(10, "importance")
     """
-    import pandas as pd
-
     probe_layer = ProbeLayer(open_run(run), probe, layer, max_rows)
     step = probe_layer.steps[-1] if step is None else step
     reasons = {need: probe_layer.why_absent(step, with_implied([need])) for need in ("head", "class_moments")}
@@ -90,21 +84,14 @@ def spectrum(
     Example:
         >>> spectrum("run.zarr", 30).cumulative[10]  # the share of the variance in ten directions
     """
-    import pandas as pd
-
     probe_layer = ProbeLayer(open_run(run), probe, layer, max_rows)
     step = probe_layer.steps[-1] if step is None else step
     values = _of_step(
         "spectrum", probe_layer, step, frozenset(["spectrum"]), lambda summary: summary.eigenvalues, cache
     )
-    table = pd.DataFrame(
-        {
-            "eigenvalue": values,
-            "share": values / values.sum(),
-            "cumulative": (values.cumsum() / values.sum()).clip(0, 1),
-        },
-        pd.RangeIndex(1, len(values) + 1, name="component"),
-    )
+    table = pd.DataFrame({"eigenvalue": values}, pd.RangeIndex(1, len(values) + 1, name="component"))
+    table["share"] = values / values.sum()
+    table["cumulative"] = (values.cumsum() / values.sum()).clip(0, 1)
     table.attrs = {"step": step, "probe": probe_layer.probe, "layer": probe_layer.layer, "notes": []}
     return table
 

@@ -11,6 +11,7 @@ import numpy as np
 from ...common.threads import on_threads
 from ...store import DamagedRunError, LazyArray
 from .. import cache as result_cache
+from ..blocks import spans
 from ..measure.absent import Absent
 from ..measure.probe_layer import DIVERGED
 from .hsic import UNDEFINED, cka_of, representation
@@ -40,7 +41,7 @@ class CkaGrid:
         symmetric = _digests(down) == _digests(across)
         widest = max((member.activations.shape[1] for member in down + across), default=1)
         size = min(_MOST_A_GROUP, max(1, _VALUES_A_GROUP // (len(self._rows) * widest)))
-        groups = [[slice(start, start + size) for start in range(0, len(side), size)] for side in (down, across)]
+        groups = [spans(len(side), size) for side in (down, across)]
         blocks: list[Any] = [*combinations_with_replacement(groups[0], 2)] if symmetric else [*product(*groups)]
         values = np.full((len(down), len(across)), np.nan)
         for done, (rows, columns) in enumerate(blocks, 1):

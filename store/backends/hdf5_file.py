@@ -4,7 +4,7 @@ The file's user block says where the manifest and a table of chunk addresses lie
 library: it takes no global lock, works over HTTP, and cannot be led to other files by a link or a filter.
 """
 
-from collections.abc import Iterator
+from itertools import accumulate
 from typing import Annotated
 
 import msgspec
@@ -14,7 +14,7 @@ import xxhash
 from ..errors import NotARunError
 from ..format import chunks
 from ..format.contents import Contents
-from ..format.manifest import Manifest, Preamble
+from ..format.manifest import FORMAT_MARK, Manifest, Preamble
 from ..format.schema import MAX_MANIFEST_BYTES, Array
 from .files import Files
 
@@ -30,21 +30,21 @@ class UserBlock(Preamble):
     addresses_offset: _Offset
 
 
-def read_user_block(file: Files, key: str = "") -> UserBlock:
-    start = bytes(file.read_range(key, 0, USER_BLOCK_BYTES + 4))
-    if not start.startswith(b'{"penult_format"') and not start.endswith(b"\x89HDF"):
+def starts_as_a_run(start: bytes) -> bool:
+    """From the user block and four more bytes. One whose block is damaged still has HDF5's signature after it."""
+    return start.startswith(b"{" + FORMAT_MARK) or start.endswith(b"\x89HDF")
+
+
+def read_user_block(file: Files) -> UserBlock:
+    if not starts_as_a_run(start := bytes(file.read_range("", 0, USER_BLOCK_BYTES + 4))):
         raise NotARunError
     return msgspec.json.decode(start[:USER_BLOCK_BYTES], type=UserBlock)
 
 
 def body_checksum(file: Files) -> str:
-    def pieces() -> Iterator[bytes]:
-        for start in range(USER_BLOCK_BYTES, file.size(""), chunks.CHUNK_BYTES):
-            yield file.read_range("", start, chunks.CHUNK_BYTES)
-
     digest = xxhash.xxh3_64()
-    for piece in pieces():
-        digest.update(piece)
+    for start in range(USER_BLOCK_BYTES, file.size(""), chunks.CHUNK_BYTES):
+        digest.update(file.read_range("", start, chunks.CHUNK_BYTES))
     return digest.hexdigest()
 
 
@@ -55,11 +55,8 @@ class SealedFile:
         self.manifest = Manifest.parse(bytes(file.read_range("", block.manifest_offset, block.manifest_size)), file)
         self.contents = Contents(self.manifest.records())
         self.codec: chunks.Codec = "deflate" if self.contents.header.compressed else None
-        self.first_chunks: dict[str, int] = {}
-        total = 0
-        for path, array in self.contents.arrays.items():
-            self.first_chunks[path] = total
-            total += len(array.checksums)
+        *firsts, total = accumulate((len(array.checksums) for array in self.contents.arrays.values()), initial=0)
+        self._first_chunks = dict(zip(self.contents.arrays, firsts, strict=True))
         table = file.read_range("", block.addresses_offset, 16 * total) if total else b""
         if len(table) != 16 * total:
             raise ValueError("is followed by a truncated table of chunk addresses")
@@ -67,7 +64,7 @@ class SealedFile:
 
     def address_of(self, array: Array, index: int) -> tuple[int, int]:
         """A chunk's offset and size in the file."""
-        offset, size = self._addresses[self.first_chunks[array.path] + index].tolist()
+        offset, size = self._addresses[self._first_chunks[array.path] + index].tolist()
         if not 0 < size <= chunks.stored_size_limit(array):
             raise ValueError("has an impossible address")
         return offset, size

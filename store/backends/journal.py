@@ -140,7 +140,7 @@ class Journal:
         """Commit records whose chunks are written, all or none."""
         if self.container.format == "zarr":
             arrays = (array for record in records for array in arrays_in(record))
-            self.container.folder.write_all_metadata([a for a in arrays if a.path not in self.contents.arrays])
+            self.container.folder.write_metadata({a: None for a in arrays if a.path not in self.contents.arrays})
         try:
             for record in records:  # first, since one that contradicts the run would leave it unreadable
                 self.contents.apply(record)
@@ -184,9 +184,9 @@ class Journal:
 
     def _write_series(self) -> None:
         folder, series = self.container.folder, self.contents.series_arrays()
-        for array, values, name in series:
+        for array, values, _ in series:
             folder.write_chunks(array, values)
-            folder.write_metadata(array, name)
+        folder.write_metadata({array: name for array, _, name in series})
         if any(isinstance(record, Detach) for record in self.contents.records):
             stale = set(folder.files.walk("series")) - keys_of([array for array, _, _ in series])
             folder.files.delete([key for key in stale if _OWN_FILE.fullmatch(key)])

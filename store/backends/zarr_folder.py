@@ -3,7 +3,7 @@
 Penult writes this metadata for other readers, and never trusts it: its own reads follow the manifest.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -95,35 +95,25 @@ class ZarrFolder:
         def copy(index: int) -> None:
             self.write_chunk(array.path, index, read_chunk(index), array.chunk_rows)
 
-        count = len(array.checksums)
-        list(map_in_order(copy, range(count), threads=1 if count == 1 else None))
+        list(map_in_order(copy, range(len(array.checksums))))
 
     def array_metadata(self, array: Array, name: str | None = None) -> dict[str, Any]:
         node = _array_node(array.shape, array.chunk_shape, array.dtype, array.dims, self.codec is not None)
         return node | {"attributes": {"long_name": name}} if name else node
 
     def write_root(self) -> None:
-        self._write_node("manifest", MANIFEST_METADATA)
-        self._write_node("", group_metadata(""))
+        self._write_nodes({"manifest": MANIFEST_METADATA, "": group_metadata("")})
         self._groups_written.add("")
 
-    def write_metadata(self, array: Array, name: str | None = None) -> None:
-        """Show an array, whose chunks are written, to plain Zarr readers."""
-        self._write_groups([array])
-        self._write_node(array.path, self.array_metadata(array, name))
-
-    def write_all_metadata(self, arrays: list[Array]) -> None:
-        self._write_groups(arrays)
-        list(map_in_order(self.write_metadata, arrays, self.files.requests_at_once))
-
-    def _write_groups(self, arrays: list[Array]) -> None:
-        groups = sorted(groups_above(array.path for array in arrays) - self._groups_written)
-        list(
-            map_in_order(
-                lambda group: self._write_node(group, group_metadata(group)), groups, self.files.requests_at_once
-            )
-        )
+    def write_metadata(self, names: Mapping[Array, str | None]) -> None:
+        """Show arrays whose chunks are written to plain Zarr readers, each with its name if it has one."""
+        groups = sorted(groups_above(array.path for array in names) - self._groups_written)
+        self._write_nodes({group: group_metadata(group) for group in groups})
         self._groups_written.update(groups)
+        self._write_nodes({array.path: self.array_metadata(array, name) for array, name in names.items()})
 
-    def _write_node(self, path: str, metadata: dict[str, Any]) -> None:
-        self.files.write(metadata_key(path), msgspec.json.encode(metadata), atomic=True)
+    def _write_nodes(self, nodes: dict[str, dict[str, Any]]) -> None:
+        def write(path: str) -> None:
+            self.files.write(metadata_key(path), msgspec.json.encode(nodes[path]), atomic=True)
+
+        list(map_in_order(write, nodes, self.files.requests_at_once))

@@ -1,6 +1,6 @@
 """What a run holds now: the result of applying its manifest's records in order."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -157,7 +157,7 @@ class Contents:
         for name, facts in record.declared.items():
             self.declared[name] = _updated(self.declared.get(name, facts), facts)
 
-    def not_yet_declared(self, declared: dict[str, Declaration]) -> dict[str, Declaration]:
+    def not_yet_declared(self, declared: Mapping[str, Declaration]) -> dict[str, Declaration]:
         known = {name: self.declared.get(name, Declaration()) for name in declared}
         return {name: facts for name, facts in declared.items() if _updated(known[name], facts) != known[name]}
 
@@ -216,7 +216,7 @@ def _placed_arrays(record: AnyRecord) -> list[tuple[Array, str]]:
                 found += [(head.weight, place), (head.bias, place)]
             found += [(entry.array, f"step {step} (the scores of probe {entry.probe!r})") for entry in record.scores]
         case Probe(name):
-            for rows in filter(None, (record, record.data_set)):
+            for rows in (record, record.data_set) if record.data_set else (record,):
                 columns = {"labels": rows.labels, "sample ids": rows.sample_ids, "positions": rows.positions}
                 found += [(array, f"the {kind} of probe {name!r}") for kind, array in columns.items()]
         case Annotations(probe):

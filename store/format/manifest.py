@@ -12,7 +12,7 @@ from .schema import FORMAT_VERSION, MAX_MANIFEST_BYTES, AnyRecord
 
 HEAD_KEY = "manifest/head.jsonl"
 # Near the start of a run's head, of its sealed file and of its root's zarr.json.
-FORMAT_MARK = b'{"penult_format"'
+FORMAT_MARK = b'"penult_format"'
 # Older records move out of the head into fixed segments, so that a commit costs the same at any length.
 _SEGMENT_BYTES = 2**16
 

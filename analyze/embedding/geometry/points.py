@@ -34,7 +34,7 @@ class Points:
         """Found once for a matrix, whichever methods ask."""
         shared = min(max(count, SHARED_NEIGHBOURS), len(self) - 1)
         found = cached(("neighbours", self._digest, shared), lambda: find_neighbours(self.data, shared))
-        return Neighbours(*found).first(count)
+        return Neighbours(*(part[:, :count] for part in found))
 
     @lazy_property
     def sampled_neighbours(self) -> np.ndarray:

@@ -11,14 +11,14 @@ from .eigen import largest_of_operator
 _WIDEST_SCATTER = 1_024  # beyond this, a few passes over the data cost less than the scatter matrix
 
 
-class Axes(NamedTuple):
+class PrincipalAxes(NamedTuple):
     mean: np.ndarray
     vectors: np.ndarray  # columns x axes
     variances: np.ndarray
     total_variance: float
 
 
-def principal_axes(rows: Rows, count: int, *, needed: int | None = None, centre: bool = True) -> Axes:
+def principal_axes(rows: Rows, count: int, *, needed: int | None = None, centre: bool = True) -> PrincipalAxes:
     """Up to `count` axes, of which the first `needed` are accurate however small their variance."""
     axes = _solve(rows, count, centre, np.float32)
     if axes.variances[:needed][-1] < 1e-3 * axes.variances[0]:
@@ -27,7 +27,7 @@ def principal_axes(rows: Rows, count: int, *, needed: int | None = None, centre:
     return axes
 
 
-def _solve(rows: Rows, count: int, centre: bool, precision: type) -> Axes:
+def _solve(rows: Rows, count: int, centre: bool, precision: type) -> PrincipalAxes:
     height, width = rows.shape
     origin = rows.origin.astype(np.promote_types(rows.origin.dtype, precision))
     offset, spread = np.zeros(width), 0.0  # of the data from the origin: its mean, and its mean square
@@ -60,7 +60,7 @@ def _solve(rows: Rows, count: int, centre: bool, precision: type) -> Axes:
     vectors = vectors * np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(vectors.shape[1])])
     mean = origin + offset
     total = spread - offset @ offset + (0 if centre else mean @ mean)
-    return Axes(mean, vectors, variances.clip(min=0), float(total))
+    return PrincipalAxes(mean, vectors, variances.clip(min=0), float(total))
 
 
 def project(rows: Rows, vectors: np.ndarray, centre: np.ndarray) -> np.ndarray:

@@ -15,10 +15,6 @@ _FEWEST_NEIGHBOUR_ROWS = 10
 _FITTED_SHARE = 0.9
 
 
-def _neighbour_rows(weights: int) -> int:
-    return _NEIGHBOUR_ROWS
-
-
 @metric("classifier", "classes", "rows", better="higher", most_rows=rows_through_head, cost="classes")
 def margin(step: StepSummary) -> float:
     """The median distance to the nearest rival class's boundary, over the root of the total variance."""
@@ -29,7 +25,7 @@ def margin(step: StepSummary) -> float:
     return median / np.sqrt(step.moments.variance.sum())
 
 
-@metric("rows", better="lower", most_rows=_neighbour_rows, cost="rows")
+@metric("rows", better="lower", most_rows=lambda weights: _NEIGHBOUR_ROWS, cost="rows")
 def intrinsic_dimension(step: StepSummary) -> float:
     """The dimension of the surface that the rows lie on, from each one's two nearest neighbours (TwoNN)."""
     step.require_spread()

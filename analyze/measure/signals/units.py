@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ...blocks import spans
 from ..absent import Absent
 from ..metric import metric
 from ..summary import StepSummary
@@ -36,8 +37,7 @@ def unit_correlation(step: StepSummary) -> float:
     if count < 2:
         raise Absent("only one unit is not constant")
     scale = np.where(live, 1 / np.sqrt(scatter.diagonal()), 0)
-    strips = [slice(start, start + _UNITS_AT_A_TIME) for start in range(0, len(scale), _UNITS_AT_A_TIME)]
-    total = sum(scale[strip] @ np.abs(scatter[strip]) @ scale for strip in strips)
+    total = sum(scale[strip] @ np.abs(scatter[strip]) @ scale for strip in spans(len(scale), _UNITS_AT_A_TIME))
     return np.clip((total - count) / (count * (count - 1)), 0, 1)
 
 

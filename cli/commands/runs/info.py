@@ -39,7 +39,7 @@ def _lines(facts: dict[str, Any]) -> list[tuple[str, str]]:
         scores = probe["scored_rows"] and f"scores for {probe['scored_rows']:,} rows"
         task = "no task" if probe["task"] == "none" else probe["task"] or "no labels"
         extras = probe["previews"] and "previews", probe["metadata"] and f"metadata ({listed(probe['metadata'])})"
-        details = role, counted(probe["rows"], "row"), sample, task, probe["loss"], scores, *extras
+        details = [role, counted(probe["rows"], "row"), sample, task, probe["loss"], scores, *extras]
         lines.append((f"probe {probe['name']}", _joined(*details)))
     for layer in facts["layers"]:
         place = layer["module"] is not None and f"{layer['side']} of {layer['module']!r}"

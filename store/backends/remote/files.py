@@ -63,11 +63,10 @@ class RemoteFiles:
     def size(self, key: str) -> int:
         # A signed link allows GET alone, so this asks for one byte instead of sending HEAD.
         try:
-            return self._place.send("read", key, lambda store, path: store.get(path, options={"range": (0, 1)})).meta[
-                "size"
-            ]
+            found = self._place.send("read", key, lambda store, path: store.get(path, options={"range": (0, 1)}))
         except PastTheEndError:
             return 0
+        return found.meta["size"]
 
     def write(self, key: str, data: Any, *, atomic: bool = False) -> None:
         """Every put is atomic. Each is also conditional, so that one that was held up cannot undo a later writer's."""
