@@ -20,10 +20,12 @@ from .model.onednn import use_onednn
 from .model.weights import require_recordable, unwrap, weights_fingerprint
 from .options import CaptureOptions, check_options
 from .plan import Plan
-from .scoring.losses import loss_name
+from .scoring.losses import function_name
 from .step_recording import StepRecording, step_bytes
 
 logger = logging.getLogger("penult")
+
+_LOSS_OPTIONS = {"task", "loss_fn", "class_names", "forward", "layers", "pooling"}
 
 
 class _LargeHead(NamedTuple):
@@ -65,7 +67,7 @@ class Engine:
         for name in plan.probes.keys() & run.probes.keys():
             probe, stored = plan.probes[name], run.probes[name]
             # Format 1 kept the name of a given loss even where it was the task's own.
-            is_renamed = callable(given_loss) and stored.loss == loss_name(given_loss)
+            is_renamed = callable(given_loss) and stored.loss == function_name(given_loss)
             task = probe.rows.labels.task if probe.rows.labels else None
             # It also called a decoder's targets single-label, which is scored alike.
             task = None if task and task_named(task).has_classes and task_of(stored).has_classes else task
@@ -76,9 +78,10 @@ class Engine:
                 ("score_all", bool(stored.data_set), name in plan.data_sets),
             ):
                 if None not in (before, now) and before != now:
+                    remedy = f"pass task={before!r}" if what == "task" else "give the options that it began with"
                     raise ConflictError(
-                        f"{run.address} already holds probe {name!r} with {what} {before!r}, not {now!r}: give the "
-                        "options that it began with, or record to a new run."
+                        f"{run.address} already holds probe {name!r} with {what} {before!r}, not {now!r}: {remedy}, "
+                        "or record to a new run."
                     )
 
     @contextmanager
@@ -188,6 +191,15 @@ class Engine:
                     self._require_same_scoring(plan, writer.run)
                 probe = plan.data_sets.get(name, plan.probes[name])
                 given.annotator.write(writer, probe.feeder, probe.rows.sample_ids)
+
+
+def unrecorded_loss(model: nn.Module, data: Any, options: Mapping[str, Any]) -> float | None:
+    """The loss that a capture would store for this data, under those of the options that bear on it."""
+    kept: Any = {name: options[name] for name in options.keys() & _LOSS_OPTIONS} | {"perturb": False}
+    check_options(kept)
+    with configured(model, None), evaluating(model, 0):
+        plan = Plan(model, read_probes({"train": data}, kept), kept)
+        return ForwardPass(model, plan.wiring).scored(plan.probes["train"]).result().get("loss")
 
 
 def _add_head(writer: RunWriter, earlier: _LargeHead, plan: Plan, forward: ForwardPass) -> None:

@@ -19,11 +19,11 @@ from .model.nested import leaf_at
 from .options import DEFAULT_MAX_SAMPLES, DEFAULT_MAX_TOKENS, CaptureOptions
 from .probes.batching import ByLength, InOrder, token_keys
 from .probes.datasets import Chunk
-from .probes.held import HeldProbe
+from .probes.held import LARGEST_BATCH, HeldProbe
 from .probes.perturbed import perturbed_copies
 from .scoring.losses import MODEL_LOSS, BatchLoss, GivenLoss, LossFunction, is_task_loss, loss_name, takes_images
 from .scoring.rows import ProbeRows, list_rows, within_limit
-from .wiring import LARGEST_BATCH, few_samples, find_wiring
+from .wiring import few_samples, find_wiring
 
 _SORTED_SAMPLES, _SORTED_TOKENS = 4096, 2**15
 
@@ -90,7 +90,7 @@ class Plan:
         output = self.wiring.output
         if not (output and output.axes.ndim >= 4 and self.wiring.rule.by_position):
             return None
-        few = few_samples(probe.feeder, next(probe.held.batches(LARGEST_BATCH)))
+        few = few_samples(probe.feeder, next(probe.held.batches()))
         returned = forward.run(probe.feeder, few, []).returned
         if takes_images(loss_fn, widened(leaf_at(returned, output.path)), probe.feeder.labels(few.batch)):
             return _batch_loss(forward, probe, BatchLoss(loss_fn))
@@ -158,7 +158,7 @@ class Plan:
 
 def _batch_loss(forward: ForwardPass, probe: PlannedProbe, loss: BatchLoss) -> BatchLoss | None:
     """It is a sum if it doubles with the batch. None for a probe that gives the model no labels."""
-    few = few_samples(probe.feeder, next(probe.held.batches(LARGEST_BATCH)))
+    few = few_samples(probe.feeder, next(probe.held.batches()))
     doubled = few.take(np.tile(np.arange(few.samples), 2)) if few.divisible else few
     once, twice = (forward.run(probe.feeder, chunk, [], loss).loss for chunk in (few, doubled))
     return None if once is None or twice is None else loss._replace(is_sum=bool(twice.abs() > 1.9 * once.abs()))

@@ -22,11 +22,11 @@ from .model.tracing import Trace, named_modules
 from .options import CaptureOptions
 from .probes.datasets import Chunk
 from .probes.held import HeldProbe
-from .scoring.choice import NO_TASK, Evidence, choose_rule, why_no_prediction
+from .scoring.choice import NO_TASK, Evidence, choose_rule
 from .scoring.losses import MODEL_LOSS
 from .scoring.rows import RowRule
+from .scoring.undeclared import undeclared_task
 
-LARGEST_BATCH = 1024
 # A batch's largest tensor should stay in a CPU's cache, and should keep an accelerator busy.
 _CPU_BATCH_BYTES = 2**23
 _ACCELERATOR_BATCH_BYTES = 2**27
@@ -64,7 +64,10 @@ def find_wiring(model: nn.Module, probes: Mapping[str, HeldProbe], options: Capt
     told, loss_fn, head, output = options.get("task"), options.get("loss_fn"), seen.head, seen.output
     found = choose_rule(seen, told, loss_fn)
     uses_own_loss = seen.own_loss is not None and (loss_fn == MODEL_LOSS or not (found or told == NO_TASK))
-    warning = _doubt(seen, found, probes, feeders, options)
+    warning = None
+    if found and not found.task and seen.feeder.labels(seen.batch) is not None:
+        task, warning = undeclared_task(model, seen, found, {probes[name]: feeders[name] for name in order}, options)
+        found = replace(found, task=task)
     # Without a head, only labels or a task make the output more than an embedding.
     is_embedding = not head and not (found and (found.has_loss or loss_fn) and (found.task or seen.feeder.label_path))
     found = None if warning or is_embedding else found
@@ -105,13 +108,15 @@ def find_wiring(model: nn.Module, probes: Mapping[str, HeldProbe], options: Capt
 
 
 def _try_calling(model: nn.Module, declared: Declared, probe: HeldProbe, options: CaptureOptions) -> Evidence:
-    first = next(probe.batches(LARGEST_BATCH))
+    first = next(probe.batches())
     feeder = Feeder(model, declared, first.batch, options.get("forward"))
     few, loss = few_samples(feeder, first), None
     feeder.find_lengths_device(model, few.batch)
     # Labels that only the user's loss understands could make the model's own fail, which a GPU does not survive.
     if not (callable(options.get("loss_fn")) and declared.is_transformers) or declared.has_decoder:
         loss = feeder.offer_labels(model, few.batch)
+    if loss is not None and options.get("loss_fn") == MODEL_LOSS:
+        feeder.passes_labels = True  # before the trace, since the model may then return its output elsewhere
     return Evidence(declared, feeder, first.batch, few, loss)
 
 
@@ -152,26 +157,6 @@ def _traced(model: nn.Module, tried: Evidence, requests: list[str]) -> tuple[Tra
 def _choices(ids: torch.Tensor | None) -> int | None:
     """A multiple-choice question has a text for each."""
     return ids.shape[1] if ids is not None and ids.ndim == 3 and not ids.is_floating_point() else None
-
-
-def _doubt(
-    seen: Evidence,
-    rule: RowRule | None,
-    probes: Mapping[str, HeldProbe],
-    feeders: Mapping[str, Feeder],
-    options: CaptureOptions,
-) -> str | None:
-    """Says why the output is not scored, where nothing declares it a prediction and it does not look like one."""
-    if not rule or not seen.output or rule.task or options.get("loss_fn") or not seen.feeder.label_path:
-        return None
-    chunks = ((feeders[name], chunk) for name, probe in probes.items() for chunk in probe.batches(LARGEST_BATCH))
-    labels = (part for feeder, chunk in chunks if (part := rule.of(feeder, chunk)[1]) is not None)
-    names = [options.get("class_names"), seen.declared.class_names, *(probe.class_names for probe in probes.values())]
-    why = why_no_prediction(seen, seen.output, labels, names)
-    return why and (
-        f"No loss or accuracy is recorded, since the model's output does not look like a prediction: {why}. "
-        "If it is one, name its task with task= (--task). To say that it is none, pass task='none'."
-    )
 
 
 def _batch_samples(device: torch.device, trace: Trace, marks: Marks, units: int, head_size: int) -> float:

@@ -33,7 +33,8 @@ class RecordingCallback:
     def _begin(self, model: nn.Module, probes: Any, settings: Mapping[str, Any], step: int, **defaults: Any) -> None:
         self.close()
         settings = {**settings, **settings_of(self._options.get("settings"))}
-        options: dict[str, Any] = defaults | self._options | {"settings": settings}
+        options: dict[str, Any] = self._options | {"settings": settings}
+        options |= {name: value for name, value in defaults.items() if options.get(name) is None}
         with ExitStack() as on_failure:
             recorder = on_failure.enter_context(Recorder(model, self._location, probes, step_unit="update", **options))
             recorder.check(step)
@@ -61,7 +62,7 @@ class RecordingCallback:
     def _log(self, step: int, values: Mapping[str, Any]) -> None:
         if self._recorder:
             with self._surviving(step):
-                self._recorder.log(step, **{name: value for name, value in values.items() if _is_number(value)})
+                self._recorder.log(step, **{name: value for name, value in values.items() if is_number(value)})
 
     @contextmanager
     def _surviving(self, step: int) -> Iterator[None]:
@@ -104,5 +105,5 @@ def _averaged_by(optimizers: Iterable[Any]) -> Iterator[None]:
         yield
 
 
-def _is_number(value: Any) -> bool:
+def is_number(value: Any) -> bool:
     return isinstance(value, Real) or (isinstance(value, torch.Tensor) and value.numel() == 1)

@@ -1,21 +1,28 @@
 """Records a Lightning training."""
 
+import copy
 import importlib
 import importlib.util
+import inspect
+import logging
 import sys
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 
 from ...common.errors import InputError
 from ..model.isolation import evaluating, seeded
 from ..probes.datasets import Prepared, named_probes
-from .base import RecordingCallback
+from ..scoring.losses import LossFunction
+from .base import RecordingCallback, is_number
+from .evaluation_loss import match_loss
 
 _TRANSFER_HOOKS = ("on_before_batch_transfer", "on_after_batch_transfer")
+
+logger = logging.getLogger("penult")
 
 
 def _callback_classes() -> list[type]:
@@ -46,12 +53,17 @@ class LightningRecorder(RecordingCallback, *_callback_classes()):  # type: ignor
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         if trainer.fast_dev_run:
             return
-        probes = _own_data(trainer) if self._probes is None else self._probes
-        owners = (pl_module, trainer.datamodule)
-        if any(_overrides(owner, hook) for owner in owners for hook in _TRANSFER_HOOKS):
+        held_out = _validation_data(trainer)
+        if self._probes is None and not isinstance(trainer.train_dataloader, DataLoader):
+            raise InputError("The trainer has no single DataLoader to take a probe from: give the callback probes=.")
+        probes = {"train": trainer.train_dataloader, **held_out} if self._probes is None else self._probes
+        if any(_overrides(owner, hook) for owner in (pl_module, trainer.datamodule) for hook in _TRANSFER_HOOKS):
             prepare = partial(_as_in_validation, trainer, pl_module)
             probes = {name: Prepared(data, prepare) for name, data in named_probes(probes)[0].items()}
-        self._begin(pl_module, probes, {"framework": "lightning", **pl_module.hparams}, trainer.global_step)
+            held_out = {name: Prepared(data, prepare) for name, data in held_out.items()}
+        loss_fn = _logged_loss(pl_module, next(iter(held_out.values())), self._options) if held_out else None
+        settings = {"framework": "lightning", **pl_module.hparams}
+        self._begin(pl_module, probes, settings, trainer.global_step, loss_fn=loss_fn)
         self._validated, self._epoch = None, None
         watchers = (*trainer.checkpoint_callbacks, *trainer.early_stopping_callbacks)
         if self._recorder and (watcher := next((each for each in watchers if getattr(each, "monitor", None)), None)):
@@ -107,10 +119,8 @@ class LightningRecorder(RecordingCallback, *_callback_classes()):  # type: ignor
         self.close()
 
 
-def _own_data(trainer: Any) -> dict[str, Any]:
-    train, validation = trainer.train_dataloader, trainer.val_dataloaders
-    if not isinstance(train, DataLoader):
-        raise InputError("The trainer has no single DataLoader to take a probe from: give the callback probes=.")
+def _validation_data(trainer: Any) -> dict[str, Any]:
+    validation = trainer.val_dataloaders
     if validation is None and trainer.enable_validation:
         with seeded(0):  # Lightning has not asked for them yet, and offers no public way to
             validation = trainer.fit_loop.epoch_loop.val_loop._data_source.dataloader()
@@ -118,7 +128,29 @@ def _own_data(trainer: Any) -> dict[str, Any]:
     if isinstance(validation, list | tuple):
         validation = validation[0] if len(validation) == 1 else dict(enumerate(validation))
     loaders = {f"val_{k}": v for k, v in validation.items()} if isinstance(validation, Mapping) else {"val": validation}
-    return {"train": train} | {name: loader for name, loader in loaders.items() if isinstance(loader, DataLoader)}
+    return {name: loader for name, loader in loaders.items() if isinstance(loader, DataLoader)}
+
+
+def _logged_loss(module: Any, data: Any, options: Mapping[str, Any]) -> LossFunction | None:
+    """The `loss_fn` that gives the loss which `validation_step` logs."""
+    loss_fn, difference = match_loss(module, data, partial(_validation_losses, module), module.dtype, options)
+    if difference:
+        # It may well be a total of many terms, so this is no error.
+        logger.warning("validation_step logs a loss of its own, and %s. To record it, give it as loss_fn=.", difference)
+    return loss_fn
+
+
+def _validation_losses(module: Any, batch: Any) -> list[Any]:
+    """The step runs on a copy, so that the module's metrics and lists never see the batch."""
+    data = (value for value in vars(module).values() if isinstance(value, Dataset | DataLoader))
+    logged: dict[str, Any] = {}
+    with suppress(Exception):  # the copy has no trainer and no logger, which a step may go on to use
+        twin = copy.deepcopy(module, {id(shared): shared for shared in (*module.parameters(), *data)})
+        twin.log = lambda name, value, *details, **more: logged.update({name: value})
+        twin.log_dict = lambda values, *details, **more: logged.update(values)
+        step, batch = type(twin).validation_step, module.trainer.precision_plugin.convert_input(batch)
+        step(*(twin, batch, 0, 0)[: len(inspect.signature(step).parameters)])
+    return [value for name, value in logged.items() if "loss" in name.lower() and is_number(value)]
 
 
 def _overrides(owner: Any, hook: str) -> bool:

@@ -1,21 +1,24 @@
 """Records a training by the Hugging Face Trainer."""
 
-import logging
+import traceback
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 from transformers import PreTrainedTokenizerBase, Trainer, TrainerCallback
 
+from ...common.errors import InputError
 from ..checkpoints.layouts.hugging_face import TRAINER_SETTINGS
 from ..model.declared import declared_by
 from ..probes.datasets import named_probes
+from ..scoring.choice import NO_TASK
+from ..scoring.losses import LossFunction
 from .base import RecordingCallback
+from .evaluation_loss import match_loss
 
 _TIMINGS = ("_runtime", "_per_second", "_preparation_time")
-
-logger = logging.getLogger("penult")
 
 
 class TrainerRecorder(RecordingCallback, TrainerCallback):
@@ -42,13 +45,16 @@ class TrainerRecorder(RecordingCallback, TrainerCallback):
             probes = {"train": loader.dataset} | {name: data for name, data in sets.items() if data is not None}
         probes = {name: _collated_like(loader, data) for name, data in named_probes(probes)[0].items()}
         settings = {name: getattr(value := getattr(args, name), "value", value) for name in TRAINER_SETTINGS}
-        model, defaults = parts["model"], _declared_options(args, parts)
-        self._begin(model, probes, {"framework": "transformers", **settings}, state.global_step, **defaults)
-        if self._recorder and "loss_fn" not in self._options and _has_its_own_loss(self._probes):
-            logger.warning(
-                "This Trainer computes its loss in its own way, and the run will hold the model's. If they differ, "
-                "give TrainerRecorder the training's loss as loss_fn=."
-            )
+        model, processor = parts["model"], parts.get("processing_class")
+        tokenizer = getattr(processor, "tokenizer", processor)
+        self._begin(
+            model,
+            probes,
+            {"framework": "transformers", **settings},
+            state.global_step,
+            tokenizer=tokenizer if isinstance(tokenizer, PreTrainedTokenizerBase) else None,
+            loss_fn=_trainers_loss(args, model, _collated_like(loader, loader.dataset), self._options),
+        )
         if self._recorder and (metric := args.metric_for_best_model):
             direction = "higher" if args.greater_is_better else "lower"
             self._recorder.declare(f"eval_{metric.removeprefix('eval_')}", direction=direction, monitored=True)
@@ -76,20 +82,28 @@ class TrainerRecorder(RecordingCallback, TrainerCallback):
         self.close()
 
 
-def _declared_options(args: Any, parts: Mapping[str, Any]) -> dict[str, Any]:
-    """The tokenizer, and the loss where the Trainer replaces the model's."""
-    processor = parts.get("processing_class")
-    tokenizer = getattr(processor, "tokenizer", processor)
-    options: dict[str, Any] = {"tokenizer": tokenizer if isinstance(tokenizer, PreTrainedTokenizerBase) else None}
-    if args.label_smoothing_factor and declared_by(parts["model"]).task in (None, "single-label"):
-        options["loss_fn"] = nn.CrossEntropyLoss(label_smoothing=args.label_smoothing_factor)
-    return options
+def _trainers_loss(args: Any, model: nn.Module, data: Any, options: Mapping[str, Any]) -> LossFunction | None:
+    """Where the Trainer replaces the model's loss: by label smoothing, `compute_loss` or `compute_loss_func`."""
+    is_smoothed = args.label_smoothing_factor and declared_by(model).task in (None, "single-label")
+    smoothed = nn.CrossEntropyLoss(label_smoothing=args.label_smoothing_factor) if is_smoothed else None
+    # The Trainer shows callbacks its parts and never itself, but it is among our callers.
+    callers = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(None))
+    trainer: Any = next((caller for caller in callers if isinstance(caller, Trainer)), None)
+    if not trainer or (type(trainer).compute_loss is Trainer.compute_loss and not trainer.compute_loss_func):
+        return None if options.get("task") == NO_TASK else smoothed
 
+    def losses_of(batch: Any) -> list[Any]:
+        count = trainer.get_batch_samples(iter([batch]), 1, args.device)[1]
+        return [trainer.compute_loss(model, batch, num_items_in_batch=count)]
 
-def _has_its_own_loss(trainer: Any) -> bool:
-    if not isinstance(trainer, Trainer):
-        return False
-    return type(trainer).compute_loss is not Trainer.compute_loss or trainer.compute_loss_func is not None
+    precision = torch.bfloat16 if args.bf16 or args.fp16 else next(model.parameters()).dtype
+    loss_fn, difference = match_loss(model, data, losses_of, precision, options, smoothed)
+    if difference:
+        raise InputError(
+            f"This Trainer computes its own loss, and {difference}: give TrainerRecorder the loss to record as "
+            "loss_fn=, a function of logits and labels, or pass task='none' to keep only the Trainer's log."
+        )
+    return loss_fn
 
 
 def _collated_like(loader: Any, data: Any) -> Any:

@@ -33,7 +33,7 @@ class Declared(NamedTuple):
 
 
 def declared_by(model: nn.Module) -> Declared:
-    network = _transformers_part(model)
+    network = transformers_part(model)
     config, text_config = _configs(network or model)
     names = getattr(config, "id2label", None) or {}
     tuning = getattr(model, "active_peft_config", None)
@@ -63,7 +63,7 @@ def configured(model: nn.Module, pad_token: int | None) -> Iterator[None]:
     A decoder classifier refuses batches without a padding token, and an adapter's checkpoint does not keep the one
     that the training set. Meanwhile it gets `pad_token`, or else a number that is no token.
     """
-    network = _transformers_part(model)
+    network = transformers_part(model)
     config, text_config = _configs(network)
     task, token = getattr(config, "problem_type", None), getattr(text_config, "pad_token_id", None)
     if lent := token is None and _pools_last_token(network):
@@ -77,7 +77,7 @@ def configured(model: nn.Module, pad_token: int | None) -> Iterator[None]:
             config.problem_type = task
 
 
-def _transformers_part(model: nn.Module) -> nn.Module | None:
+def transformers_part(model: nn.Module) -> Any:
     """The model itself, or the one inside a LightningModule or an adapter."""
     return next((module for module in model.modules() if hasattr(type(module), "can_generate")), None)
 

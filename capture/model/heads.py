@@ -39,7 +39,11 @@ class Output:
 
     def rows(self, returned: Any, pooling: str, marks: Marks) -> torch.Tensor:
         """As the model shaped it or, where it has positions, rows by outputs."""
-        tensor = leaf_at(returned, self.path)
+        if (tensor := dict(leaves(returned)).get(self.path)) is None:
+            raise InputError(
+                "The model returns its output in another form for some samples, as it may without labels: give every "
+                "probe labels, or say how to get the output with forward= (--forward), a function of model and batch."
+            )
         if self.positions > 1:
             return rows_of(tensor, self.axes, pooling, marks)
         return tensor.unsqueeze(0) if tensor.ndim < self.axes.ndim else tensor  # the model squeezed a batch of one

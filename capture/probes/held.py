@@ -1,6 +1,7 @@
 """A probe's samples, decoded once and held, so that every step sees the same inputs in the same rows."""
 
 import copy
+import shutil
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,6 +19,7 @@ from ..model.weights import tensor_bytes
 from .collating import UNFILLED
 from .datasets import Chunk, Origin, choose_samples
 
+LARGEST_BATCH = 1024
 # What a probe holds beyond this goes to a temporary file.
 MEMORY_BYTES = 2**29
 # Chunks are joined up to this size, so that most batches are slices of one chunk and need no copy.
@@ -31,7 +33,7 @@ class Samples(ABC):
     @abstractmethod
     def chunks(self) -> Iterable[Chunk]: ...
 
-    def batches(self, size: int) -> Iterator[Chunk]:
+    def batches(self, size: int = LARGEST_BATCH) -> Iterator[Chunk]:
         """Views of the held samples, at most `size` at a time."""
         for chunk in self.chunks():
             if chunk.samples <= size or not chunk.divisible:
@@ -73,6 +75,12 @@ class HeldProbe(Samples):
             return self
         if self.origin.drawn_from is None:
             raise InputError(f"score_all needs a data set with a length, and probe {self.name!r} is a stream.")
+        size, folder = self._held_bytes / self.samples * self.origin.drawn_from, tempfile.gettempdir()
+        if size - MEMORY_BYTES > shutil.disk_usage(folder).free:
+            raise StorageError(
+                f"score_all holds all the data of probe {self.name!r} decoded, and its {size / 1e9:.3g} GB do not fit "
+                f"in {folder}: give less data, or point TMPDIR at a larger disk."
+            )
         return HeldProbe(self.name, data, None, seed)
 
     def fill_padding(self, token: int) -> None:

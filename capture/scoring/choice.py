@@ -4,15 +4,13 @@ Where the model computes its own loss, only a choice that gives the same loss is
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import torch
 
-from ...common.arrays import as_numpy
 from ...common.errors import InputError
 from ...store import IGNORED_LABEL
 from ...store.tasks import TASKS, Score, prepare_labels, task_named
@@ -47,6 +45,12 @@ class Evidence:
     @property
     def link(self) -> str | None:
         return self.head.link if self.head else None
+
+    def output_rows(self, rule: RowRule, chunk: Chunk, returned: Any) -> torch.Tensor:
+        """The prediction in what the model `returned` for `chunk`, as rows by outputs on the CPU."""
+        assert self.output
+        rows = self.output.rows(returned, EACH_POSITION, rule.of(self.feeder, chunk)[0])
+        return widened(rows).reshape(-1, self.output.width).cpu()
 
 
 def choose_rule(seen: Evidence, told: str | None, loss_fn: LossFunction | str | None) -> RowRule | None:
@@ -165,8 +169,7 @@ def _variants(seen: Evidence, layouts: list[RowRule]) -> Iterator[RowRule]:
 
 def _losses_by_task(seen: Evidence, output: Output, rule: RowRule) -> Iterator[tuple[str, tuple[float, float]]]:
     """The mean and the summed loss of the traced samples under each task that their labels fit, likeliest first."""
-    marks, given = rule.of(seen.feeder, seen.traced)
-    outputs = widened(output.rows(seen.returned, EACH_POSITION, marks)).reshape(-1, output.width).cpu()
+    given, outputs = rule.of(seen.feeder, seen.traced)[1], seen.output_rows(rule, seen.traced, seen.returned)
     logits = _UNDONE_LINKS.get(seen.link or "", torch.clone)(outputs)
     tried = set()
     for name in (rule.task, None, *TASKS):
@@ -178,30 +181,3 @@ def _losses_by_task(seen: Evidence, output: Output, rule: RowRule) -> Iterator[t
                 (score := Score(task)).add((logits if task.has_accuracy else outputs).numpy(), labels.values)
                 if (mean := score.result().get("loss")) is not None:
                     yield task.name, (mean, mean * task.known(labels.values).sum())
-
-
-def why_no_prediction(
-    seen: Evidence, output: Output, labels: Iterable[Any], class_names: Iterable[Sequence[str] | None]
-) -> str | None:
-    """An output may be an embedding. It is taken for class scores or estimates only on evidence.
-
-    `labels` are those of every probe, in parts.
-    """
-    is_named = any(names and len(names) == max(output.width, 2) for names in class_names)
-    if is_named or output.path[-1:] == ("logits",) or seen.link in ("softmax", "log_softmax"):
-        return None
-    rows = classes = 0
-    for part in map(as_numpy, labels):
-        if part.dtype.kind not in "biuf" or (part.ndim > 1 and part.shape[1] > 1 and output.positions == 1):
-            return None if seen.head or part.shape[1:] == (output.width,) else "it does not have the labels' shape"
-        known = part[(part != IGNORED_LABEL) & ~np.isnan(part)]
-        if part.dtype.kind == "f" and (output.width == 1 or (known != np.round(known)).any()):
-            fits = output.width in (1, part.shape[-1])
-            return None if seen.head or fits else "it does not have the labels' shape"
-        rows, classes = rows + known.size, max(classes, int(known.max(initial=-1)) + 1)
-    # The last classes may be too rare to be among so many rows.
-    unseen = max(1, output.width / 10, min(output.width / 2, 5 * output.width / max(rows, 1)))
-    if seen.head and (not rows or output.positions > 1 or output.width - classes <= unseen):
-        return None
-    fits = output.width == classes or max(output.width, classes) <= 2
-    return None if fits else f"it has {output.width} values where the labels have {classes} classes"

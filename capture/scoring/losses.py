@@ -14,7 +14,7 @@ from torch import nn
 
 from ...common.errors import InputError
 from ...store import IGNORED_LABEL
-from ...store.tasks import task_named
+from ...store.tasks import TASKS, task_named
 from ..model.heads import LINKS
 from .rows import ProbeRows
 
@@ -44,14 +44,20 @@ _TORCH_LOSSES = {
 }
 
 
-def loss_name(loss_fn: LossFunction) -> str:
+def function_name(loss_fn: LossFunction) -> str:
     function = getattr(loss_fn, "func", loss_fn)
     return getattr(function, "__name__", type(function).__name__).strip("<>")
 
 
-def _torch_loss(loss_fn: Any) -> _TorchLoss | None:
+def loss_name(loss_fn: LossFunction) -> str:
+    """What a run calls a given loss. Analysis knows a task's own loss by its name, so no other may have that."""
+    name = function_name(loss_fn)
+    return f"given {name}" if any(name in (task.loss_name(1), task.loss_name(2)) for task in TASKS.values()) else name
+
+
+def torch_loss(loss_fn: Any) -> _TorchLoss | None:
     is_torch = str(getattr(getattr(loss_fn, "func", loss_fn), "__module__", "")).startswith("torch.")
-    return _TORCH_LOSSES.get(loss_name(loss_fn)) if is_torch else None
+    return _TORCH_LOSSES.get(function_name(loss_fn)) if is_torch else None
 
 
 def _setting(loss_fn: Any, name: str) -> Any:
@@ -59,7 +65,7 @@ def _setting(loss_fn: Any, name: str) -> Any:
 
 
 def task_of_loss(loss_fn: LossFunction, outputs: int) -> str | None:
-    known = _torch_loss(loss_fn)
+    known = torch_loss(loss_fn)
     if known and known.task == "multi-label" and outputs == 1:
         return "single-label"  # of two classes
     return known.task if known else None
@@ -69,13 +75,13 @@ def ignored_by(loss_fn: LossFunction, labels: Any, outputs: int) -> tuple[int, .
     """The loss's `ignore_index`. Of a function, the lowest or highest label if its rows do not change the loss."""
     if (index := _setting(loss_fn, "ignore_index")) is not None:
         return (index,)
-    if _torch_loss(loss_fn) or outputs == 1 or not torch.is_tensor(labels) or labels.is_floating_point():
+    if torch_loss(loss_fn) or outputs == 1 or not torch.is_tensor(labels) or labels.is_floating_point():
         return ()
     trials = _trial_outputs((3, outputs))
 
     def is_ignored(label: int) -> bool:
         targets = torch.tensor([label, 0 if label else 1], device="cpu")
-        first, second = (_attempt(loss_fn, trials[[row, 2]], targets) for row in (0, 1))
+        first, second = (tried_loss(loss_fn, trials[[row, 2]], targets) for row in (0, 1))
         return first is not None and first == second
 
     return tuple(filter(is_ignored, {int(labels.min()), int(labels.max())}))
@@ -83,7 +89,7 @@ def ignored_by(loss_fn: LossFunction, labels: Any, outputs: int) -> tuple[int, .
 
 def is_task_loss(loss_fn: LossFunction, task: str, outputs: int, link: str | None) -> bool:
     """Whether it is the loss that would be computed without it."""
-    known = _torch_loss(loss_fn)
+    known = torch_loss(loss_fn)
     if not known or not link or known.default_after != link or _setting(loss_fn, "reduction") == "sum":
         return False
     is_plain = _setting(loss_fn, "weight") is None and _setting(loss_fn, "pos_weight") is None
@@ -106,7 +112,7 @@ class BatchLoss(NamedTuple):
 
 def takes_images(loss_fn: LossFunction, output: torch.Tensor, labels: torch.Tensor) -> bool:
     """Whether a loss of the user's own, such as Dice's, works on these images and pairs each with its own mask."""
-    if _torch_loss(loss_fn):
+    if torch_loss(loss_fn):
         return False  # it gives the same for pixels as rows
     loss, output = BatchLoss(loss_fn), _trial_outputs(output.shape).to(output)
     try:
@@ -147,8 +153,8 @@ class GivenLoss:
                 return loss
             faults.append(fault)
         raise InputError(
-            f"The loss {loss_name(function)} does not work on outputs of shape {tuple(outputs.shape)} and labels of "
-            f"shape {rows.given_labels[trial].shape} ({faults[0]}): give a function of both that does."
+            f"The loss {function_name(function)} does not work on outputs of shape {tuple(outputs.shape)} and labels "
+            f"of shape {rows.given_labels[trial].shape} ({faults[0]}): give a function of both that does."
         )
 
     def _fault(self, outputs: torch.Tensor, rows: np.ndarray) -> str | None:
@@ -176,18 +182,18 @@ class GivenLoss:
         if not len(targets):
             return outputs.new_zeros(()), 0.0
         function, weight = _beside(self.function, outputs), float(len(targets))
-        is_sum, torch_loss = _setting(function, "reduction") == "sum", _torch_loss(function)
-        if torch_loss and not known.all():
+        is_sum, standard = _setting(function, "reduction") == "sum", torch_loss(function)
+        if standard and not known.all():
             known = known.reshape(targets.shape)
             losses = _unreduced(function)(outputs, targets.masked_fill(~known, 0))[known]
             return (losses.sum() / weight, weight) if is_sum else (losses.mean(), float(len(losses)))
         loss = torch.as_tensor(function(outputs, targets), device=outputs.device).float().mean()
         if is_sum:
             return loss / weight, weight
-        if torch_loss and torch_loss.task == "single-label" and not targets.is_floating_point():
+        if standard and standard.task == "single-label" and not targets.is_floating_point():
             by_class = _setting(function, "weight") if _setting(function, "reduction") != "none" else None
             return loss, weight if by_class is None else by_class[targets].sum().item()
-        return loss, weight * known.shape[1] if torch_loss else weight
+        return loss, weight * known.shape[1] if standard else weight
 
     def chance(self, link: str | None) -> float | None:
         """Its value for the best output that ignores the input. None where that cannot be searched for."""
@@ -226,7 +232,7 @@ def _trial_outputs(shape: Iterable[int]) -> torch.Tensor:
     return torch.from_numpy(np.random.default_rng(0).uniform(0.05, 0.95, tuple(shape))).float()
 
 
-def _attempt(loss_fn: LossFunction, outputs: torch.Tensor, targets: torch.Tensor) -> float | None:
+def tried_loss(loss_fn: LossFunction, outputs: torch.Tensor, targets: torch.Tensor) -> float | None:
     try:
         return torch.as_tensor(_beside(loss_fn, outputs)(outputs, targets), device="cpu").float().mean().item()
     except Exception:

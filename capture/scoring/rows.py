@@ -18,8 +18,6 @@ from ..model.pooling import Marks
 from ..probes.datasets import Chunk
 from ..probes.held import HeldProbe, Samples
 
-_SAMPLES_AT_A_TIME = 1024
-
 
 @dataclass(frozen=True)
 class RowRule:
@@ -91,7 +89,7 @@ class ProbeRows:
 
 def within_limit(probe: HeldProbe, feeder: Feeder, rule: RowRule, most: int, seed: int) -> HeldProbe:
     """A seeded choice of whole samples that hold at most `most` rows, or else a single sample."""
-    masks: Any = (rule.of(feeder, chunk)[0].real for chunk in probe.batches(_SAMPLES_AT_A_TIME))
+    masks: Any = (rule.of(feeder, chunk)[0].real for chunk in probe.batches())
     counts = np.concatenate([mask.sum(1).numpy() for mask in masks])
     if counts.sum() <= most:
         return probe
@@ -103,7 +101,7 @@ def within_limit(probe: HeldProbe, feeder: Feeder, rule: RowRule, most: int, see
 def list_rows(
     probe: Samples, feeder: Feeder, rule: RowRule, outputs: int | None, class_names: Sequence[str] | None
 ) -> ProbeRows:
-    marks, parts = zip(*(rule.of(feeder, chunk) for chunk in probe.batches(_SAMPLES_AT_A_TIME)), strict=True)
+    marks, parts = zip(*(rule.of(feeder, chunk) for chunk in probe.batches()), strict=True)
     counts, positions = np.ones(len(probe.sample_ids), np.int64), None
     if rule.by_position:
         counts = np.concatenate([each.real.sum(1).numpy() for each in marks])

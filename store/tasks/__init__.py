@@ -1,7 +1,7 @@
 """What a model is trained to do, and how its outputs are scored."""
 
 from .base import CONFIDENCE, LOSS, MARGIN, PREDICTION, RIVAL, Task
-from .labels import Labels, prepare_labels
+from .labels import Labels, fitting_tasks, prepare_labels
 from .logits import logit_blocks
 from .registry import TASKS, has_own_loss, is_text, task_named, task_of
 from .scoring import Score
@@ -18,6 +18,7 @@ __all__ = [
     "Score",
     "Task",
     "class_logits",
+    "fitting_tasks",
     "has_own_loss",
     "is_text",
     "logit_blocks",

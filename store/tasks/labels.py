@@ -43,7 +43,7 @@ def prepare_labels(
         values = values.astype(np.float64)
     if values.dtype.kind in "OSUT":
         values, names = _number_classes(values, names, has_head=outputs is not None)
-    found = given or task_named(_fitting_task(values, outputs))
+    found = given or task_named(_only_fitting_task(values, outputs))
     values = found.stored_labels(values, outputs or (len(names) if names and found.has_classes else None))
     if values.ndim == 2 and outputs not in (None, values.shape[1]):
         raise InputError(f"The labels have {values.shape[1]} values a row, but the head has {outputs} outputs.")
@@ -70,23 +70,31 @@ def _as_text(label: Any) -> str:
     return label.decode() if isinstance(label, bytes) else str(label)
 
 
-def _fitting_task(values: np.ndarray, outputs: int | None) -> str:
-    unknown = np.isnan(values) | (values == IGNORED_LABEL)
-    known = values[~unknown]
-    binary = bool(np.isin(known, (0, 1)).all())
-    if values.ndim == 2:
-        rows = values[~unknown.all(axis=1)]
-        if (rows >= 0).all() and np.allclose(rows.sum(axis=1), 1, atol=1e-3):
-            return SingleLabel.name  # one-hot or soft
-        if binary:
-            return MultiLabel.name
-    elif binary or (outputs or 0) > 1 or (outputs is None and are_whole(known)):
-        return SingleLabel.name
-    # Without a head nothing is scored, so nothing depends on the answer.
-    if outputs is not None and (((known >= 0) & (known <= 1)).all() or np.isin(known, (-1, 0, 1)).all()):
-        other = MultiLabel.name if values.ndim == 2 else SingleLabel.name
+def _only_fitting_task(values: np.ndarray, outputs: int | None) -> str:
+    task, *others = fitting_tasks(values, outputs)
+    if others:
+        known = values[values != IGNORED_LABEL]
         raise InputError(
-            f"Labels from {known.min():g} to {known.max():g} fit two tasks, {Regression.name} and {other}: "
+            f"Labels from {np.nanmin(known):g} to {np.nanmax(known):g} fit two tasks, {task} and {others[0]}: "
             "say which with task= (--task)."
         )
-    return Regression.name
+    return task
+
+
+def fitting_tasks(values: np.ndarray, outputs: int | None) -> list[str]:
+    """The one task that these numbers fit as labels, or regression and another that they fit as well."""
+    unknown = np.isnan(values) | (values == IGNORED_LABEL)
+    known, has_columns = values[~unknown], values.ndim == 2 and values.shape[1] > 1
+    binary = bool(np.isin(known, (0, 1)).all())
+    if has_columns:
+        rows = values[~unknown.all(axis=1)]
+        if (rows >= 0).all() and np.allclose(rows.sum(axis=1), 1, atol=1e-3):
+            return [SingleLabel.name]  # one-hot or soft
+        if binary:
+            return [MultiLabel.name]
+    elif binary or (outputs or 0) > 1 or (outputs is None and are_whole(known)):
+        return [SingleLabel.name]
+    # Without a head nothing is scored, so nothing depends on the answer.
+    if outputs is not None and (((known >= 0) & (known <= 1)).all() or np.isin(known, (-1, 0, 1)).all()):
+        return [Regression.name, MultiLabel.name if has_columns else SingleLabel.name]
+    return [Regression.name]

@@ -44,7 +44,7 @@ def test_a_loop_is_recorded_with_activations_head_scores_and_provenance(run_path
         assert_allclose(run.activations(epoch, "test")[:], hidden, atol=1e-6)
         assert_array_equal(run.head(epoch).weight, weight)
         assert run.series("test_loss")[epoch] == scores["test_loss"] == pytest.approx(log_loss(y[64:], probabilities))
-        assert scores["test_accuracy"] == accuracy_score(y[64:], probabilities.argmax(1))
+        assert scores["test_accuracy"] == accuracy_score(y[64:].numpy(), probabilities.argmax(1))
         info = run.step_info(epoch)
         assert (info.epoch, info.updates, info.checkpoint) == (epoch, 10 * epoch, f"{epoch}.pt")
     assert len({run.step_info(step).fingerprint for step in run.steps}) == 3

@@ -142,3 +142,36 @@ def test_a_failed_capture_does_not_end_the_training(tmp_path, fit, monkeypatch, 
     fit(callback := LightningRecorder(tmp_path / "run.zarr"))
     assert (open_run(tmp_path / "run.zarr").steps, callback.failures) == ([4, 12], {8: "The disk is full."})
     assert "Step 8 was not recorded" in caplog.text and "failed at steps 8" in caplog.text
+
+
+class Regressor(L.LightningModule):
+    def __init__(self, loss):
+        super().__init__()
+        self.net, self.loss, self.validated = nn.Linear(12, 1), loss, []
+
+    def training_step(self, batch):
+        return self.loss(self.net(batch[0]), batch[1])
+
+    def validation_step(self, batch, batch_idx):
+        self.validated.append(batch_idx)
+        self.log_dict(
+            {"val_loss": self.training_step(batch), "val_mse": (self.net(batch[0]) - batch[1]).square().mean()}
+        )
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.01)
+
+
+@pytest.mark.parametrize("loss", [nn.MSELoss(), nn.functional.l1_loss, nn.BCEWithLogitsLoss(), None])
+def test_the_loss_is_the_one_that_validation_logs(tmp_path, data, loss, caplog):
+    """Targets from 0 to 1 would otherwise be a question."""
+    model = Regressor(loss or (lambda z, y: (z - y).pow(4).mean()))
+    loader = DataLoader(TensorDataset(data[0], data[0][:, :1].sigmoid() * (1 if loss else 2)), 96)
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "num_sanity_val_steps": 0}
+    trainer = L.Trainer(max_epochs=1, accelerator="cpu", callbacks=[LightningRecorder(tmp_path / "r.zarr")], **quiet)
+    trainer.fit(model, loader, loader)
+    computed, logged = (
+        open_run(tmp_path / "r.zarr").series("val_loss", origin)[1] for origin in ("computed", "logged")
+    )
+    assert (computed == pytest.approx(logged, rel=1e-5), "loss_fn=" in caplog.text) == (bool(loss), not loss)
+    assert model.validated == [0]

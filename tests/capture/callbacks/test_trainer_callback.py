@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.torch import load_file
 
 from penult.capture.callbacks.trainer import TrainerRecorder
-from penult.store import ConflictError, open_run
+from penult.store import ConflictError, InputError, open_run
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -17,7 +17,7 @@ def pad(samples):
 
 @pytest.fixture
 def trainer(tmp_path):
-    def build(**options):
+    def build(kind=hf.Trainer, **options):
         torch.manual_seed(0)
         texts = [
             {"input_ids": torch.randint(1, 30, (2 + n % 5,)).tolist(), "label": n % 3, "text": "a"} for n in range(34)
@@ -28,7 +28,7 @@ def trainer(tmp_path):
             tmp_path / "saved", learning_rate=0.01, use_cpu=True, report_to=[], disable_tqdm=True, **schedule | options
         )
         model = hf.DistilBertForSequenceClassification(config)
-        return hf.Trainer(model, arguments, pad, train_dataset=texts[:24], eval_dataset=texts[24:])
+        return kind(model, arguments, pad, train_dataset=texts[:24], eval_dataset=texts[24:])
 
     return build
 
@@ -80,16 +80,38 @@ def test_a_schedule_free_optimizer_is_captured_at_its_average_and_left_as_it_was
     assert all(map(torch.equal, plain.model.parameters(), recorded.model.parameters()))
 
 
-def test_the_trainers_label_smoothing_is_used_and_a_loss_of_its_own_is_pointed_out(tmp_path, trainer, caplog):
-    smoothing, custom = trainer(label_smoothing_factor=0.3, num_train_epochs=1), trainer(num_train_epochs=1)
-    custom.compute_loss_func = lambda outputs, labels, **more: outputs.logits.square().mean()
-    for name, training in (("smooth", smoothing), ("custom", custom)):
-        assert "loss_fn=" not in caplog.text
-        training.add_callback(TrainerRecorder(tmp_path / f"{name}.zarr", training))
-        training.train()
-    assert "loss_fn=" in caplog.text
-    run = open_run(tmp_path / "smooth.zarr")
+def weighted(outputs, labels, num_items_in_batch):
+    return torch.nn.CrossEntropyLoss(torch.tensor([1.0, 5, 9]))(outputs.logits, labels)
+
+
+class Subclass(hf.Trainer):
+    def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+        loss = weighted(outputs := model(**inputs), inputs["labels"], None)
+        return (loss, outputs) if return_outputs else loss
+
+
+@pytest.mark.parametrize("way", ["smoothing", "function", "subclass"])
+def test_the_loss_is_the_trainers_also_where_the_callback_is_not_given_it(tmp_path, trainer, way):
+    options = {"label_smoothing_factor": 0.3 * (way == "smoothing"), "per_device_eval_batch_size": 10}
+    training = trainer(Subclass if way == "subclass" else hf.Trainer, num_train_epochs=1, **options)
+    training.compute_loss_func = weighted if way == "function" else None
+    training.add_callback(TrainerRecorder(tmp_path / "run.zarr", {"eval": training.eval_dataset}))
+    training.train()
+    run = open_run(tmp_path / "run.zarr")
     assert_allclose(run.series("eval_loss", "computed"), run.series("eval_loss", "logged"), rtol=1e-6)
+
+
+def test_a_loss_of_the_trainers_that_cannot_be_matched_is_asked_for_before_the_first_update(tmp_path, trainer):
+    asking, told = trainer(num_train_epochs=1), trainer(num_train_epochs=1)
+    for training, options in ((asking, {}), (told, {"loss_fn": lambda logits, labels: logits.square()})):
+        training.compute_loss_func = lambda outputs, labels, **more: outputs.logits.square().mean()
+        training.add_callback(TrainerRecorder(tmp_path / "run.zarr", training, **options))
+    with pytest.raises(InputError, match=r"computes its own loss.*loss_fn="):
+        asking.train()
+    assert asking.state.global_step == 0
+    told.train()
+    run = open_run(tmp_path / "run.zarr")
+    assert_allclose(run.series("eval_loss", "computed"), run.series("eval_loss", "logged"), rtol=1e-5)
 
 
 def test_another_trainings_run_is_refused_before_the_first_update(tmp_path, trainer):

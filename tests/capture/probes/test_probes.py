@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import h5py
 import numpy as np
 import pandas as pd
@@ -11,7 +13,7 @@ from torch.utils import data as D
 
 from penult.capture import Recorder
 from penult.capture.probes import held as probes
-from penult.store import ConflictError, InputError, open_run
+from penult.store import ConflictError, InputError, StorageError, open_run
 
 
 class Stream(D.IterableDataset):
@@ -200,3 +202,10 @@ def test_batches_that_cannot_be_cut_by_row_go_in_as_collated(record):
 def test_unusable_data_is_explained(record, mlp, given, message):
     with pytest.raises(InputError, match=message):
         record(mlp(), given)
+
+
+def test_score_all_refuses_at_once_data_that_the_disk_cannot_hold(record, mlp, data, monkeypatch):
+    monkeypatch.setattr(probes, "MEMORY_BYTES", 0)
+    monkeypatch.setattr("shutil.disk_usage", lambda folder: SimpleNamespace(free=2000))
+    with pytest.raises(StorageError, match=r"score_all holds all the data.*TMPDIR"):
+        record(mlp(), data, max_samples=10, score_all=True)

@@ -16,7 +16,7 @@ from penult.capture.model.declared import declared_by
 from penult.capture.model.inputs import Feeder
 from penult.capture.scoring import losses, scorer
 from penult.store import ConflictError, InputError, open_run
-from penult.store.tasks import TASKS
+from penult.store.tasks import TASKS, has_own_loss
 
 ROWS = torch.arange(96)
 WEIGHTS = torch.tensor([1.0, 5, 9])
@@ -98,6 +98,64 @@ def test_an_encoder_with_labelled_probes_gets_labels_and_no_loss(record, mlp, da
     assert caplog.text.count("32 values where the labels have 3 classes") == 1
     assert record(mlp(outputs=32), data, task="single-label").series_info
     assert record(mlp(outputs=4), data).series_info  # one class is too rare to be seen
+
+
+@pytest.mark.parametrize("labels", [ROWS / 7, F.one_hot(ROWS % 3), (ROWS[:, None] % WEIGHTS == 0).float()])
+def test_an_encoder_keeps_labels_of_any_shape(record, mlp, data, labels):
+    run = record(mlp(outputs=32), (data[0], labels))
+    assert (run.probes["train"].task, run.series_info, len(run.labels())) == ("none", {}, 96)
+
+
+def test_rows_of_length_one_are_no_class_scores(record, mlp, data):
+    assert not record(mlp(), data, forward=lambda model, batch: F.normalize(model(batch[0]))).series_info
+
+
+def trained(model, x, y, loss):
+    optimizer = torch.optim.Adam(model.parameters(), 0.02)
+    for _ in range(30):
+        optimizer.zero_grad()
+        loss(model(x), y).backward()
+        optimizer.step()
+    return model
+
+
+def test_a_classifier_that_predicts_its_labels_is_scored_however_few_classes_occur(record, mlp, data):
+    model = trained(mlp(outputs=32), *data, F.cross_entropy)
+    assert loss_of(record(model, data)) == pytest.approx(F.cross_entropy(model(data[0]), data[1]).item(), rel=1e-4)
+
+
+@pytest.mark.parametrize("outputs", [1, 2])
+@pytest.mark.parametrize("loss", [F.mse_loss, F.binary_cross_entropy_with_logits])
+def test_targets_from_0_to_1_are_a_question_until_the_outputs_show_the_task(record, mlp, data, outputs, loss):
+    model, x, y = mlp(outputs=outputs), data[0], data[0][:, :outputs].sigmoid()
+    with pytest.raises(InputError, match="fit two tasks"):
+        record(model, (x, y))
+    assert loss_of(record(trained(model, x, y, loss), (x, y))) == pytest.approx(loss(model(x), y).item(), rel=1e-4)
+
+
+def test_a_loss_that_is_a_distance_makes_targets_from_0_to_1_a_regression(record, mlp, data):
+    model, labelled = mlp(outputs=1).append(nn.Sigmoid()), (data[0], ROWS[:, None] / 96)
+    assert (
+        record(model, labelled, loss_fn=lambda z, y: (z - y).square().mean().sqrt()).probes["train"].task
+        == "regression"
+    )
+    with pytest.raises(InputError, match="fit two tasks"):
+        record(model, labelled, loss_fn=lambda z, y: F.binary_cross_entropy(z, y))
+
+
+def test_a_given_loss_never_passes_for_the_tasks_own(record, mlp, data):
+    assert not has_own_loss(record(mlp(), data, loss_fn=partial(F.cross_entropy, weight=WEIGHTS)).probes["train"])
+    assert has_own_loss(record(mlp(), data, loss_fn=F.cross_entropy).probes["train"])
+
+
+def test_the_models_loss_is_recorded_where_the_labels_change_what_it_returns(record, data):
+    class Smoothing(nn.Linear):
+        def forward(self, x, labels=None):
+            logits = super().forward(x)
+            return logits if labels is None else (F.cross_entropy(logits, labels, label_smoothing=0.3), logits)
+
+    model = Smoothing(12, 3)
+    assert loss_of(record(model, data, loss_fn="model")) == pytest.approx(model(*data)[0].item())
 
 
 def test_an_encoder_without_a_head_gives_its_output(record, mlp, data):

@@ -1,0 +1,77 @@
+"""Finds the `loss_fn` under which Penult's loss is the one that a framework's own code gives."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from ...common.errors import InputError
+from ..engine import unrecorded_loss
+from ..model.heads import tolerance
+from ..model.isolation import device_of, evaluating
+from ..model.nested import map_leaves
+from ..model.weights import require_recordable
+from ..probes.held import HeldProbe
+from ..scoring.choice import NO_TASK
+from ..scoring.losses import LossFunction, torch_loss
+
+_TRIAL_SAMPLES = 8
+
+
+def match_loss(
+    model: nn.Module,
+    data: Any,
+    losses_of: Callable[[Any], Iterable[Any]],
+    precision: torch.dtype,
+    options: Mapping[str, Any],
+    declared: LossFunction | None = None,
+) -> tuple[LossFunction | None, str | None]:
+    """Returns the `loss_fn`, or None for the task's own, and how the losses differ if nothing makes them agree.
+
+    `losses_of` is the framework's code. It gets a few samples of `data`, and computes in this `precision`.
+    `declared` is the loss that the framework's settings stand for.
+    """
+    if options.get("loss_fn") is not None or options.get("task") == NO_TASK:
+        return None, None
+    require_recordable(model)
+    try:
+        batch = next(HeldProbe("trial", data, _TRIAL_SAMPLES, seed=0).batches()).batch
+    except InputError:
+        return declared, None  # the user may have given other probes for that very reason
+    device = device_of(model)
+    placed = map_leaves(lambda leaf: leaf.to(device, copy=True) if torch.is_tensor(leaf) else leaf, batch)
+    watcher = _LossWatcher()
+    try:
+        with evaluating(model, 0), watcher:
+            theirs = [float(loss) for loss in losses_of(placed)]
+    except Exception as error:
+        return None, f"it fails without gradients or outside the training ({type(error).__name__}: {error})"
+    allowed, ours = max(1e-4, tolerance(precision, device)), None
+    # The losses that were called come first, since an untrained model's loss hardly depends on class weights.
+    for loss_fn in (*watcher.called, declared) if theirs else ():
+        try:
+            ours = unrecorded_loss(model, iter([batch]), {**options, "loss_fn": loss_fn})
+        except InputError:
+            ours = None  # a real fault is raised again for the real probes
+        if ours is not None and any(math.isclose(ours, loss, rel_tol=allowed) for loss in theirs):
+            return loss_fn, None
+    if ours is None:
+        return declared, None
+    return None, f"on a few samples it is {theirs[0]:.6g}, where the run would hold {ours:.6g}"
+
+
+class _LossWatcher(TorchFunctionMode):
+    """PyTorch's loss modules call its loss functions, and those pass every setting on by name."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.called: list[LossFunction] = []
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch_loss(function):
+            self.called.append(partial(function, **(kwargs or {}) | {"reduction": "mean"}))
+        return function(*args, **kwargs or {})
