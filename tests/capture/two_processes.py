@@ -1,5 +1,6 @@
 """Trains under DistributedDataParallel in two processes: a plain loop, then Lightning, then the Trainer."""
 
+import gc
 import os
 import socket
 import sys
@@ -82,4 +83,5 @@ if __name__ == "__main__":
     # The processes meet through a file and talk on the loopback interface. The port is only named, never opened.
     os.environ.update(GLOO_SOCKET_IFNAME=socket.if_indextoname(1), OMP_NUM_THREADS="1")
     hf.Trainer, hf.TrainingArguments  # noqa: B018 (imported once, before the fork)
+    gc.freeze()  # or each of the frameworks' collections would walk all that was imported
     torch.multiprocessing.start_processes(work, (Path(sys.argv[1]), "0"), nprocs=2, start_method="fork")

@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import torch
 import transformers as hf
@@ -8,6 +10,14 @@ from penult.capture.callbacks.trainer import TrainerRecorder
 from penult.store import ConflictError, InputError, open_run
 
 pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def quick_collections():
+    """Each training collects garbage several times, which would take longer than the training."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 def pad(samples):

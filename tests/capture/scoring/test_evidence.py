@@ -149,13 +149,15 @@ def test_a_given_loss_never_passes_for_the_tasks_own(record, mlp, data):
 
 
 def test_the_models_loss_is_recorded_where_the_labels_change_what_it_returns(record, data):
-    class Smoothing(nn.Linear):
+    class Smoothing(nn.Sequential):
         def forward(self, x, labels=None):
             logits = super().forward(x)
             return logits if labels is None else (F.cross_entropy(logits, labels, label_smoothing=0.3), logits)
 
-    model = Smoothing(12, 3)
+    model = Smoothing(nn.Linear(12, 3))
     assert loss_of(record(model, data, loss_fn="model")) == pytest.approx(model(*data)[0].item())
+    with pytest.raises(InputError, match="give every probe labels"):
+        record(model, {"train": data, "test": data[0]}, loss_fn="model")
 
 
 def test_an_encoder_without_a_head_gives_its_output(record, mlp, data):
