@@ -60,11 +60,15 @@ class Journal:
         try:
             self.manifest, self.contents = target.load()
         except (RunNotFoundError, DamagedRunError, NotARunError) as error:
-            self._is_unreadable = overwrite and target.was_a_run()
-            if not self._is_unreadable:
-                if not isinstance(error, RunNotFoundError):
-                    raise
+            if target.was_a_run():
+                if not overwrite:
+                    problem = f"{target.address} is empty, or its manifest is damaged or lost"
+                    raise DamagedRunError(f"{problem}: write to a new run, or ask to overwrite it.") from error
+                self._is_unreadable = True
+            elif isinstance(error, RunNotFoundError):
                 self._require_no_other_files()
+            else:
+                raise
             return None
         is_sealed = self._is_sealed()
         self.was_interrupted = not self.contents.complete or (is_sealed and target.has_folder)

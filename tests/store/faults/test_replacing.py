@@ -295,7 +295,7 @@ def test_a_run_that_does_not_open_is_replaced_if_asked_and_once_the_new_one_is_w
         (folder / each).chmod(0o600)
     before = {each: (folder / each).read_bytes() for each in files_in(folder)}
 
-    with pytest.raises(PenultError):
+    with pytest.raises(DamagedRunError, match="ask to overwrite it"):
         write(path, NEW, **how)
     with pytest.raises(KeyboardInterrupt), create_run(path, overwrite=True, keep_old="until closed") as writer:
         writer.add(1, np.ones((2, 2)))

@@ -253,3 +253,13 @@ def test_an_outage_while_overwriting_leaves_one_run_whole(
     assert ("late" in open_run(copy).series_info) != is_replaced
     convert(source, copy, overwrite=True)
     assert np.array_equal(stored(copy), new) and not [key for key in keys_in(bucket) if re.search("draft|parts", key)]
+
+
+@pytest.mark.parametrize("how", [{}, {"job": "copy"}], ids=str)
+def test_a_damaged_run_in_a_bucket_is_replaced(bucket, suffix, record, how):
+    record(address := f"{bucket}/run.{suffix}")
+    key = "run.h5" if suffix == "h5" else "run.zarr/manifest/head.jsonl"
+    boto3.client("s3").put_object(Bucket=bucket[5:], Key=key, Body=b'{"penult_format":2,')
+    with create_run(address, overwrite=True, **how) as writer:
+        writer.add(7, np.ones((2, 2)))
+    assert open_run(address).steps == [7] and verify(address).whole
