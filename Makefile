@@ -5,7 +5,7 @@ SOURCES := common store capture analyze service studies cli
 
 BENCH_WORK ?= build/benchmarks
 
-.PHONY: setup demo test check bench
+.PHONY: setup demo test test-oldest check bench
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -36,6 +36,14 @@ demo: .venv/demo.ready
 
 test: .venv/browser.ready
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --quiet
+
+# The same, with every dependency at the lowest version that pyproject.toml allows.
+test-oldest: .venv/browser.ready
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/oldest
+	$(BIN)/uv pip compile --quiet --python build/oldest --resolution lowest-direct --no-deps --extra torch --extra cluster \
+		pyproject.toml --output-file build/oldest/bounds.txt
+	$(BIN)/uv pip install --quiet --python build/oldest --constraint build/oldest/bounds.txt --editable '.[torch,cluster,test]'
+	build/oldest/bin/pytest --numprocesses 2 --dist loadfile --quiet
 
 # mypy has to see the source folders under their installed names.
 check: .venv/test.ready

@@ -11,7 +11,7 @@ from collections import Counter
 from typing import Any
 
 import typer
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperGroup
 
 from ..common.errors import InputError, PenultError
 from . import commands
@@ -34,9 +34,21 @@ class _Command(TyperCommand):
         return super().parse_args(ctx, args)
 
 
+class _Commands(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        """A section for each folder of commands, under its docstring."""
+        for folder in commands.FOLDERS:
+            package = importlib.import_module(f"{commands.__name__}.{folder}")
+            names = [module.name.rstrip("_") for module in pkgutil.iter_modules(package.__path__)]
+            with formatter.section(str(package.__doc__).rstrip(".")):
+                formatter.write_dl([(name.ljust(10), self.commands[name].short_help) for name in names])
+
+
 def build_app(only: str | None = None) -> typer.Typer:
     """The application, with every command or, to start faster, `only` the one that is asked for."""
-    app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+    app = typer.Typer(
+        cls=_Commands, add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
+    )
     app.callback()(_options)
     found = pkgutil.walk_packages(commands.__path__, f"{commands.__name__}.")
     # A module named like a keyword ends in an underscore.
