@@ -1,4 +1,4 @@
-"""One module a command, in a folder for each job. Each has a `command` function, and imports heavy code only inside it."""
+"""A folder for each job, and a module for each command. Its `command` function imports any heavy code itself."""
 
 # In the order of `penult --help`.
 FOLDERS = ("runs", "checkpoints", "samples", "representation", "publishing", "examples")
