@@ -8,20 +8,12 @@ from torch import nn
 
 from ...common.errors import InputError
 from ...store import IGNORED_LABEL
+from ..model.declared import transformers_part
 
 TextKind = Literal["sequences", "tokens", "next-token", "text-to-text", "encoder"]
 
 _NO_LIMIT = 10**9  # a tokenizer without one says 1e30
 _NEEDS_ITS_OWN_TOKENS = ("ForQuestionAnswering", "ForMultipleChoice", "ForMaskedLM", "ForPreTraining")
-
-
-def transformers_part(model: nn.Module) -> Any:
-    """The outermost Transformers model, which an adapter or a training module may hold."""
-    return next((part for part in model.modules() if is_transformers_model(part)), None)
-
-
-def is_transformers_model(model: nn.Module) -> bool:
-    return any(base.__name__ == "PreTrainedModel" for base in type(model).__mro__)
 
 
 class TextModel:

@@ -22,7 +22,8 @@ from ..data.class_order import CLASSES_HELP, Classes, check_classes, stated_clas
 from ..data.image_files import ImageFolder, split_folders
 from ..data.preprocessing import ImageOptions, Preprocessing, stated_preprocessing
 from ..data.text_files import TextFile, TextOptions
-from ..data.text_models import TextModel, transformers_part
+from ..data.text_models import TextModel
+from ..model.declared import transformers_part
 from ..options import CaptureOptions
 from .user_code import call_with_folder, is_reference, resolve
 

@@ -14,7 +14,7 @@ from torch import nn
 
 from ....common.errors import InputError
 from ...data.preprocessing import Preprocessing
-from ...data.text_models import is_transformers_model
+from ...model.declared import transformers_part
 from ..checkpoint import RAW, Checkpoint
 from ..errors import CheckpointError, reading, require
 from ..matching import Mismatch, describe_mismatch, load_strictly
@@ -168,7 +168,7 @@ def load_renaming(model: Any, weights: Weights) -> None:
     try:
         load_strictly(model, weights)
     except Mismatch as mismatch:
-        if not is_transformers_model(model):
+        if transformers_part(model) is not model:
             raise
         try:
             renamed = _from_weights(type(model), copy.deepcopy(model.config), weights, dtype=model.dtype)
