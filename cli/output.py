@@ -60,11 +60,15 @@ def progress(description: str) -> Iterator[Callable[[int, int], None]]:
 
 
 def _progress_lines(description: str) -> Callable[[int, int], None]:
-    started = said = time.monotonic()
+    started = said = last_time = time.monotonic()
+    last_done = 0
 
     def report(done: int, total: int) -> None:
-        nonlocal said
-        if 0 < done < total and (now := time.monotonic()) - said >= LINE_EVERY_SECONDS:
+        nonlocal started, said, last_time, last_done
+        if done < last_done:  # the count began again, as for a study's next training
+            started = last_time
+        last_time, last_done = (now := time.monotonic()), done
+        if 0 < done < total and now - said >= LINE_EVERY_SECONDS:
             said, minutes = now, (now - started) * (total - done) / done / 60
             note(f"{description}: {done / total:.0%} done, about {max(minutes, 1):,.0f} min left.")
 

@@ -8,11 +8,11 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from ...common.arrays import as_numpy
-from ...common.display import Displayed
 from ...common.errors import InputError
 from ...common.wording import listed
 from ...store import Run, open_run, sample_rows
 from ...store.tasks import prepare_labels, task_named
+from ..display import Displayed
 from ..measure.classes import common_classes
 from .checks import whole_number
 from .rows import Rows, UnusableRowsError

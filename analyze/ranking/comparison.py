@@ -9,12 +9,12 @@ from typing import Any
 
 import pandas as pd
 
-from ...common.display import Displayed
 from ...common.errors import InputError
 from ...common.wording import counted, listed
 from ...store import Address, DamagedRunError, Run, open_run, shown_address
 from ..correlation.significance import holm
 from ..curves.series import series_named
+from ..display import Displayed
 from ..verdict.api import Objective, Question, Using
 from .groups import Group, comparable_groups, why_apart
 from .standing import OWN_COLUMNS, Standing, standing

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
-from ...common.display import Displayed
 from ...common.errors import InputError
 from ...common.wording import listed
 from ...store import Address, Role, Run, open_run
 from ..curves.series import Criterion, Kind, choose_series, off_steps_note, probe_score, require_steps, series_named
 from ..curves.signals import series_behind, signal_name
 from ..curves.turning import best_of, regret
+from ..display import Displayed
 from .calibration import calibration_probe, from_calibrated
 from .choice import ACCURACY_TOLERANCE, Choice, Confidence, no_choice
 from .encoders import collapsed_at, from_transfer, is_encoder

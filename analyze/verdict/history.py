@@ -37,6 +37,7 @@ class TrainingHistory:
     progress: Callable[[int, int], None] | None = None
     notes: list[str] = field(default_factory=list)
     damaged: set[int] = field(default_factory=set)
+    _chances: dict[str, tuple[float, float]] = field(default_factory=dict)
 
     @cached_property
     def all_steps(self) -> pd.Index:
@@ -121,6 +122,12 @@ class TrainingHistory:
         return self._chance(probe)[0] if probe and probe_score(self.run, "loss", probe) is not None else math.nan
 
     def _chance(self, probe: str) -> tuple[float, float]:
+        """The loss and accuracy of guessing. The labels may be remote, so they are read once."""
+        if probe not in self._chances:
+            self._chances[probe] = self._read_chance(probe)
+        return self._chances[probe]
+
+    def _read_chance(self, probe: str) -> tuple[float, float]:
         record, labels = self.run.probes[probe], self.run.labels(probe)
         if labels is None:
             return math.nan, math.nan

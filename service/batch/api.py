@@ -21,7 +21,7 @@ from .job import BatchJob, Target, chosen_metrics, digest_at, pickled
 from .outcome import Summary
 from .replays import Checkpoints, Replay, Training, replay_folder, trainings
 from .result import BatchResult, write_out
-from .scheduling import Call, work_through
+from .scheduling import TaskCall, work_through
 from .tasks import AUDITS, Failure
 from .workers import workers_at
 
@@ -171,7 +171,9 @@ class _Batch:
 
         if pending:
             _notes.info(f"Replaying {counted(len(pending), 'checkpoint folder')}.")
-            calls = (Call(replay_folder, (one, replay, bool(self._scheduler)), partial(record, one)) for one in pending)
+            calls = (
+                TaskCall(replay_folder, (one, replay, bool(self._scheduler)), partial(record, one)) for one in pending
+            )
             with workers_at(self._scheduler, 0) as workers:  # several models might not fit in one machine's memory
                 work_through(workers, calls)
         return failures
@@ -194,7 +196,7 @@ class _Batch:
             del under_way[name]
             self._progress(len(self.summaries), total)
 
-        def first_calls() -> Iterator[Call]:
+        def first_calls() -> Iterator[TaskCall]:
             for target, is_current in pending:
                 under_way[target.name] = RunFlow(target, self._extras, partial(finish, target.name))
                 yield from under_way[target.name].start(is_current)

@@ -8,7 +8,7 @@ from . import tasks
 from .extras import Extra, Extras
 from .job import Entries, Target
 from .outcome import Outcome, Summary
-from .scheduling import Call
+from .scheduling import TaskCall
 from .tasks import Failure, Progress
 
 # A client that is killed loses at most this much of a long run's finished steps.
@@ -26,14 +26,14 @@ class RunFlow:
         self._failure: Failure | None = None
         self._problems: list[str] = []
 
-    def start(self, is_current: bool) -> list[Call]:
+    def start(self, is_current: bool) -> list[TaskCall]:
         """A run whose saved outcome `is_current` only gets the files that it lacks."""
         self._extras.withdraw(self._target, self._saved)
         if is_current:
             return self._make_files()
-        return [Call(tasks.begin, (self._target, self._saved.entries), self._take_progress)]
+        return [TaskCall(tasks.begin, (self._target, self._saved.entries), self._take_progress)]
 
-    def _take_progress(self, progress: Progress | Failure) -> list[Call]:
+    def _take_progress(self, progress: Progress | Failure) -> list[TaskCall]:
         saved = self._saved
         if isinstance(progress, Failure):
             saved.outcome = Outcome(Summary(problems=[progress.reason]))
@@ -42,10 +42,10 @@ class RunFlow:
         else:
             saved.add(progress.entries)
             self._waiting = len(progress.pieces)
-            return [Call(tasks.measure, (self._target, piece), self._take_steps) for piece in progress.pieces]
+            return [TaskCall(tasks.measure, (self._target, piece), self._take_steps) for piece in progress.pieces]
         return self._make_files()
 
-    def _take_steps(self, found: Entries | Failure) -> list[Call]:
+    def _take_steps(self, found: Entries | Failure) -> list[TaskCall]:
         if isinstance(found, Failure):
             self._failure = self._failure or found
         else:
@@ -54,14 +54,16 @@ class RunFlow:
             return []
         if self._failure:
             return self._take_progress(self._failure)
-        return [Call(tasks.conclude, (self._target, self._saved.entries), self._take_progress)]
+        return [TaskCall(tasks.conclude, (self._target, self._saved.entries), self._take_progress)]
 
-    def _make_files(self) -> list[Call]:
+    def _make_files(self) -> list[TaskCall]:
         missing = self._extras.missing(self._target, self._saved)
         self._waiting = len(missing)
         if not missing:
             self._end()
-        return [Call(each.task, (self._target, *each.arguments), partial(self._take_files, each)) for each in missing]
+        return [
+            TaskCall(each.task, (self._target, *each.arguments), partial(self._take_files, each)) for each in missing
+        ]
 
     def _take_files(self, extra: Extra, contents: list[bytes] | Failure) -> None:
         if isinstance(contents, Failure):

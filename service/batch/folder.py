@@ -30,7 +30,7 @@ class MadeFiles(msgspec.Struct):
 class _Written(msgspec.Struct):
     """The page and the tables, as the last batch left them."""
 
-    contents: str = ""  # names what they show
+    digest: str = ""  # of what they show
     files: dict[str, tuple[str, str]] = {}  # the size and time of each, and its checksum
 
 
@@ -101,18 +101,18 @@ class Folder:
             return f"{state.st_size} {state.st_mtime_ns}"
         return None
 
-    def shows(self, contents: str) -> bool:
-        """Whether the page and the tables are, untouched, those that were last written to show these contents."""
+    def shows(self, digest: str) -> bool:
+        """Whether the page and the tables are, untouched, those that were last written to show what has this digest."""
         written = self._written
-        return written.contents == contents and all(self._stamp(x) == known[0] for x, known in written.files.items())
+        return written.digest == digest and all(self._stamp(x) == known[0] for x, known in written.files.items())
 
     @contextmanager
-    def showing(self, contents: str) -> Iterator[None]:
+    def showing(self, digest: str) -> Iterator[None]:
         """Around writing the page and the tables. If that is cut short, the next batch must not take them for edits."""
         (self.path / _WRITTEN).unlink(missing_ok=True)
         yield
         files = {name: (self._stamp(name) or "", _digest(self.path / name)) for name in (INDEX, *TABLES)}
-        self.write(_WRITTEN, msgspec.json.encode(_Written(contents, files)))
+        self.write(_WRITTEN, msgspec.json.encode(_Written(digest, files)))
 
 
 def _digest(path: Path) -> str:

@@ -17,21 +17,21 @@ _KILLED = Failure(
 )
 
 
-class Call(NamedTuple):
+class TaskCall(NamedTuple):
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
-    then: Callable[[Any], "Iterable[Call] | None"]  # takes the result or a Failure, here, and gives what follows
+    then: Callable[[Any], "Iterable[TaskCall] | None"]  # takes the result or a Failure, here, and gives what follows
 
 
-def work_through(workers: Workers, first_calls: Iterable[Call]) -> None:
+def work_through(workers: Workers, first_calls: Iterable[TaskCall]) -> None:
     """What follows a call goes before the next first one, so runs finish one by one and memory stays flat."""
     starts = iter(first_calls)
-    ready: deque[Call] = deque()
-    suspects: deque[Call] = deque()
-    running: dict[Any, Call] = {}
+    ready: deque[TaskCall] = deque()
+    suspects: deque[TaskCall] = deque()
+    running: dict[Any, TaskCall] = {}
     finished: SimpleQueue[Any] = SimpleQueue()
 
-    def submit(call: Call) -> None:
+    def submit(call: TaskCall) -> None:
         future = workers.submit(call.function, *call.arguments)
         running[future] = call
         future.add_done_callback(finished.put)

@@ -12,7 +12,7 @@ from ...common.threads import map_in_order
 from ..array_writer import ArrayWriter
 from ..backends.container import Address, Container
 from ..backends.files import is_remote, is_web
-from ..errors import DamagedRunError, RunNotFoundError
+from ..errors import DamagedRunError, NotARunError, RunNotFoundError
 from ..format.contents import arrays_in
 from ..format.schema import AnyRecord, Array, Closed, Header, Scalars, Step
 from ..run import Run, open_run
@@ -92,7 +92,7 @@ def convert(
         step_unit=run.step_unit,
         compress=compress,
         provenance=view.contents.header.provenance,
-        job=f"convert {view.digest} {compress}",
+        job=f"convert {view.digest} {compress} {skip_damaged}",
         overwrite=overwrite,
         resume=True,
     ) as writer:
@@ -113,7 +113,7 @@ def _check_destination(run: Run, target: Container, overwrite: bool) -> None:
     is_source = target.is_same_as(run.container)
     if overwrite and not is_source and (is_remote(target.location) or is_remote(run.container.location)):
         # A link or a mount gives one place a second address. Every copy that `convert` makes has an id of its own.
-        with suppress(RunNotFoundError):
+        with suppress(RunNotFoundError, DamagedRunError, NotARunError):
             is_source = target.load()[1].header.id == run.id
     if is_source:
         raise InputError(f"{run.address} cannot be converted onto itself: give the copy another name.")

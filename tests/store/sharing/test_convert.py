@@ -76,8 +76,9 @@ def test_an_interrupted_copy_does_not_open_and_resumes(source, run_path, monkeyp
         convert(source, run_path, progress=interrupt)
     with pytest.raises(InputError, match="unfinished"):
         open_run(run_path)
-    with pytest.raises(ConflictError, match="something else"):
-        convert(source, run_path, max_rows=5)
+    for other in ({"max_rows": 5}, {"skip_damaged": True}):
+        with pytest.raises(ConflictError, match="something else"):
+            convert(source, run_path, **other)
     reported = []
     copy = convert(source, run_path, progress=lambda done, total: reported.append(done))
     assert reported[0] == 10 and copy.contents.arrays == open_run(source).contents.arrays and verify(copy).whole

@@ -1,4 +1,4 @@
-"""Lets a run or a result display itself in a notebook."""
+"""Lets a result display itself in a notebook."""
 
 from importlib.metadata import entry_points
 
