@@ -54,6 +54,7 @@ check: .venv/test.ready
 	for folder in $(SOURCES); do ln -sfn ../../../$$folder build/typed/penult/$$folder; done
 	cd build/typed && MYPYPATH=. ../../$(BIN)/mypy --config-file ../../pyproject.toml $(SOURCES:%=-p penult.%)
 
-# Rewrites the figures in docs/benchmarks.md. CIFAR=FOLDER adds those on CIFAR-10, and ONLY=TEXT picks commands.
+# Rewrites the figures in docs/benchmarks.md. That page explains CIFAR=, DATA=, RUNS= and ONLY=.
 bench: .venv/bench.ready
-	$(BIN)/python benchmarks/run.py $(BENCH_WORK) $(if $(CIFAR),--cifar '$(CIFAR)') --only '$(ONLY)'
+	$(BIN)/python -m benchmarks.run $(BENCH_WORK) $(if $(CIFAR),--cifar '$(CIFAR)') $(if $(DATA),--data '$(DATA)') \
+		$(if $(RUNS),--runs '$(RUNS)') --only '$(ONLY)'

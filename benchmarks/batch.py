@@ -1,6 +1,6 @@
 """`penult batch`: two workers beside one, many small runs beside a plain loop, reruns, and ten times the runs.
 
-    python benchmarks/batch.py WORK runs|workers [--prepare] [--shrink N]
+    python -m benchmarks.batch WORK runs|workers [--prepare] [--shrink N]
 
 Every time starts from an empty result cache, with the runs in the page cache. Dask's scheduler and workers are
 processes on loopback. They share the machine's cores with the client, and their start is timed apart.
@@ -16,16 +16,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tables import show
-from timing import run_python
-
+from benchmarks.tables import show
+from benchmarks.timing import run_python
 from penult.store import find_runs, verify
-
-# The made-up runs and the cluster are those of the tests.
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests/service/batch"))
-
-from archives import record
-from clusters import cluster_in
+from tests.service.batch.archives import record
+from tests.service.batch.clusters import cluster_in
 
 FEW_METRICS = "vovu,diversity,rankme"
 

@@ -1,6 +1,6 @@
 """`penult import` and `penult log` beside the scripts that people write for the same jobs.
 
-    python benchmarks/ingest.py WORK import|log|memory [--repeats 3]
+    python -m benchmarks.ingest WORK import|log|memory [--repeats 3]
 
 Each contender runs in a new process. Its time is the best of the repeats, start-up included. The figure in brackets
 is timed inside it, after the imports that it declares.
@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from tables import show
-from timing import run_python
 
+from benchmarks.tables import show
+from benchmarks.timing import run_python
 from penult.store import create_run, open_run
 
 _HARNESS = """

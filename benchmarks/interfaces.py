@@ -1,6 +1,6 @@
 """Every analysis through Python, the command line and HTTP, on a small and a large run that no other benchmark uses.
 
-python benchmarks/interfaces.py WORK [small] [large]
+python -m benchmarks.interfaces WORK [small] [large]
 """
 
 import argparse
@@ -10,13 +10,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from tables import show
-from timing import run_penult
-
+from benchmarks.service import Client, empty, seconds, served
+from benchmarks.tables import show
+from benchmarks.timing import run_penult
 from penult import analyze
 from penult.service import write_report
 from penult.store import convert, open_run, overview, verify
-from service import Client, empty, seconds, served
 
 # Training rows, units and epochs.
 SIZES = {"small": (400, 48, 12), "large": (10_000, 256, 24)}

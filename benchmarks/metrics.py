@@ -1,6 +1,6 @@
 """VOVU and diversity from disk, beside the loops that people write, and how they scale.
 
-    python benchmarks/metrics.py WORK [speed] [commands] [memory] [scale] [long-run]
+    python -m benchmarks.metrics WORK [speed] [commands] [memory] [scale] [long-run]
 
 The activations are those of the VOVU paper's network on Fashion-MNIST. WORK keeps them, and needs 15 GB for `memory`.
 """
@@ -21,9 +21,9 @@ import dask.array
 import h5py
 import numpy as np
 import zarr
-from tables import show
-from timing import best_times, run_penult, run_python
 
+from benchmarks.tables import show
+from benchmarks.timing import best_times, run_penult, run_python
 from penult.analyze import metrics
 from penult.store import convert, create_run, open_run
 
@@ -130,13 +130,13 @@ def tiled(work: Path, path: Path, steps: int, rows: int) -> Path:
 
 
 def memory(work: Path) -> None:
-    write = "import sys, pathlib; sys.path[0] = sys.argv[1]; from metrics import tiled\n"
-    write += "tiled(*map(pathlib.Path, sys.argv[2:4]), *map(int, sys.argv[4:]))"
+    write = "import sys, pathlib; from benchmarks.metrics import tiled\n"
+    write += "tiled(*map(pathlib.Path, sys.argv[1:3]), *map(int, sys.argv[3:]))"
     rows = []
     for name, steps, count in (("1 GB run", 50, 50_000), ("10 GB run", 500, 50_000), ("One 5 GB step", 1, 12_500_000)):
         path = work / "huge.zarr"
         peaks = {
-            "Writing": run_python(write, Path(__file__).parent, work, path, steps, count),
+            "Writing": run_python(write, work, path, steps, count),
             "`metrics -m vovu,diversity`": run_penult("metrics", path, "-m", "vovu,diversity", "--no-cache"),
             "`verify`": run_penult("verify", path),
         }

@@ -1,6 +1,6 @@
 """How well each measure ranks a sweep, and whether ties keep their promise on real rows.
 
-    python benchmarks/ranking.py RUN...
+    python -m benchmarks.ranking RUN...
 
 The runs share their validation and test rows, as the sweep of benchmarks/verdict does.
 """
@@ -10,8 +10,8 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from tables import show
 
+from benchmarks.tables import show
 from penult.analyze import compare
 from penult.analyze.ranking.buckets import deviations
 from penult.analyze.ranking.standing import RunScore

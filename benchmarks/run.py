@@ -1,6 +1,6 @@
 """Runs the commands on docs/benchmarks.md, and puts their output in place of the figures there.
 
-python benchmarks/run.py WORK [--cifar DIR] [--only TEXT]
+python -m benchmarks.run WORK [--cifar DIR] [--data DIR] [--runs DIR] [--only TEXT]
 """
 
 import argparse
@@ -13,26 +13,28 @@ from string import Template
 
 ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs" / "benchmarks.md"
-BLOCK = re.compile(r"^`python (benchmarks/[^`\n]+)`\n\n(.*?)<!-- end -->$", re.DOTALL | re.MULTILINE)
+BLOCK = re.compile(r"^`python (-m benchmarks\.[^`\n]+)`\n\n(.*?)<!-- end -->$", re.DOTALL | re.MULTILINE)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path, help="a folder for the benchmarks' data, which later calls reuse")
     parser.add_argument("--cifar", type=Path, help="CIFAR-10 as {train,test}/CLASS/*.jpg")
+    parser.add_argument("--data", type=Path, help="holds tables/*.csv, text/*.csv and books/*.txt")
+    parser.add_argument("--runs", type=Path, help="the runs that benchmarks.verdict.train made")
     parser.add_argument("--only", default="", help="run only the commands that hold this text")
     options = parser.parse_args()
+    given = {name.upper(): path.resolve() for name in ("cifar", "data", "runs") if (path := getattr(options, name))}
     for command, _ in BLOCK.findall(PAGE.read_text(encoding="utf-8")):
         if options.only not in command:
             continue
-        if "$CIFAR" in command and not options.cifar:
-            print(f"Left as it was, for lack of --cifar: {command}", file=sys.stderr)
+        if lacking := set(Template(command).get_identifiers()) - {"WORK", *given}:
+            print(f"Left as it was, for lack of --{min(lacking).lower()}: {command}", file=sys.stderr)
             continue
         print(command, file=sys.stderr)
-        work = options.work.resolve() / Path(command.split()[0]).stem
+        work = options.work.resolve() / command.split()[1].removeprefix("benchmarks.")
         work.mkdir(parents=True, exist_ok=True)
-        folders = {"WORK": work, "CIFAR": options.cifar and options.cifar.resolve()}
-        words = [Template(word).substitute(folders) for word in shlex.split(command)]
+        words = [Template(word).substitute(given, WORK=work) for word in shlex.split(command)]
         output = subprocess.run([sys.executable, *words], cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True)
         # Read again, so that edits made during a long benchmark are kept.
         page = PAGE.read_text(encoding="utf-8")

@@ -1,6 +1,6 @@
 """What each command fetches from S3 and from a web server, and reading a distant run beside h5py and Zarr.
 
-    python benchmarks/sharing.py WORK [traffic] [latency]
+    python -m benchmarks.sharing WORK [traffic] [latency]
 
 The servers are those of the tests, on loopback. For `latency`, each answer is held back for 20 ms.
 """
@@ -10,7 +10,6 @@ import io
 import logging
 import multiprocessing
 import os
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -24,14 +23,12 @@ import h5py
 import numpy as np
 import zarr
 from obstore.store import HTTPStore
-from tables import show
-from timing import best_times
 
+from benchmarks.tables import show
+from benchmarks.timing import best_times
 from penult.analyze import metrics
 from penult.cli.main import main as penult
 from penult.store import convert, create_run, open_run
-
-sys.path.append(str(Path(__file__).parent.parent))
 from tests.store.remote.servers import Proxy, Request, Server, WebServer, aws_environment
 
 STEPS, ROWS, UNITS = 30, 1000, 256

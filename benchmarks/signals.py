@@ -1,6 +1,6 @@
 """Every signal in one pass, beside the same quantities one by one; then ten times the rows, and a very wide layer.
 
-    python benchmarks/signals.py WORK [speed] [scale] [wide]
+    python -m benchmarks.signals WORK [speed] [scale] [wide]
 
 The activations are those of networks trained on Fashion-MNIST. WORK keeps them, in 1.1 GB.
 """
@@ -15,11 +15,11 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import signals_peers
 from sklearn.metrics import pairwise_distances_argmin
-from tables import show
-from timing import best_times, run_penult
 
+from benchmarks import signals_peers
+from benchmarks.tables import show
+from benchmarks.timing import best_times, run_penult
 from penult.analyze import known_metrics, metrics
 from penult.store import open_run
 

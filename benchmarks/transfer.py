@@ -1,6 +1,6 @@
 """`transfer` beside the scikit-learn loop that it replaces, on Fashion-MNIST networks.
 
-python benchmarks/transfer.py WORK [--data DIR] [--epochs N]
+python -m benchmarks.transfer WORK [--data DIR] [--epochs N]
 """
 
 import argparse
@@ -8,15 +8,15 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from embeddings_data import PROBE_ROWS, cnn, mlp
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from tables import show
-from timing import best_times
 from torch import nn
 
+from benchmarks.embeddings.data import PROBE_ROWS, cnn, mlp
+from benchmarks.tables import show
+from benchmarks.timing import best_times
 from penult.analyze import transfer
 from penult.store import Run, create_run, open_run
 from penult.studies.data.datasets import fashion_mnist

@@ -14,7 +14,7 @@ from ..errors import require
 from ..matching import Mismatch, describe_mismatch
 from ..tensors import Weights, read_values, same_bits
 from . import hugging_face
-from .base import CheckpointFiles, Layout
+from .base import CheckpointFiles, CheckpointLayout
 from .plain import tensors_of
 
 _CLASS_FOR_TASK = {
@@ -96,4 +96,4 @@ def _fill(model: nn.Module, weights: Weights) -> None:
         raise Mismatch(describe_mismatch(missing, result.unexpected_keys))
 
 
-LAYOUT = Layout(read, folders_with=(*_WEIGHT_FILES, "adapter_config.json"))
+LAYOUT = CheckpointLayout(read, folders_with=(*_WEIGHT_FILES, "adapter_config.json"))

@@ -34,7 +34,7 @@ class CheckpointFiles:
         return json.loads((self.path / name).read_bytes()) if name in self.names else {}
 
 
-class Layout(NamedTuple):
+class CheckpointLayout(NamedTuple):
     """`read` returns None to pass a path on, and raises InputError with a clause ("it is ...: do ...") to refuse it.
 
     Any other error counts as damage.

@@ -15,7 +15,7 @@ from ..tensors import DeferredTensor, StoredTensor
 from ..torch_files import read_torch_file
 from ..wrappers import COUNT_KEYS
 from . import hugging_face, lightning
-from .base import CheckpointFiles, Layout
+from .base import CheckpointFiles, CheckpointLayout
 from .plain import unwrapped
 
 
@@ -93,4 +93,4 @@ def _assemble(shape: tuple[int, ...], pieces: dict[tuple[int, ...], Extent]) -> 
     return whole
 
 
-LAYOUT = Layout(_read, folders_with=(".metadata", "pytorch_model_fsdp_0"))
+LAYOUT = CheckpointLayout(_read, folders_with=(".metadata", "pytorch_model_fsdp_0"))

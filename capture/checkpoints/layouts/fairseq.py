@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ..checkpoint import Checkpoint
 from ..pickles import fields, hyperparameters
-from .base import TORCH_FILES, CheckpointFiles, Layout
+from .base import TORCH_FILES, CheckpointFiles, CheckpointLayout
 from .plain import unwrapped
 
 
@@ -19,4 +19,4 @@ def _read(files: CheckpointFiles) -> Checkpoint | None:
     return replace(checkpoint, framework="fairseq", unit="update", step=updates, updates=updates, settings=settings)
 
 
-LAYOUT = Layout(_read, TORCH_FILES)
+LAYOUT = CheckpointLayout(_read, TORCH_FILES)

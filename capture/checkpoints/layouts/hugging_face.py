@@ -22,7 +22,7 @@ from ..pickles import hyperparameters
 from ..tensors import Weights, read_values
 from ..torch_files import read_torch_file
 from ..wrappers import find_count
-from .base import CheckpointFiles, Layout
+from .base import CheckpointFiles, CheckpointLayout
 from .plain import counted, tensors_of
 
 # Those of the Trainer's arguments that shape what is learned, and for how long.
@@ -209,4 +209,4 @@ def _class_order(settings: Mapping[str, Any], folders: list[str]) -> list[str] |
     return None if all(re.fullmatch(r"LABEL_\d+", name) for name in names) else names
 
 
-LAYOUT = Layout(read, folders_with=(*_INDEXES, *_SHARDS, *WHOLE_FILES))
+LAYOUT = CheckpointLayout(read, folders_with=(*_INDEXES, *_SHARDS, *WHOLE_FILES))

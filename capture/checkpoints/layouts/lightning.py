@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ..checkpoint import AVERAGED, NOT_PLAIN, RAW, Checkpoint
 from ..pickles import fields, hyperparameters, plain_settings
-from .base import TORCH_FILES, CheckpointFiles, Layout
+from .base import TORCH_FILES, CheckpointFiles, CheckpointLayout
 from .plain import unwrapped
 
 
@@ -39,4 +39,4 @@ def read(files: CheckpointFiles) -> Checkpoint | None:
     return replace(checkpoint, epochs_completed=loop["epoch_progress"]["current"]["ready"])
 
 
-LAYOUT = Layout(read, TORCH_FILES)
+LAYOUT = CheckpointLayout(read, TORCH_FILES)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ..checkpoint import AVERAGED, RAW, Checkpoint
 from ..pickles import fields
-from .base import TORCH_FILES, CheckpointFiles, Layout
+from .base import TORCH_FILES, CheckpointFiles, CheckpointLayout
 from .plain import counts_named, unwrapped
 
 
@@ -21,4 +21,4 @@ def _read(files: CheckpointFiles) -> Checkpoint | None:
     return checkpoint
 
 
-LAYOUT = Layout(_read, TORCH_FILES)
+LAYOUT = CheckpointLayout(_read, TORCH_FILES)

@@ -20,7 +20,7 @@ from ..wrappers import (
     name_choices,
     names_an_average,
 )
-from .base import TORCH_FILES, CheckpointFiles, Layout
+from .base import TORCH_FILES, CheckpointFiles, CheckpointLayout
 
 _SETTINGS_KEYS = ("hparams", "hyperparameters", "args", "config", "cfg")
 
@@ -63,5 +63,5 @@ def _read_safetensors(files: CheckpointFiles) -> Checkpoint:
     return counted(Checkpoint(files.path, name_choices({"": weights})), metadata)
 
 
-SAFETENSORS = Layout(_read_safetensors, ("*.safetensors",))
-LAYOUT = Layout(lambda files: unwrapped(files.path, files.contents), TORCH_FILES)
+SAFETENSORS = CheckpointLayout(_read_safetensors, ("*.safetensors",))
+LAYOUT = CheckpointLayout(lambda files: unwrapped(files.path, files.contents), TORCH_FILES)

@@ -18,7 +18,7 @@ from ..checkpoint import RAW, Checkpoint
 from ..matching import load_strictly
 from ..tensors import Weights
 from . import adapter, hugging_face
-from .base import CheckpointFiles, Layout
+from .base import CheckpointFiles, CheckpointLayout
 from .plain import tensors_of
 
 LAYER = "sentence_embedding"
@@ -142,4 +142,4 @@ class _Normalize(nn.Module):
         return nn.functional.normalize(values, dim=1)
 
 
-LAYOUT = Layout(_read, folders_with=("modules.json",))
+LAYOUT = CheckpointLayout(_read, folders_with=("modules.json",))

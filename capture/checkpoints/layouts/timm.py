@@ -14,7 +14,7 @@ from ..checkpoint import AVERAGED, RAW, Checkpoint
 from ..errors import require
 from ..pickles import fields, hyperparameters, plain_settings
 from ..tensors import Weights
-from .base import TORCH_FILES, CheckpointFiles, Layout
+from .base import TORCH_FILES, CheckpointFiles, CheckpointLayout
 from .plain import unwrapped
 
 # By the name of the training script's option.
@@ -80,4 +80,4 @@ def _class_order(arguments: Mapping[str, Any], folders: list[str]) -> list[str] 
     return sorted(folders, key=natural_order)
 
 
-LAYOUT = Layout(_read, TORCH_FILES)
+LAYOUT = CheckpointLayout(_read, TORCH_FILES)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ..checkpoint import AVERAGED, RAW, Checkpoint
 from ..pickles import fields, hyperparameters
-from .base import TORCH_FILES, CheckpointFiles, Layout
+from .base import TORCH_FILES, CheckpointFiles, CheckpointLayout
 from .plain import unwrapped
 
 
@@ -41,4 +41,4 @@ def _settings(arguments: dict[str, object]) -> dict[str, object]:
     return {name: value for name, value in arguments.items() if name not in ("model", "weights", "cfg", "resume")}
 
 
-LAYOUT = Layout(_read, TORCH_FILES)
+LAYOUT = CheckpointLayout(_read, TORCH_FILES)

@@ -1,6 +1,6 @@
 """Times replay beside the bare loop, the usual script and TorchLens, with no perturbed probes.
 
-    python benchmarks/replay.py WORK memory|folder --cifar DIR
+    python -m benchmarks.capture.replay WORK memory|folder --cifar DIR
 
 `--cifar` holds test/<class>/. Every contender's activations are compared with Penult's.
 """
@@ -14,13 +14,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from replay_frameworks import MEAN, STD, small_cnn
-from tables import show
-from timing import best_times, run_python
 from torch import nn
 from torch.utils.data import DataLoader, Subset
 from torchvision import datasets, models, transforms
 
+from benchmarks.capture.replay_frameworks import MEAN, STD, small_cnn
+from benchmarks.tables import show
+from benchmarks.timing import best_times, run_python
 from penult.capture import replay
 from penult.capture.model.onednn import use_onednn
 from penult.store import open_run

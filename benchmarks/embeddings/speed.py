@@ -1,6 +1,6 @@
 """Times the embeddings beside their peers, on the activations of three small Fashion-MNIST networks.
 
-python benchmarks/embeddings.py FOLDER CASE... [--methods tsne,mds] [--max-rows N] [--data DIR]
+python -m benchmarks.embeddings.speed FOLDER CASE... [--methods tsne,mds] [--max-rows N] [--data DIR]
 
 The networks are trained into FOLDER on first use. Penult always starts from an empty result cache. No peer scores its
 picture, so Penult's scoring is timed apart, except in whole processes, which count everything.
@@ -22,13 +22,13 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
-from embeddings_peers import NEIGHBOURS, aligned_umap, peer_embedding
 from scipy.spatial import procrustes
 from sklearn.decomposition import PCA, IncrementalPCA
 from sklearn.neighbors import NearestNeighbors
-from tables import show
-from timing import run_penult
 
+from benchmarks.embeddings.peers import NEIGHBOURS, aligned_umap, peer_embedding
+from benchmarks.tables import show
+from benchmarks.timing import run_penult
 from penult.analyze import embed, trajectory
 from penult.analyze.embedding import METHODS
 from penult.store import Run, create_run, open_run
@@ -36,7 +36,7 @@ from penult.store import Run, create_run, open_run
 Row = dict[str, object]
 CASES = "main", "wide", "large", "disk", "trajectories", "aligned", "adam", "process", "memory"
 WIDE_ROWS, LATE_FRAMES = 2_000, 3
-PEERS = Path(__file__).with_name("embeddings_peers.py")
+PEERS = "benchmarks.embeddings.peers"
 
 
 def recall(data: np.ndarray, coords: np.ndarray) -> float:
@@ -93,7 +93,7 @@ def whole_process(method: str, peer: str, data: np.ndarray, labels: np.ndarray) 
             return np.load(made)["coords"]
 
         def theirs() -> np.ndarray:
-            subprocess.run([sys.executable, PEERS, peer, given, made], check=True, capture_output=True)
+            subprocess.run([sys.executable, "-m", PEERS, peer, given, made], check=True, capture_output=True)
             return np.load(made)["coords"]
 
         first_use = {}
@@ -136,7 +136,7 @@ class Benchmark:
 
     def run(self, network: str) -> Run:
         if not (path := self.folder / f"{network}.zarr").exists():
-            from embeddings_data import record
+            from benchmarks.embeddings.data import record
 
             record(network, path, self.data_folder)
         return open_run(path)

@@ -1,6 +1,6 @@
 """Trains with Lightning and with the Hugging Face Trainer, replays each in one command, and compares the losses.
 
-    python benchmarks/replay_frameworks.py WORK --cifar DIR
+    python -m benchmarks.capture.replay_frameworks WORK --cifar DIR
 
 `--cifar` holds train/<class>/ and test/<class>/. Neither training uses Penult, and a finished one is reused.
 """
@@ -18,9 +18,10 @@ from typing import Any
 
 import pandas as pd
 import torch
-from tables import show
 from torch import nn
 from torch.utils.data import DataLoader, Subset
+
+from benchmarks.tables import show
 
 MEAN, STD = (0.491, 0.482, 0.447), (0.247, 0.243, 0.262)
 DISTILBERT = "distilbert/distilbert-base-uncased"

@@ -1,6 +1,6 @@
 """The fastest established implementation of each method. Run as a script, it is a peer's whole process:
 
-python benchmarks/embeddings_peers.py METHOD INPUT.npz OUTPUT.npz
+python -m benchmarks.embeddings.peers METHOD INPUT.npz OUTPUT.npz
 """
 
 import sys

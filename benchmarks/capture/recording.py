@@ -1,6 +1,6 @@
 """What recording costs in the VOVU paper's setting: time inside Recorder over time in training, in one process.
 
-python benchmarks/recording.py [--data FOLDER] [--epochs 100]
+python -m benchmarks.capture.recording [--data FOLDER] [--epochs 100]
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Records pretrained models with no options, and compares the stored head's logits with each model's own.
 
-python benchmarks/real_models.py WORK
+python -m benchmarks.capture.real_models WORK
 """
 
 import argparse
@@ -16,8 +16,8 @@ import timm
 import torch
 import transformers as hf
 from sklearn.datasets import load_sample_images
-from tables import show
 
+from benchmarks.tables import show
 from penult.capture import Recorder
 from penult.store import open_run
 
@@ -67,7 +67,7 @@ def checked(
     row = {
         "Model": f"`{name}`",
         "Head found": f"`{run.layers['penultimate'].reader}`, {weight.shape[0]:,} x {weight.shape[1]}",
-        "Copies of it in two steps": sum("/weight/" in stored for stored in run.contents.arrays),
+        "Copies of it in two steps": len({run.head_digest(step) for step in run.steps} - {None}),
         "Largest difference in a logit": float(
             np.abs(values @ weight.T + bias - logits(model.eval(), inputs).numpy()).max()
         ),

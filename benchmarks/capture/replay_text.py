@@ -1,7 +1,7 @@
 """Replays real fine-tunes from their checkpoints and data files. The models come from the Hugging Face Hub.
 
-    python benchmarks/replay_text.py WORK classifier|s3 --texts FILE.csv
-    python benchmarks/replay_text.py WORK language --texts BOOK.txt
+    python -m benchmarks.capture.replay_text WORK classifier|s3 --texts FILE.csv
+    python -m benchmarks.capture.replay_text WORK language --texts BOOK.txt
 
 The CSV file has the columns `text` and `label`. The trainings know nothing of Penult, and are kept in WORK.
 """
@@ -9,7 +9,6 @@ The CSV file has the columns `text` and `label`. The trainings know nothing of P
 import argparse
 import json
 import os
-import sys
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -20,13 +19,11 @@ import numpy as np
 import pandas as pd
 import torch
 import transformers
-from tables import show
-from timing import best_times, run_penult
 
+from benchmarks.tables import show
+from benchmarks.timing import best_times, run_penult
 from penult.capture import replay
 from penult.store import files_at, open_run
-
-sys.path.append(str(Path(__file__).parent.parent))
 from tests.store.remote.servers import Request, WebServer, aws_environment
 
 DELAY_SECONDS = 0.05
