@@ -29,7 +29,7 @@ _LOSS_OPTIONS = {"task", "loss_fn", "class_names", "forward", "layers", "pooling
 
 
 class _LargeHead(NamedTuple):
-    """The one that the last capture saw."""
+    """The large head that the last capture saw. If the next sees the same, both steps get it."""
 
     digest: str
     step: int
@@ -47,7 +47,7 @@ class Engine:
         tokens.append(getattr(options.get("tokenizer"), "pad_token_id", None))
         self._pad_token = next((token for token in tokens if token is not None), None)
         self._plan: Plan | None = None
-        self._described_in: str | None = None  # the id of a run
+        self._described_in: str | None = None  # the id of the run whose probes have been described
         self._large_head: _LargeHead | None = None
         self._warnings: set[str] = set()
 

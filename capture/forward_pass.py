@@ -21,7 +21,7 @@ from .probes.batching import InOrder
 from .probes.datasets import Chunk
 from .probes.held import Samples
 from .scoring.head_totals import HeadTotals
-from .scoring.losses import BatchLoss, GivenLoss
+from .scoring.losses import BatchLoss, GivenLoss, mean_loss
 from .scoring.rows import ProbeRows
 from .scoring.scorer import Scorer
 from .wiring import Wiring
@@ -31,6 +31,8 @@ Rows = Mapping[str, torch.Tensor]  # by layer
 
 @dataclass(frozen=True)
 class PlannedProbe:
+    """A probe's samples, and how they are fed, batched and scored."""
+
     held: Samples
     feeder: Feeder
     rows: ProbeRows
@@ -68,14 +70,14 @@ class ForwardPass:
     def run(
         self, feeder: Feeder, chunk: Chunk, taps: Sequence[Tap], loss: BatchLoss | GivenLoss | None = None
     ) -> Outcome:
-        wiring, marks = self._wiring, self._wiring.rule.of(feeder, chunk)[0]
+        wiring, marks = self._wiring, self._wiring.rule.of(feeder, chunk).marks
         detour = self._stand_in.standing_in() if wiring.bare_head_number else nullcontext()
         with Watcher(self._modules, taps, marks) as watcher, detour:
             returned = feeder.call(self._model, chunk.batch)
         output = wiring.output.rows(returned, wiring.pooling, marks) if wiring.output else None
         value = feeder.own_loss(returned) if wiring.uses_own_loss else None
         if isinstance(loss, BatchLoss) and loss.function and wiring.output:
-            value = loss.of(widened(leaf_at(returned, wiring.output.path)), feeder.labels(chunk.batch))
+            value = mean_loss(loss.function, widened(leaf_at(returned, wiring.output.path)), feeder.labels(chunk.batch))
         return Outcome(returned, watcher.rows(returned), output, value, watcher.precision)
 
     def blocks(
@@ -86,12 +88,15 @@ class ForwardPass:
         totals: HeadTotals | None = None,
         first: int | None = None,
     ) -> Iterator[Rows]:
-        """The rows of these taps, in their order. `scorer` and `totals` are told of every batch."""
+        """The rows of these taps, in the probe's order, though batches may come in another.
+
+        `scorer` and `totals` are told of every batch. `first` says that only so many samples may be wanted.
+        """
         # A probe that is only scored can rely on the check that a stored one has passed.
         head = self._wiring.head_tap if taps or self._link != "identity" else None
         watched, is_first = [*taps, head] if head and head not in taps else taps, True
         waiting: list[tuple[np.ndarray, Rows]] = []
-        done = seen = end = 0
+        done = seen = end = 0  # rows yielded, rows run, and the end of the last row run
         for chunk, samples in probe.batching.batches(probe.held, first):
             if not len(places := probe.rows.of_samples(samples)):
                 continue
@@ -124,6 +129,7 @@ class ForwardPass:
         scorer: Scorer | None,
         totals: HeadTotals | None,
     ) -> None:
+        """`places` are the batch's rows in the probe. The first batch also checks that the head gives the output."""
         if scorer:
             scorer.add_batch_loss(places, outcome.loss)
         if outcome.output is None or self._wiring.output is None:

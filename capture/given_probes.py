@@ -24,12 +24,12 @@ class GivenProbe(NamedTuple):
 
 def read_probes(probes: Any, options: CaptureOptions) -> dict[str, GivenProbe]:
     sources, unnamed = named_probes(probes)
-    told, score_all = options.get("roles") or {}, options.get("score_all") or ()
+    given_roles, score_all = options.get("roles") or {}, options.get("score_all") or ()
     scored_whole = sources if score_all is True else [score_all] if isinstance(score_all, str) else score_all
-    for option, names in (("roles", told), ("score_all", scored_whole)):
+    for option, names in (("roles", given_roles), ("score_all", scored_whole)):
         if unknown := set(names) - sources.keys():
             raise InputError(f"{option} names {min(unknown)!r}, but the probes are {', '.join(map(repr, sources))}.")
-    roles = assign_roles([checked_name(name, "probe") for name in sources], told)
+    roles = assign_roles([checked_name(name, "probe") for name in sources], given_roles)
     previews = for_each_probe("previews", options.get("previews"), sources)
     metadata = for_each_probe("metadata", options.get("metadata"), sources)
     max_samples, seed = options.get("max_samples", DEFAULT_MAX_SAMPLES), options.get("seed", 0)
@@ -37,7 +37,7 @@ def read_probes(probes: Any, options: CaptureOptions) -> dict[str, GivenProbe]:
     given = {}
     for name, data in sources.items():
         role, assumed = roles[name]
-        if assumed := assumed or (unnamed and not told):
+        if assumed := assumed or (unnamed and not given_roles):
             logger.info("Probe %r is taken to be %s data: if it is not, name it train, val or test.", name, role)
         held = HeldProbe(name, data, max_samples, seed)
         whole, annotator = held.whole(data, max_samples, seed) if name in scored_whole else None, None

@@ -25,6 +25,7 @@ from .scoring.losses import MODEL_LOSS, BatchLoss, GivenLoss, LossFunction, is_t
 from .scoring.rows import ProbeRows, list_rows, within_limit
 from .wiring import few_samples, find_wiring
 
+# How many samples are sorted by length together or, where rows are positions, how many tokens.
 _SORTED_SAMPLES, _SORTED_TOKENS = 4096, 2**15
 
 
@@ -42,7 +43,7 @@ class Plan:
         forward, planned = ForwardPass(model, self.wiring), {}
         self.data_sets: dict[str, PlannedProbe] = {}
         for name, feeder in self.wiring.feeders.items():
-            held, whole = self._limited(given[name].held, feeder), given[name].whole
+            held, whole = self._within_max_tokens(given[name].held, feeder), given[name].whole
             planned[name] = self._with_loss(forward, self._plan_probe(forward, feeder, held))
             if whole and held.samples < whole.samples and planned[name].is_scored:
                 self.data_sets[name] = self._plan_probe(forward, feeder, whole)
@@ -50,7 +51,7 @@ class Plan:
         training = (planned[name] for name in sorted(given, key="train".__ne__) if given[name].role == "train")
         self.perturbed = self._plan_perturbed(next((probe for probe in training if probe.is_scored), None))
 
-    def _limited(self, probe: HeldProbe, feeder: Feeder) -> HeldProbe:
+    def _within_max_tokens(self, probe: HeldProbe, feeder: Feeder) -> HeldProbe:
         is_limited = self.options.get("max_samples", DEFAULT_MAX_SAMPLES) is not None
         most = self.options.get("max_tokens", DEFAULT_MAX_TOKENS if is_limited else None)
         if self.wiring.rule.by_position and most:
@@ -71,7 +72,7 @@ class Plan:
         return PlannedProbe(probe, feeder, rows, self._batching(forward, feeder, probe, rows), is_scored)
 
     def _class_names(self, probe: HeldProbe, outputs: int | None) -> Sequence[str] | None:
-        known = filter(None, (probe.class_names, self.wiring.declared.class_names))
+        known = filter(None, (probe.origin.class_names, self.wiring.declared.class_names))
         return next((names for names in known if outputs is None or len(names) == max(outputs, 2)), None)
 
     def _with_loss(self, forward: ForwardPass, probe: PlannedProbe) -> PlannedProbe:
@@ -90,21 +91,21 @@ class Plan:
         output = self.wiring.output
         if not (output and output.axes.ndim >= 4 and self.wiring.rule.by_position):
             return None
-        few = few_samples(probe.feeder, next(probe.held.batches()))
+        few = few_samples(probe.feeder, probe.held)
         returned = forward.run(probe.feeder, few, []).returned
         if takes_images(loss_fn, widened(leaf_at(returned, output.path)), probe.feeder.labels(few.batch)):
             return _batch_loss(forward, probe, BatchLoss(loss_fn))
         return None
 
     def _batching(self, forward: ForwardPass, feeder: Feeder, probe: HeldProbe, rows: ProbeRows) -> InOrder:
-        wiring, told = self.wiring, self.options.get("batch_size")
-        in_order = InOrder(told or int(np.clip(wiring.batch_samples, 1, LARGEST_BATCH)))
+        wiring, given_size = self.wiring, self.options.get("batch_size")
+        in_order = InOrder(given_size or int(np.clip(wiring.batch_samples, 1, LARGEST_BATCH)))
         keys = token_keys(probe, with_labels=wiring.rule.by_position and not wiring.declared.has_decoder)
         if not keys or wiring.pooling == "flatten":
             return in_order
         by_length = ByLength(
-            size=told or LARGEST_BATCH,
-            most_tokens=np.inf if told else wiring.batch_samples * wiring.sample_values,
+            size=given_size or LARGEST_BATCH,
+            most_tokens=np.inf if given_size else wiring.batch_samples * wiring.sample_values,
             window=max(1, _SORTED_TOKENS // wiring.sample_values) if wiring.rule.by_position else _SORTED_SAMPLES,
             keys=keys,
             pad_token=probe.padding_token or 0,
@@ -158,7 +159,7 @@ class Plan:
 
 def _batch_loss(forward: ForwardPass, probe: PlannedProbe, loss: BatchLoss) -> BatchLoss | None:
     """It is a sum if it doubles with the batch. None for a probe that gives the model no labels."""
-    few = few_samples(probe.feeder, next(probe.held.batches()))
+    few = few_samples(probe.feeder, probe.held)
     doubled = few.take(np.tile(np.arange(few.samples), 2)) if few.divisible else few
     once, twice = (forward.run(probe.feeder, chunk, [], loss).loss for chunk in (few, doubled))
     return None if once is None or twice is None else loss._replace(is_sum=bool(twice.abs() > 1.9 * once.abs()))

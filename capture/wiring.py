@@ -21,7 +21,7 @@ from .model.pooling import EACH_POSITION, Axes, Marks
 from .model.tracing import Trace, named_modules
 from .options import CaptureOptions
 from .probes.datasets import Chunk
-from .probes.held import HeldProbe
+from .probes.held import HeldProbe, Samples
 from .scoring.choice import NO_TASK, Evidence, choose_rule
 from .scoring.losses import MODEL_LOSS
 from .scoring.rows import RowRule
@@ -34,7 +34,7 @@ _ACCELERATOR_BATCH_BYTES = 2**27
 
 @dataclass(frozen=True)
 class Wiring:
-    """It holds names and no modules, so it serves every model of the same architecture."""
+    """What `find_wiring` found. It holds names and no modules, so it serves every model of the same architecture."""
 
     declared: Declared
     feeders: dict[str, Feeder]  # by probe, the traced one first
@@ -46,24 +46,25 @@ class Wiring:
     output_row: torch.Tensor | None  # an example
     head_tap: Tap | None  # the input of the linear layer that gives `output`
     link: str | None  # between that layer's values and `output`
-    bare_head_number: int | None
-    predicts_labels: bool
-    uses_own_loss: bool
+    bare_head_number: int | None  # which `F.linear` or matrix product is the head, if it is no module
+    predicts_labels: bool  # `output` has a row for each label
+    uses_own_loss: bool  # the loss that the model returns is recorded, in place of ours
     sample_values: int  # in a traced sample's input
     batch_samples: float  # how many such samples make a batch
-    warning: str | None
+    warning: str | None  # why labels are not scored
 
 
 def find_wiring(model: nn.Module, probes: Mapping[str, HeldProbe], options: CaptureOptions) -> Wiring:
     declared, requests = declared_by(model), requested_layers(options.get("layers"))
     tried = {name: _try_calling(model, declared, probe, options) for name, probe in probes.items()}
+    # The probe that tells the most is traced: one with labels and, better still, with the model's own loss.
     order = sorted(tried, key=lambda name: (tried[name].feeder.label_path is None, tried[name].own_loss is None))
     feeders = {name: tried[name].feeder for name in order}
     trace, seen = _traced(model, tried[order[0]], requests)
 
-    told, loss_fn, head, output = options.get("task"), options.get("loss_fn"), seen.head, seen.output
-    found = choose_rule(seen, told, loss_fn)
-    uses_own_loss = seen.own_loss is not None and (loss_fn == MODEL_LOSS or not (found or told == NO_TASK))
+    given_task, loss_fn, head, output = options.get("task"), options.get("loss_fn"), seen.head, seen.output
+    found = choose_rule(seen, given_task, loss_fn)
+    uses_own_loss = seen.own_loss is not None and (loss_fn == MODEL_LOSS or not (found or given_task == NO_TASK))
     warning = None
     if found and not found.task and seen.feeder.labels(seen.batch) is not None:
         task, warning = undeclared_task(model, seen, found, {probes[name]: feeders[name] for name in order}, options)
@@ -71,15 +72,17 @@ def find_wiring(model: nn.Module, probes: Mapping[str, HeldProbe], options: Capt
     # Without a head, only labels or a task make the output more than an embedding.
     is_embedding = not head and not (found and (found.has_loss or loss_fn) and (found.task or seen.feeder.label_path))
     found = None if warning or is_embedding else found
-    if not found and (uses_own_loss or not head):
-        head, output = head or (last_linear(trace) if uses_own_loss else None), None
+    if not found and uses_own_loss:
+        head, output = head or last_linear(trace), None
+    elif not found and not head:
+        output = None
     for feeder in feeders.values() if uses_own_loss else ():
         feeder.passes_labels = True
 
     rule = found or RowRule(NO_TASK)
     pooling = EACH_POSITION if rule.by_position else options.get("pooling", "mean")
-    marks = rule.of(seen.feeder, seen.traced)[0]
-    is_encoder = not head and (told == NO_TASK or (declared.is_transformers and not found))
+    marks = rule.of(seen.feeder, seen.traced).marks
+    is_encoder = not head and (given_task == NO_TASK or (declared.is_transformers and not found))
     finder = TapFinder(trace, head, pooling, marks, is_encoder)
     taps = finder.taps(requests)
     units = {tap.name: finder.units(tap) for tap in taps}
@@ -108,22 +111,23 @@ def find_wiring(model: nn.Module, probes: Mapping[str, HeldProbe], options: Capt
 
 
 def _try_calling(model: nn.Module, declared: Declared, probe: HeldProbe, options: CaptureOptions) -> Evidence:
-    first = next(probe.batches())
-    feeder = Feeder(model, declared, first.batch, options.get("forward"))
-    few, loss = few_samples(feeder, first), None
+    """What a probe's first samples show before any tracing."""
+    batch = next(probe.batches()).batch
+    feeder = Feeder(model, declared, batch, options.get("forward"))
+    few, loss = few_samples(feeder, probe), None
     feeder.find_lengths_device(model, few.batch)
     # Labels that only the user's loss understands could make the model's own fail, which a GPU does not survive.
     if not (callable(options.get("loss_fn")) and declared.is_transformers) or declared.has_decoder:
         loss = feeder.offer_labels(model, few.batch)
     if loss is not None and options.get("loss_fn") == MODEL_LOSS:
         feeder.passes_labels = True  # before the trace, since the model may then return its output elsewhere
-    return Evidence(declared, feeder, first.batch, few, loss)
+    return Evidence(declared, feeder, batch, few, loss)
 
 
 def _traced(model: nn.Module, tried: Evidence, requests: list[str]) -> tuple[Trace, Evidence]:
     """Watch the model run, and add what it returned and its head to the evidence."""
     feeder, chunk = tried.feeder, tried.traced
-    marks, needed = RowRule().of(feeder, chunk)[0], _outputs_needed(feeder.labels(tried.batch))
+    marks, needed = RowRule().of(feeder, chunk).marks, _outputs_needed(feeder.labels(tried.batch))
 
     def attempt(stand_in: BareLinear | None) -> tuple[Trace, Head | None]:
         def run() -> Any:
@@ -146,7 +150,7 @@ def _traced(model: nn.Module, tried: Evidence, requests: list[str]) -> tuple[Tra
         if bare_head and bare_head.call.name == BARE_LINEAR:
             trace, head = closer_trace, bare_head
     output = head.output if head else next((output for output, _ in outputs_of(trace)), None)
-    if head and output and (output.positions, output.width) == (_choices(feeder.main_input(chunk.batch)), 1):
+    if head and output and (output.positions, output.width) == (_choice_count(feeder.main_input(chunk.batch)), 1):
         # The head scores each choice, and those scores are the question's logits.
         head, output = replace(head, pooling="flatten"), Output(output.path, Axes(2, 0, 1), 1, output.positions)
     own_loss = feeder.own_loss(trace.output)
@@ -154,20 +158,22 @@ def _traced(model: nn.Module, tried: Evidence, requests: list[str]) -> tuple[Tra
     return trace, replace(tried, own_loss=own_loss, returned=trace.output, head=head, output=output)
 
 
-def _choices(ids: torch.Tensor | None) -> int | None:
+def _choice_count(ids: torch.Tensor | None) -> int | None:
     """A multiple-choice question has a text for each."""
     return ids.shape[1] if ids is not None and ids.ndim == 3 and not ids.is_floating_point() else None
 
 
 def _batch_samples(device: torch.device, trace: Trace, marks: Marks, units: int, head_size: int) -> float:
+    """How many samples like the traced ones make a batch whose largest tensor fits the budget."""
     budget = _CPU_BATCH_BYTES if device.type == "cpu" else _ACCELERATOR_BATCH_BYTES
     budget = max(budget, 2 * head_size)  # each batch reads the whole head, which only enough rows make up for
     enlarged = 4 * units * marks.real.numel() if marks.resize and marks.real is not None else 0
     return budget * trace.samples / max(trace.largest_bytes, enlarged)
 
 
-def few_samples(feeder: Feeder, chunk: Chunk) -> Chunk:
-    """Five is seldom the length of any other axis. The trace keeps copies, so long sequences get two."""
+def few_samples(feeder: Feeder, probe: Samples) -> Chunk:
+    """A trial batch. Five is seldom the length of any other axis. The trace keeps copies, so long sequences get two."""
+    chunk = next(probe.batches())
     main = feeder.main_input(chunk.batch)
     is_long = main is not None and main[0].numel() > (2**18 if main.is_floating_point() else 32)
     if not chunk.divisible:
@@ -179,6 +185,7 @@ def few_samples(feeder: Feeder, chunk: Chunk) -> Chunk:
 
 
 def _outputs_needed(labels: torch.Tensor | np.ndarray | None) -> int | None:
+    """The fewest outputs that could predict these labels."""
     if not isinstance(labels, torch.Tensor):
         return None
     if labels.is_floating_point():

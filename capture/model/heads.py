@@ -9,11 +9,12 @@ import torch
 
 from ...common.errors import InputError
 from .linear import Weights
-from .nested import Path, leaf_at, leaves
+from .nested import Path, floats_in, leaf_at
 from .pooling import Axes, Marks, pool, rows_of
-from .tracing import Call, Trace
+from .tracing import Call, Side, Trace
 
-# What a classifier may do to its head's values. The loss and every metric are the same with and without these.
+# A link is what a classifier does to its head's values before it returns them.
+# The loss and every metric are the same with and without these.
 LINKS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "identity": lambda values: values,
     "log_softmax": lambda values: values.log_softmax(-1),
@@ -39,7 +40,7 @@ class Output:
 
     def rows(self, returned: Any, pooling: str, marks: Marks) -> torch.Tensor:
         """As the model shaped it or, where it has positions, rows by outputs."""
-        if (tensor := dict(leaves(returned)).get(self.path)) is None:
+        if (tensor := floats_in(returned).get(self.path)) is None:
             raise InputError(
                 "The model returns its output in another form for some samples, as it may without labels: give every "
                 "probe labels, or say how to get the output with forward= (--forward), a function of model and batch."
@@ -60,9 +61,7 @@ class Head:
 
 def outputs_of(trace: Trace) -> Iterator[tuple[Output, torch.Tensor]]:
     """Every way to read something that the model returned as samples by positions by outputs, likeliest first."""
-    tensors = [
-        (path, leaf) for path, leaf in leaves(trace.output) if torch.is_tensor(leaf) and leaf.is_floating_point()
-    ]
+    tensors = floats_in(trace.output).items()
     for path, tensor in [each for each in tensors if each[0][-1:] == ("logits",)] or tensors:
         for unit in (1, -1, None) if tensor.ndim > 3 else (-1, 1, None):
             if axes := Axes.of(tensor, trace.samples, unit):
@@ -70,7 +69,8 @@ def outputs_of(trace: Trace) -> Iterator[tuple[Output, torch.Tensor]]:
                 yield Output(path, axes, *values.shape[1:]), values
 
 
-def arranged(call: Call, side: Any, samples: int) -> torch.Tensor | None:
+def arranged(call: Call, side: Side, samples: int) -> torch.Tensor | None:
+    """The call's input or output as samples by positions by units. None if it has no row for each sample."""
     axes = Axes.of(call.tensors[side], samples, call.unit_axes[side]) if side in call.tensors else None
     return axes.arranged(call.tensors[side], samples) if axes else None
 
@@ -108,6 +108,7 @@ def last_linear(trace: Trace) -> Head | None:
 
 
 def _matching(trace: Trace, call: Call, output: Output, values: torch.Tensor, marks: Marks) -> Head | None:
+    """This call as the head, if its values give the output: as they are, pooled or enlarged, and through a link."""
     computed = arranged(call, "output", trace.samples)
     if computed is None or computed.shape[2] != output.width:
         return None

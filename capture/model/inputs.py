@@ -11,7 +11,7 @@ from torch import nn
 from ...common.errors import InputError
 from .declared import Declared
 from .isolation import device_of
-from .nested import Path, leaf_at, leaves, map_leaves
+from .nested import Path, floats_in, leaf_at, leaves, map_leaves
 from .padding import LENGTH_NAMES, Padding
 from .weights import unwrap
 
@@ -33,12 +33,12 @@ class Feeder:
         self._names = [each.name for each in named]
         self._required = sum(each.default is each.empty for each in named)
         self._takes_any_keyword = any(each.kind is each.VAR_KEYWORD for each in parameters)
-        self._positional: list[Path] = []
+        self._positional: list[Path] = []  # where in a batch each argument is
         self._keywords: dict[str, Path] = {}
         self.label_path: Path | None = None
         self._label_keyword: str | None = None  # of an optional parameter that takes them
-        self.passes_labels = False
-        self._assign(batch, ())
+        self.passes_labels = False  # to that parameter
+        self._assign(batch)
 
         by_parameter = dict(zip(self._positional, self._names, strict=False))
         by_parameter |= {path: name for name, path in self._keywords.items()}
@@ -56,13 +56,14 @@ class Feeder:
         self._lengths = [path for path, name in names.items() if name in LENGTH_NAMES]
         self._left_on_cpu: list[Path] = []
 
-    def _assign(self, batch: Any, at: Path) -> None:
+    def _assign(self, batch: Any) -> None:
+        """Say which parts of a batch are the model's arguments, and which is the labels."""
         if isinstance(batch, Mapping):
-            self._assign_mapping(batch, at)
+            self._assign_mapping(batch, ())
         elif type(batch) in (tuple, list) or (isinstance(batch, tuple) and self._required):
-            self._assign_sequence(batch, at)
+            self._assign_sequence(batch)
         else:
-            self._positional.append(at)
+            self._positional.append(())
 
     def _assign_mapping(self, batch: Mapping[str, Any], at: Path) -> None:
         label_key = next((key for key in LABEL_KEYS if key in batch and key not in self._names[: self._required]), None)
@@ -78,29 +79,29 @@ class Feeder:
             whole = not main or (self._names and self._names[0] in _WHOLE_BATCH_PARAMETERS)
             self._positional.append(at if whole else (*at, main[0]))
 
-    def _assign_sequence(self, batch: Any, at: Path) -> None:
+    def _assign_sequence(self, batch: Any) -> None:
         keys = list(getattr(batch, "_fields", range(len(batch))))
         first, rest = batch[0], keys[1:]
         if isinstance(first, Mapping):
-            self._assign_mapping(first, (*at, keys[0]))
+            self._assign_mapping(first, (keys[0],))
         elif type(first) in (tuple, list) and len(self._names) > 1:
-            self._positional += [(*at, keys[0], index) for index in range(len(first))]
+            self._positional += [(keys[0], index) for index in range(len(first))]
         elif rest and "attention_mask" in self._names and _is_attention_mask(batch[1], first):
-            self._positional.append((*at, keys[0]))
-            self._keywords["attention_mask"] = (*at, rest.pop(0))
+            self._positional.append((keys[0],))
+            self._keywords["attention_mask"] = (rest.pop(0),)
             if len(rest) == 2 and "token_type_ids" in self._names:
-                self._keywords["token_type_ids"] = (*at, rest.pop(0))
+                self._keywords["token_type_ids"] = (rest.pop(0),)
         else:
             count = max(1, self._required)
             # (x, mask, y) fills an optional parameter, while (x, y, index) does not.
             if count < len(keys) - 1 <= len(self._names) and _is_extra_input(batch[count], self._names[count]):
                 count = len(keys) - 1
-            self._positional += [(*at, key) for key in keys[:count]]
+            self._positional += [(key,) for key in keys[:count]]
             rest = keys[count:]
         if rest:
             # A custom `forward` may use any part, so the labels are last unless (x, y, index) fits.
             last = self._forward and getattr(leaf_at(batch, (rest[0],)), "ndim", 0) > 1
-            self.label_path = (*at, rest[-1 if last else 0])
+            self.label_path = (rest[-1 if last else 0],)
 
     def feeds(self, path: Path) -> bool:
         """Whether the model is given this part of a batch."""
@@ -116,8 +117,8 @@ class Feeder:
         labels = None if self.label_path is None else leaf_at(batch, self.label_path)
         return labels if isinstance(labels, torch.Tensor | np.ndarray) else None
 
-    def main_input(self, batch: Any) -> torch.Tensor | None:
-        """The images, features or token ids."""
+    def main_input(self, batch: Any) -> Any:
+        """The images, features or token ids, or None if no input is a tensor."""
         return None if self._main_path is None else leaf_at(batch, self._main_path)
 
     def find_lengths_device(self, model: nn.Module, batch: Any) -> None:
@@ -158,11 +159,7 @@ class Feeder:
     def own_loss(self, returned: Any) -> torch.Tensor | None:
         """The loss that the model computed: the number called "loss" or, if it had the labels, the only number."""
         has_labels = self.label_path is not None and self.feeds(self.label_path)
-        numbers = {
-            path: leaf
-            for path, leaf in leaves(returned)
-            if torch.is_tensor(leaf) and leaf.is_floating_point() and not leaf.ndim
-        }
+        numbers = {path: tensor for path, tensor in floats_in(returned).items() if not tensor.ndim}
         if ("loss",) in numbers and (has_labels or self._forward or self.label_path is None):
             return numbers["loss",]
         return next(iter(numbers.values())) if has_labels and len(numbers) == 1 else None
@@ -222,11 +219,7 @@ def _is_label(parameter: str, batch: Any, path: Path) -> bool:
 
 
 def _prediction_in(returned: Any) -> torch.Tensor | None:
-    floats = {
-        path: leaf
-        for path, leaf in leaves(returned)
-        if torch.is_tensor(leaf) and leaf.is_floating_point() and leaf.ndim
-    }
+    floats = {path: tensor for path, tensor in floats_in(returned).items() if tensor.ndim}
     return floats.get(("logits",), next(iter(floats.values()), None))
 
 

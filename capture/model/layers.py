@@ -26,6 +26,8 @@ _LISTED_NAMES = 40
 
 @dataclass(frozen=True)
 class Tap:
+    """A place where the model's values are read, and how they become rows."""
+
     name: str
     module: str
     side: Side

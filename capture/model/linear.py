@@ -21,6 +21,7 @@ class Weights(NamedTuple):
 
 
 def widened(values: torch.Tensor) -> torch.Tensor:
+    """In float32, or in float64 if they are already."""
     return values if values.dtype == torch.float64 else values.float()
 
 

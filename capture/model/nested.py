@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import torch
+
 Path = tuple[Any, ...]
 
 
@@ -23,6 +25,11 @@ def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     else:
         for key, child in children.items():
             yield from leaves(child, (*path, key))
+
+
+def floats_in(value: Any) -> dict[Path, torch.Tensor]:
+    """The floating-point tensors, by their paths."""
+    return {path: leaf for path, leaf in leaves(value) if torch.is_tensor(leaf) and leaf.is_floating_point()}
 
 
 def map_leaves(function: Callable[..., Any], value: Any, *others: Any) -> Any:

@@ -53,6 +53,8 @@ def first_tensor(value: Any, real: torch.Tensor | None) -> torch.Tensor | None:
 
 
 class Trace:
+    """Calls `run`, and keeps each call of the modules. `real` is false for padding, and `asked` are modules' names."""
+
     def __init__(
         self,
         modules: Mapping[str, nn.Module],
@@ -100,11 +102,11 @@ class Trace:
         if tensor is None or tensor.is_nested or tensor.layout != torch.strided:
             return
         self.largest_bytes = max(self.largest_bytes, tensor.nbytes)
-        if (told := _unit_axis(call.module)) is not None:
-            self._unit_axis_by_ndim[tensor.ndim] = told
+        if (known := _unit_axis(call.module)) is not None:
+            self._unit_axis_by_ndim[tensor.ndim] = known
         if call.linear or id(call.module) in self._asked:
             call.tensors[side] = tensor.clone()
-            call.unit_axes[side] = self._guess_unit_axis(tensor) if told is None else told
+            call.unit_axes[side] = self._guess_unit_axis(tensor) if known is None else known
 
     def _guess_unit_axis(self, tensor: torch.Tensor) -> int:
         """An activation function or a block has the layout of the last layer that showed one."""

@@ -112,7 +112,7 @@ class Annotator:
         if main is not None and (layout := find_layout(main, None)):
             return partial(_pictures, feeder, layout, layout.as_nchw(main).float())
         if main is not None and main.ndim == 2 and main.is_floating_point():
-            return lambda chunk: map(_as_values, _inputs(feeder, chunk).tolist())
+            return lambda chunk: map(_as_values, feeder.main_input(chunk.batch).tolist())
         if main is not None and main.ndim == 2 and self._tokenizer:
             return lambda chunk: self._tokenizer.batch_decode(_real_tokens(feeder, chunk), skip_special_tokens=True)
         raise InputError(
@@ -132,15 +132,11 @@ def token_names(tokenizer: Any, count: int) -> list[str]:
     return [name or f"<{number}>" for number, name in enumerate(names + [""] * (count - len(names)))]
 
 
-def _inputs(feeder: Feeder, chunk: Chunk) -> Any:
-    return feeder.main_input(chunk.batch)
-
-
 def _pictures(feeder: Feeder, layout: ImageLayout, examples: torch.Tensor, chunk: Chunk) -> Iterator[Any]:
     """Each channel is stretched over the range that the examples have, which undoes their normalisation."""
     from PIL import Image
 
-    inputs = _inputs(feeder, chunk)
+    inputs = feeder.main_input(chunk.batch)
     layout = (find_layout(inputs, None) or layout) if inputs.ndim == 4 else layout  # images may differ in size
     low, high = (extreme(examples.nan_to_num(), (0, 2, 3), True) for extreme in (torch.amin, torch.amax))
     levels = (255 * (layout.as_nchw(inputs).float() - low) / (high - low)).nan_to_num().clamp(0, 255).round().byte()
@@ -149,7 +145,7 @@ def _pictures(feeder: Feeder, layout: ImageLayout, examples: torch.Tensor, chunk
 
 
 def _real_tokens(feeder: Feeder, chunk: Chunk) -> list[list[int]]:
-    ids, real = _inputs(feeder, chunk), feeder.padding.real_inputs(chunk.batch)
+    ids, real = feeder.main_input(chunk.batch), feeder.padding.real_inputs(chunk.batch)
     if real is None:
         return ids.tolist()
     return [row[marks].tolist() for row, marks in zip(ids, real[:, -ids.shape[1] :], strict=True)]

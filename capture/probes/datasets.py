@@ -22,6 +22,8 @@ _WHOLE_DATASET_SAMPLERS = (data.SequentialSampler, data.RandomSampler, data.Dist
 
 
 class Chunk(NamedTuple):
+    """A collated batch of any structure, and how many samples it holds."""
+
     batch: Any
     samples: int
 
@@ -35,21 +37,16 @@ class Chunk(NamedTuple):
 
 
 class Origin(NamedTuple):
-    """Where a probe's samples are in the data. A stream's are its first, and their count is unknown."""
+    """Where a probe's samples are in the data, and what the data says of them."""
 
-    drawn_from: int | None  # how many there were to choose from
-    given_count: int | None  # the length of the data as it was given
-    given_rows: np.ndarray
-    rows: np.ndarray  # in the data set beneath any `Subset`, which has the two attributes below
+    sample_ids: np.ndarray
+    rows: np.ndarray  # in the data set beneath any `Subset`, to which `previews` and `metadata` belong
+    given_rows: np.ndarray  # in the data as it was given
+    given_count: int | None = None  # the length of that, which a stream does not have
+    drawn_from: int | None = None  # how many there were to choose from
+    class_names: Sequence[str] | None = None
     previews: Any = None
     metadata: Any = None
-
-
-class ChosenSamples(NamedTuple):
-    chunks: Iterator[Chunk]
-    origin: Origin | None = None
-    sample_ids: np.ndarray | None = None
-    class_names: Sequence[str] | None = None
 
 
 class Prepared(NamedTuple):
@@ -68,29 +65,27 @@ def named_probes(probes: Any) -> tuple[dict[str, Any], bool]:
     return {DEFAULT_PROBE: probes}, True
 
 
-def choose_samples(source: Any, max_samples: int | None, seed: int) -> ChosenSamples:
+def choose_samples(source: Any, max_samples: int | None, seed: int) -> tuple[Iterator[Chunk], Origin | None]:
+    """A stream gives its first samples, and has no origin."""
     if isinstance(source, Prepared):
-        opened = choose_samples(source.source, max_samples, seed)
-        return opened._replace(chunks=(_chunk(source.prepare(batch), samples) for batch, samples in opened.chunks))
+        chunks, origin = choose_samples(source.source, max_samples, seed)
+        return (_chunk(source.prepare(batch), samples) for batch, samples in chunks), origin
     if _is_columns(source):
         rows = sample_rows(count := _column_length(source), max_samples, seed)
-        return ChosenSamples(_sliced(source, rows), Origin(count, count, rows, rows), rows)
+        return _sliced(source, rows), Origin(rows, rows, rows, count, count)
     dataset, collate, pool, at_a_time = source, None, None, _COLLATED_AT_A_TIME
     if isinstance(source, data.DataLoader):
         dataset, at_a_time = source.dataset, source.batch_size or at_a_time
         if source.batch_sampler is None:
-            return ChosenSamples(_first_batches(map(source.collate_fn, _in_order(dataset)), max_samples))
+            return _first_batches(map(source.collate_fn, _in_order(dataset)), max_samples), None
         collate = None if source.collate_fn is data.default_collate else source.collate_fn
         pool = None if _is_stream(dataset) else _sampled_indices(source.batch_sampler, dataset)
     if isinstance(dataset, str | bytes) or not (isinstance(dataset, Iterable) or hasattr(dataset, "__getitem__")):
         raise InputError(f"it must be a Dataset, a DataLoader or arrays (x, y), not {type(dataset).__name__}")
     if _is_stream(dataset) or _is_list_of_batches(source):
         if not isinstance(dataset, data.IterableDataset):
-            return ChosenSamples(_first_batches(dataset, max_samples))
-        samples = itertools.islice(dataset, max_samples)
-        return ChosenSamples(
-            _collated(lambda: list(itertools.islice(samples, _COLLATED_AT_A_TIME)), collate, at_a_time)
-        )
+            return _first_batches(dataset, max_samples), None
+        return _collated(_in_groups(itertools.islice(dataset, max_samples)), collate, at_a_time), None
     pool = np.arange(len(dataset)) if pool is None else pool
     given_count, given_rows = len(dataset), pool[sample_rows(len(pool), max_samples, seed)]
     dataset, rows = _through_subsets(dataset, given_rows)
@@ -98,14 +93,9 @@ def choose_samples(source: Any, max_samples: int | None, seed: int) -> ChosenSam
     if type(dataset) is data.TensorDataset and collate is None:
         chunks = _sliced(dataset.tensors, rows)
     else:
-        groups = (rows[start : start + _COLLATED_AT_A_TIME] for start in itertools.count(0, _COLLATED_AT_A_TIME))
-        chunks = _collated(lambda: _fetch(dataset, next(groups).tolist()), collate, at_a_time)
-    return ChosenSamples(
-        chunks,
-        Origin(len(pool), given_count, given_rows, rows, *notes),
-        _sample_ids(dataset, rows),
-        _class_names(dataset),
-    )
+        chunks = _collated((_fetch(dataset, group) for group in _in_groups(iter(rows.tolist()))), collate, at_a_time)
+    ids, names = _sample_ids(dataset, rows), _class_names(dataset)
+    return chunks, Origin(ids, rows, given_rows, given_count, len(pool), names, *notes)
 
 
 def _through_subsets(dataset: Any, rows: np.ndarray) -> tuple[Any, np.ndarray]:
@@ -194,14 +184,18 @@ def _sampled_indices(sampler: Any, dataset: Any) -> np.ndarray | None:
 
 
 def _fetch(dataset: Any, indices: list[int]) -> Any:
-    if indices and getattr(dataset, "__getitems__", None):
+    if getattr(dataset, "__getitems__", None):
         return dataset.__getitems__(indices)
     return [dataset[index] for index in indices]
 
 
-def _collated(next_samples: Callable[[], Any], collate: Any, batch_size: int) -> Iterator[Chunk]:
+def _in_groups(items: Iterator[Any]) -> Iterator[list[Any]]:
+    return iter(lambda: list(itertools.islice(items, _COLLATED_AT_A_TIME)), [])
+
+
+def _collated(groups: Iterable[Any], collate: Any, batch_size: int) -> Iterator[Chunk]:
     collate = collate or collating.collate
-    while len(samples := next_samples()):
+    for samples in groups:
         chunk = _chunk(collate(samples), len(samples))
         if chunk.divisible:
             yield chunk

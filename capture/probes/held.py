@@ -27,6 +27,8 @@ _JOINED_BYTES = 2**26
 
 
 class Samples(ABC):
+    """A probe's samples, or a perturbed copy of them."""
+
     name: str
     sample_ids: np.ndarray
 
@@ -50,8 +52,8 @@ class HeldProbe(Samples):
         self._held_bytes = 0
         try:
             with seeded(seed, owners=[data]), torch.inference_mode(False), tempfile.TemporaryFile() as file:
-                source = choose_samples(data, max_samples, seed)
-                self._chunks = _mapped([self._hold(chunk, file) for chunk in joined(source.chunks)], file)
+                chunks, origin = choose_samples(data, max_samples, seed)
+                self._chunks = _mapped([self._hold(chunk, file) for chunk in joined(chunks)], file)
         except InputError as error:
             if str(error).endswith("."):  # a whole sentence, from the data set itself
                 raise
@@ -59,9 +61,8 @@ class HeldProbe(Samples):
         self.samples = sum(chunk.samples for chunk in self._chunks)
         if not self.samples:
             raise InputError(f"Probe {name!r} has no samples: give data that is not empty.")
-        self.origin = source.origin or Origin(None, None, np.arange(self.samples), np.arange(self.samples))
-        self.sample_ids = np.arange(self.samples) if source.sample_ids is None else source.sample_ids
-        self.class_names = source.class_names
+        self.origin = origin or Origin(numbers := np.arange(self.samples), numbers, numbers)
+        self.sample_ids = self.origin.sample_ids
         self.fingerprint = xxhash.xxh3_64_hexdigest(b"".join(digest.digest() for digest in self._digests.values()))
         texts = [chunk.batch for chunk in self._chunks if _is_text(chunk.batch)]
         self.was_padded = any((batch["input_ids"] == UNFILLED).any() for batch in texts)  # by us
@@ -145,6 +146,8 @@ def _has_mask(batch: Mapping[str, Any]) -> bool:
 
 
 class _Spilled:
+    """Stands for a tensor in the temporary file. It is no tuple, which `map_leaves` would look into."""
+
     def __init__(self, start: int, like: torch.Tensor) -> None:
         self.start, self.like = start, like
 
@@ -168,6 +171,7 @@ def chunk_bytes(chunk: Chunk) -> int:
 
 
 def joined(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """Neighbours of the same shapes become one."""
     group: list[Chunk] = []
     group_layout = None
     for chunk in chunks:

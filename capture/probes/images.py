@@ -28,14 +28,6 @@ class ImageLayout:
             return batch.reshape(-1, self.height, self.width, self.channels).permute(0, 3, 1, 2)
         return batch.reshape(-1, self.channels, self.height, self.width)
 
-    def like(self, images: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
-        values = images.permute(0, 2, 3, 1) if self.channels_last else images
-        return values_like(values, batch)
-
-
-def values_like(values: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
-    return torch.empty_like(batch).copy_((values if batch.is_floating_point() else values.round()).reshape(batch.shape))
-
 
 def find_layout(examples: torch.Tensor, image_shape: Sequence[int] | None) -> ImageLayout | None:
     shape = tuple(examples.shape[1:])

@@ -13,7 +13,7 @@ import torch
 from torch.nn import functional
 
 from ...common.errors import InputError
-from .images import ImageLayout, find_layout, values_like
+from .images import ImageLayout, find_layout
 
 Perturbation = Callable[[Any], Any]
 Perturb = bool | Perturbation | Mapping[str, Perturbation]
@@ -57,7 +57,12 @@ def _warp(batch: torch.Tensor, layout: ImageLayout) -> torch.Tensor:
     places = places + 2 * _WARP * moves.permute(0, 2, 3, 1)
     # Whole pixels wherever the moves are that large, since interpolation would also blur.
     mode = "nearest" if _WARP * min(layout.height, layout.width) >= 1 else "bilinear"
-    return layout.like(functional.grid_sample(images, places, mode, "border", align_corners=False), batch)
+    warped = functional.grid_sample(images, places, mode, "border", align_corners=False)
+    return _shaped_like(batch, warped.permute(0, 2, 3, 1) if layout.channels_last else warped)
+
+
+def _shaped_like(batch: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    return torch.empty_like(batch).copy_((values if batch.is_floating_point() else values.round()).reshape(batch.shape))
 
 
 class _DetailSwap:
@@ -84,4 +89,4 @@ class _DetailSwap:
         distances = torch.cdist(outlines, self._outlines)
         distances[distances <= _SAME_IMAGE * self._outlines.norm(dim=1).mean()] = math.inf
         rows = self._details[distances.argmin(1)].addmm_(outlines, self._components.T) + self._mean
-        return values_like(rows.clamp_(*self._range), batch)
+        return _shaped_like(batch, rows.clamp_(*self._range))

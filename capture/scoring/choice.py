@@ -37,7 +37,7 @@ class Evidence:
     feeder: Feeder
     batch: Any  # the probe's first samples
     traced: Chunk  # the few of them that the model ran on
-    own_loss: torch.Tensor | None
+    own_loss: torch.Tensor | None  # that the model returned for those few
     returned: Any = None
     head: Head | None = None
     output: Output | None = None
@@ -49,22 +49,22 @@ class Evidence:
     def output_rows(self, rule: RowRule, chunk: Chunk, returned: Any) -> torch.Tensor:
         """The prediction in what the model `returned` for `chunk`, as rows by outputs on the CPU."""
         assert self.output
-        rows = self.output.rows(returned, EACH_POSITION, rule.of(self.feeder, chunk)[0])
+        rows = self.output.rows(returned, EACH_POSITION, rule.of(self.feeder, chunk).marks)
         return widened(rows).reshape(-1, self.output.width).cpu()
 
 
-def choose_rule(seen: Evidence, told: str | None, loss_fn: LossFunction | str | None) -> RowRule | None:
-    """None where the labels belong to no row of the model's output."""
+def choose_rule(seen: Evidence, given_task: str | None, loss_fn: LossFunction | str | None) -> RowRule | None:
+    """None where the labels belong to no row of the model's output. A rule without a task leaves that to the labels."""
     labels, output = seen.feeder.labels(seen.batch), seen.output
     if loss_fn == MODEL_LOSS and seen.own_loss is None:
         raise InputError("loss_fn='model' needs a model that returns its loss when it is given the labels.")
-    makes_labels = seen.declared.is_causal or told == NEXT_TOKEN
+    makes_labels = seen.declared.is_causal or given_task == NEXT_TOKEN
     if output is None or (labels is None and seen.own_loss is not None and not makes_labels):
         return None
-    is_checked = seen.own_loss is not None and not callable(loss_fn) and told != NO_TASK
-    layouts = _layouts(seen, output, labels, told, is_checked)
+    is_checked = seen.own_loss is not None and not callable(loss_fn) and given_task != NO_TASK  # against that loss
+    layouts = _layouts(seen, output, labels, given_task, is_checked)
     if not layouts:
-        if seen.head and seen.own_loss is None and told != NO_TASK:
+        if seen.head and seen.own_loss is None and given_task != NO_TASK:
             is_sequence = are_token_ids(labels) and labels.shape[1] not in (1, output.width)
             example = "" if is_sequence else " that returns, say, model(batch[0])[:, -1]"
             raise InputError(
@@ -73,24 +73,27 @@ def choose_rule(seen: Evidence, told: str | None, loss_fn: LossFunction | str | 
                 "If they belong to no position, as with CTC, pass task='none' to record no loss."
             )
         return None
-    stated = seen.declared.task
+    declared_task = seen.declared.task
     ignored: tuple[int, ...] = () if seen.declared.ignored_label is None else (seen.declared.ignored_label,)
     if callable(loss_fn):
-        stated, ignored = task_of_loss(loss_fn, output.width) or stated, ignored_by(loss_fn, labels, output.width)
-    layouts = [replace(rule, task=rule.task or stated, ignored=rule.ignored + ignored) for rule in layouts]
+        declared_task, ignored = (
+            task_of_loss(loss_fn, output.width) or declared_task,
+            ignored_by(loss_fn, labels, output.width),
+        )
+    layouts = [replace(rule, task=rule.task or declared_task, ignored=rule.ignored + ignored) for rule in layouts]
     # A loop that shifts the labels itself computes its own loss, since the model would shift them again.
     if is_checked and not (seen.declared.is_causal and len(layouts) == 1 and layouts[0].by_position):
         layouts = [_matching_own_loss(seen, output, layouts, must_match=loss_fn != MODEL_LOSS)]
-    return replace(layouts[0], task=told or layouts[0].task)
+    return replace(layouts[0], task=given_task or layouts[0].task)
 
 
-def _layouts(seen: Evidence, output: Output, labels: Any, told: str | None, is_checked: bool) -> list[RowRule]:
+def _layouts(seen: Evidence, output: Output, labels: Any, given_task: str | None, is_checked: bool) -> list[RowRule]:
     """The ways in which the labels may belong to the output, likeliest first."""
     padding, prefix = seen.feeder.padding, seen.declared.virtual_tokens
     ids = padding.output_tokens(seen.batch)
     has_tokens = ids is not None and are_token_ids(labels) and labels.shape == ids.shape
     if output.positions == 1:
-        if has_tokens and labels.shape[1] > 1 and labels.max() > 1 and told != NO_TASK:
+        if has_tokens and labels.shape[1] > 1 and labels.max() > 1 and given_task != NO_TASK:
             raise InputError(
                 "There is a label for each token, but the model's output has one position a sample: say how to get "
                 f"the outputs at all positions with {_FORWARD}."
@@ -100,11 +103,11 @@ def _layouts(seen: Evidence, output: Output, labels: Any, told: str | None, is_c
     is_text = ids is not None and ids.shape[1] + prefix == output.positions
     rule = RowRule(by_position=True, prefix=prefix if is_text else 0, resize=seen.head.resize if seen.head else None)
     if labels is None:
-        if is_text and (told == NEXT_TOKEN or (told is None and seen.head and seen.declared.is_causal)):
+        if is_text and (given_task == NEXT_TOKEN or (given_task is None and seen.head and seen.declared.is_causal)):
             return [replace(rule, task=NEXT_TOKEN, shifted=True)]
         return [RowRule(by_position=is_text and seen.head is not None)]
     if ids is not None and is_text and has_tokens and output.width > ids.max():
-        return _token_layouts(seen, rule, labels, ids, told, is_checked)
+        return _token_layouts(seen, rule, labels, ids, given_task, is_checked)
     if not torch.is_tensor(labels):
         return []
     if (values := math.prod(labels.shape[1:])) + rule.prefix == output.positions:
@@ -117,7 +120,7 @@ def _layouts(seen: Evidence, output: Output, labels: Any, told: str | None, is_c
 
 
 def _token_layouts(
-    seen: Evidence, rule: RowRule, labels: torch.Tensor, ids: torch.Tensor, told: str | None, is_checked: bool
+    seen: Evidence, rule: RowRule, labels: torch.Tensor, ids: torch.Tensor, given_task: str | None, is_checked: bool
 ) -> list[RowRule]:
     """Where the labels could be the input's own tokens."""
     token = seen.feeder.padding.token
@@ -126,9 +129,13 @@ def _token_layouts(
     if same < 1 and are_next_tokens(labels, ids, token):
         is_models = seen.declared.is_causal and is_checked and seen.feeder.label_path == ("labels",)
         return [shifted, as_given] if is_models else [replace(as_given, ignored=() if token is None else (token,))]
-    if seen.declared.is_causal or (same == 1 and told in (None, NEXT_TOKEN)) or (same > 0.5 and told == NEXT_TOKEN):
+    if (
+        seen.declared.is_causal
+        or (same == 1 and given_task in (None, NEXT_TOKEN))
+        or (same > 0.5 and given_task == NEXT_TOKEN)
+    ):
         return [shifted, as_given]
-    if same > 0.5 and told is None and not is_checked:
+    if same > 0.5 and given_task is None and not is_checked:
         raise InputError(
             "Most labels are the input's own tokens, which fits two tasks: pass task='next-token' if each position "
             "predicts the label of the next, or task='single-label' if it predicts its own."
@@ -137,6 +144,7 @@ def _token_layouts(
 
 
 def _matching_own_loss(seen: Evidence, output: Output, layouts: list[RowRule], must_match: bool) -> RowRule:
+    """The layout and task under which our loss of the traced samples is the model's own."""
     assert seen.own_loss is not None
     own, ours = seen.own_loss.item(), []
     head_output = seen.head.call.tensors.get("output") if seen.head else None
@@ -169,7 +177,7 @@ def _variants(seen: Evidence, layouts: list[RowRule]) -> Iterator[RowRule]:
 
 def _losses_by_task(seen: Evidence, output: Output, rule: RowRule) -> Iterator[tuple[str, tuple[float, float]]]:
     """The mean and the summed loss of the traced samples under each task that their labels fit, likeliest first."""
-    given, outputs = rule.of(seen.feeder, seen.traced)[1], seen.output_rows(rule, seen.traced, seen.returned)
+    given, outputs = rule.of(seen.feeder, seen.traced).labels, seen.output_rows(rule, seen.traced, seen.returned)
     logits = _UNDONE_LINKS.get(seen.link or "", torch.clone)(outputs)
     tried = set()
     for name in (rule.task, None, *TASKS):

@@ -81,8 +81,7 @@ def ignored_by(loss_fn: LossFunction, labels: Any, outputs: int) -> tuple[int, .
 
     def is_ignored(label: int) -> bool:
         targets = torch.tensor([label, 0 if label else 1], device="cpu")
-        first, second = (tried_loss(loss_fn, trials[[row, 2]], targets) for row in (0, 1))
-        return first is not None and first == second
+        return tried_loss(loss_fn, trials[[0, 2]], targets) == tried_loss(loss_fn, trials[[1, 2]], targets)
 
     return tuple(filter(is_ignored, {int(labels.min()), int(labels.max())}))
 
@@ -103,24 +102,30 @@ class BatchLoss(NamedTuple):
     function: LossFunction | None = None
     is_sum: bool = False  # over the batch, where most give a mean
 
-    def of(self, output: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        assert self.function
-        labels = labels.to(output.device, output.dtype if labels.is_floating_point() else None)
-        with torch.autocast(output.device.type, enabled=False):
-            return torch.as_tensor(_beside(self.function, output)(output, labels), device=output.device).mean()
+
+def mean_loss(loss_fn: LossFunction, outputs: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    """Whether the function returns a mean or a value for each row."""
+    labels = labels.to(outputs.device, outputs.dtype if labels.is_floating_point() else None)
+    with torch.autocast(outputs.device.type, enabled=False):
+        return torch.as_tensor(_moved_to(outputs, loss_fn)(outputs, labels), device=outputs.device).float().mean()
+
+
+def tried_loss(loss_fn: LossFunction, outputs: torch.Tensor, labels: torch.Tensor) -> float:
+    """NaN where the function does not take these, as with a label that is no class."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return mean_loss(loss_fn, outputs, labels).item()
+    except Exception:
+        return math.nan
 
 
 def takes_images(loss_fn: LossFunction, output: torch.Tensor, labels: torch.Tensor) -> bool:
     """Whether a loss of the user's own, such as Dice's, works on these images and pairs each with its own mask."""
     if torch_loss(loss_fn):
         return False  # it gives the same for pixels as rows
-    loss, output = BatchLoss(loss_fn), _trial_outputs(output.shape).to(output)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            paired, mixed = (loss.of(output, each).item() for each in (labels, labels.roll(1, 0)))
-    except Exception:
-        return False
-    return math.isfinite(paired) and (labels.equal(labels.roll(1, 0)) or not math.isclose(paired, mixed, rel_tol=1e-6))
+    output, others = _trial_outputs(output.shape).to(output), labels.roll(1, 0)
+    paired, mixed = tried_loss(loss_fn, output, labels), tried_loss(loss_fn, output, others)
+    return math.isfinite(paired) and (labels.equal(others) or not math.isclose(paired, mixed, rel_tol=1e-6))
 
 
 @dataclass(frozen=True)
@@ -158,6 +163,8 @@ class GivenLoss:
         )
 
     def _fault(self, outputs: torch.Tensor, rows: np.ndarray) -> str | None:
+        """What is wrong with the loss of these trial outputs, if anything."""
+
         def is_unchanged(other_outputs: torch.Tensor, other_rows: np.ndarray) -> bool:
             return math.isclose(self.total(other_outputs, other_rows)[0], value, rel_tol=1e-6)
 
@@ -175,19 +182,20 @@ class GivenLoss:
         return loss.item() * weight, weight
 
     def _mean(self, outputs: torch.Tensor, rows: np.ndarray) -> tuple[torch.Tensor, float]:
+        """With what it is a mean over: rows, known targets, or the class weights of the labels."""
         known = self.known[rows].to(outputs.device)
         targets = self.targets[rows].to(outputs.device, outputs.dtype if self.targets.is_floating_point() else None)
         labelled = known.any(1)
         outputs, targets, known = outputs[labelled], targets[labelled], known[labelled]
         if not len(targets):
             return outputs.new_zeros(()), 0.0
-        function, weight = _beside(self.function, outputs), float(len(targets))
+        function, weight = _moved_to(outputs, self.function), float(len(targets))
         is_sum, standard = _setting(function, "reduction") == "sum", torch_loss(function)
         if standard and not known.all():
             known = known.reshape(targets.shape)
             losses = _unreduced(function)(outputs, targets.masked_fill(~known, 0))[known]
             return (losses.sum() / weight, weight) if is_sum else (losses.mean(), float(len(losses)))
-        loss = torch.as_tensor(function(outputs, targets), device=outputs.device).float().mean()
+        loss = mean_loss(function, outputs, targets)
         if is_sum:
             return loss / weight, weight
         if standard and standard.task == "single-label" and not targets.is_floating_point():
@@ -232,14 +240,7 @@ def _trial_outputs(shape: Iterable[int]) -> torch.Tensor:
     return torch.from_numpy(np.random.default_rng(0).uniform(0.05, 0.95, tuple(shape))).float()
 
 
-def tried_loss(loss_fn: LossFunction, outputs: torch.Tensor, targets: torch.Tensor) -> float | None:
-    try:
-        return torch.as_tensor(_beside(loss_fn, outputs)(outputs, targets), device="cpu").float().mean().item()
-    except Exception:
-        return None  # as for a label that is no class
-
-
-def _beside(loss_fn: Any, outputs: torch.Tensor) -> LossFunction:
+def _moved_to(outputs: torch.Tensor, loss_fn: Any) -> LossFunction:
     """With its class weights on the outputs' device, and in their precision. The user's own stays where it is."""
 
     def is_apart(value: Any) -> bool:

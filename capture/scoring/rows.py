@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,8 +19,15 @@ from ..probes.datasets import Chunk
 from ..probes.held import HeldProbe, Samples
 
 
+class BatchRows(NamedTuple):
+    marks: Marks
+    labels: Any  # one for each row, or None
+
+
 @dataclass(frozen=True)
 class RowRule:
+    """How a batch's labels belong to the model's output. By default each sample is a row."""
+
     task: str | None = None  # None leaves it to the labels
     ignored: tuple[int, ...] = ()  # labels that stand for none, as -100 does
     by_position: bool = False
@@ -34,15 +41,17 @@ class RowRule:
     def has_loss(self) -> bool:
         return self.task is None or task_named(self.task).has_loss
 
-    def of(self, feeder: Feeder, chunk: Chunk) -> tuple[Marks, Any]:
+    def of(self, feeder: Feeder, chunk: Chunk) -> BatchRows:
         """The positions of a batch that count, and a label for each of its rows."""
         padding, labels = feeder.padding, self._masked(feeder.labels(chunk.batch))
         if not self.by_position:
-            return Marks(chunk.samples, padding.real_inputs(chunk.batch), padding.pooled_by_model(chunk.batch)), labels
+            marks = Marks(chunk.samples, padding.real_inputs(chunk.batch), padding.pooled_by_model(chunk.batch))
+            return BatchRows(marks, labels)
         real = None if self.counts_padding and labels is not None else padding.real_outputs(chunk.batch)
         ids: Any = padding.output_tokens(chunk.batch)
         if labels is None and not self.shifted:
-            return Marks(chunk.samples, ids.new_ones(ids.shape, dtype=torch.bool) if real is None else real), None
+            real = torch.ones_like(ids, dtype=torch.bool) if real is None else real
+            return BatchRows(Marks(chunk.samples, real), None)
         labels = ids.long() if labels is None else labels
         resize = partial(self.resize, size=labels.shape[-2:]) if self.resize else None
         if self.target_axis is None:
@@ -57,7 +66,7 @@ class RowRule:
         known = (labels != IGNORED_LABEL) & ~labels.isnan()
         rows = known if self.target_axis is None else known.any(2)
         rows = rows if real is None else rows & real
-        return Marks(chunk.samples, rows, resize=resize), labels[rows]
+        return BatchRows(Marks(chunk.samples, rows, resize=resize), labels[rows])
 
     def _masked(self, labels: Any) -> Any:
         if torch.is_tensor(labels) and (self.ignored or self.by_position):
@@ -89,7 +98,7 @@ class ProbeRows:
 
 def within_limit(probe: HeldProbe, feeder: Feeder, rule: RowRule, most: int, seed: int) -> HeldProbe:
     """A seeded choice of whole samples that hold at most `most` rows, or else a single sample."""
-    masks: Any = (rule.of(feeder, chunk)[0].real for chunk in probe.batches())
+    masks: Any = (rule.of(feeder, chunk).marks.real for chunk in probe.batches())
     counts = np.concatenate([mask.sum(1).numpy() for mask in masks])
     if counts.sum() <= most:
         return probe

@@ -35,10 +35,10 @@ def undeclared_task(
     """
     output, loss_fn, traced = seen.output, options.get("loss_fn"), next(iter(probes))
     assert output
-    names = [options.get("class_names"), seen.declared.class_names, *(probe.class_names for probe in probes)]
+    names = [options.get("class_names"), seen.declared.class_names, *(probe.origin.class_names for probe in probes)]
     is_named = output.path[-1:] == ("logits",) or any(each and len(each) == max(output.width, 2) for each in names)
     if not (loss_fn or is_named or seen.link in ("softmax", "log_softmax")):
-        parts = (rule.of(feeder, chunk)[1] for probe, feeder in probes.items() for chunk in probe.batches())
+        parts = (rule.of(feeder, chunk).labels for probe, feeder in probes.items() for chunk in probe.batches())
         if why := _why_no_prediction(seen, rule, (part for part in parts if part is not None)):
             if _predicts_classes(*_outputs_and_labels(model, seen, rule, traced)):
                 return _CLASSES, None
@@ -47,7 +47,7 @@ def undeclared_task(
                 "first capture, no loss or accuracy is recorded. If it is one, name its task with task= (--task). "
                 "To say that it is none, pass task='none'."
             )
-    labels = rule.of(seen.feeder, next(traced.batches()))[1]
+    labels = rule.of(seen.feeder, next(traced.batches())).labels
     has_targets = torch.is_tensor(labels) and labels.ndim <= 2 and labels.shape[1:].numel() == output.width
     if has_targets and len(tasks := fitting_tasks(as_numpy(labels), output.width)) > 1:
         outputs, targets = _outputs_and_labels(model, seen, rule, traced)
@@ -88,7 +88,7 @@ def _outputs_and_labels(model: nn.Module, seen: Evidence, rule: RowRule, probe: 
     outputs, labels = [], []
     for chunk in probe.subset(wanted).batches(seen.traced.samples):
         outputs.append(seen.output_rows(rule, chunk, seen.feeder.call(model, chunk.batch)).numpy())
-        labels.append(as_numpy(rule.of(seen.feeder, chunk)[1]))
+        labels.append(as_numpy(rule.of(seen.feeder, chunk).labels))
         if sum(part.size for part in outputs) > _JUDGED_VALUES:
             break
     return np.concatenate(outputs), np.concatenate(labels) if len({part.shape[1:] for part in labels}) == 1 else []
@@ -106,8 +106,7 @@ def _predicts_classes(outputs: np.ndarray, labels: np.ndarray) -> bool:
 def _is_distance(loss_fn: LossFunction, targets: np.ndarray) -> bool:
     """Whether the loss is zero where the outputs equal the targets, which a cross-entropy is not."""
     ideal = torch.from_numpy(np.nan_to_num(targets))
-    losses = (tried_loss(loss_fn, ideal, shaped) for shaped in (ideal, ideal.squeeze(1)))
-    return any(loss is not None and abs(loss) < 1e-3 for loss in losses)
+    return any(abs(tried_loss(loss_fn, ideal, shaped)) < 1e-3 for shaped in (ideal, ideal.squeeze(1)))
 
 
 def _better_reading(outputs: np.ndarray, targets: np.ndarray, as_logits: str) -> str | None:

@@ -34,8 +34,7 @@ class NoTask(Task):
     def losses(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return np.full(len(labels), np.nan)
 
-    def errors(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        return np.full(len(labels), np.nan)
+    errors = losses
 
     def row_scores(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return score_table(len(labels))

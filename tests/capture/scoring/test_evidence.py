@@ -222,7 +222,7 @@ def test_lengths_and_class_weights_go_where_they_are_needed():
         feeder.find_lengths_device(model, batch)
         assert feeder.call(model, batch).shape == (rows, 2)
     loss = nn.CrossEntropyLoss(WEIGHTS)
-    assert losses._beside(loss, torch.empty(1, device="meta")).weight.is_meta and loss.weight.is_cpu
+    assert losses._moved_to(torch.empty(1, device="meta"), loss).weight.is_meta and loss.weight.is_cpu
 
 
 def test_a_model_that_deepspeed_has_partitioned_is_refused_at_once(record, mlp, data):
