@@ -19,7 +19,7 @@ from .model.nested import leaf_at
 from .model.tracing import named_modules
 from .probes.batching import InOrder
 from .probes.datasets import Chunk
-from .probes.held import Samples
+from .probes.held import ProbeSamples
 from .scoring.head_totals import HeadTotals
 from .scoring.losses import BatchLoss, GivenLoss, mean_loss
 from .scoring.rows import ProbeRows
@@ -33,7 +33,7 @@ Rows = Mapping[str, torch.Tensor]  # by layer
 class PlannedProbe:
     """A probe's samples, and how they are fed, batched and scored."""
 
-    held: Samples
+    held: ProbeSamples
     feeder: Feeder
     rows: ProbeRows
     batching: InOrder
@@ -42,9 +42,7 @@ class PlannedProbe:
     loss_name: str | None = None
 
 
-class Outcome(NamedTuple):
-    """Of one batch."""
-
+class BatchOutcome(NamedTuple):
     returned: Any
     rows: Rows
     output: torch.Tensor | None  # as the model shaped it or, where rows are positions, rows by outputs
@@ -69,7 +67,7 @@ class ForwardPass:
 
     def run(
         self, feeder: Feeder, chunk: Chunk, taps: Sequence[Tap], loss: BatchLoss | GivenLoss | None = None
-    ) -> Outcome:
+    ) -> BatchOutcome:
         wiring, marks = self._wiring, self._wiring.rule.of(feeder, chunk).marks
         detour = self._stand_in.standing_in() if wiring.bare_head_number else nullcontext()
         with Watcher(self._modules, taps, marks) as watcher, detour:
@@ -78,7 +76,7 @@ class ForwardPass:
         value = feeder.own_loss(returned) if wiring.uses_own_loss else None
         if isinstance(loss, BatchLoss) and loss.function and wiring.output:
             value = mean_loss(loss.function, widened(leaf_at(returned, wiring.output.path)), feeder.labels(chunk.batch))
-        return Outcome(returned, watcher.rows(returned), output, value, watcher.precision)
+        return BatchOutcome(returned, watcher.rows(returned), output, value, watcher.precision)
 
     def blocks(
         self,
@@ -123,7 +121,7 @@ class ForwardPass:
         self,
         probe: PlannedProbe,
         places: np.ndarray,
-        outcome: Outcome,
+        outcome: BatchOutcome,
         head: Tap | None,
         is_first: bool,
         scorer: Scorer | None,

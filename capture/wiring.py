@@ -12,7 +12,7 @@ from torch import nn
 from ..common.errors import PenultError
 from .model.bare_linear import BARE_LINEAR, BareLinear
 from .model.declared import Declared, declared_by
-from .model.heads import Head, Output, find_head, last_linear, outputs_of
+from .model.heads import HeadCall, Output, find_head, last_linear, outputs_of
 from .model.inputs import Feeder
 from .model.isolation import device_of
 from .model.layers import Tap, TapFinder, modules_named_in, requested_layers
@@ -21,7 +21,7 @@ from .model.pooling import EACH_POSITION, Axes, Marks
 from .model.tracing import Trace, named_modules
 from .options import CaptureOptions
 from .probes.datasets import Chunk
-from .probes.held import HeldProbe, Samples
+from .probes.held import HeldProbe, ProbeSamples
 from .scoring.choice import NO_TASK, Evidence, choose_rule
 from .scoring.losses import MODEL_LOSS
 from .scoring.rows import RowRule
@@ -129,7 +129,7 @@ def _traced(model: nn.Module, tried: Evidence, requests: list[str]) -> tuple[Tra
     feeder, chunk = tried.feeder, tried.traced
     marks, needed = RowRule().of(feeder, chunk).marks, _outputs_needed(feeder.labels(tried.batch))
 
-    def attempt(stand_in: BareLinear | None) -> tuple[Trace, Head | None]:
+    def attempt(stand_in: BareLinear | None) -> tuple[Trace, HeadCall | None]:
         def run() -> Any:
             with stand_in.standing_in() if stand_in else nullcontext():
                 return feeder.call(model, chunk.batch)
@@ -171,7 +171,7 @@ def _batch_samples(device: torch.device, trace: Trace, marks: Marks, units: int,
     return budget * trace.samples / max(trace.largest_bytes, enlarged)
 
 
-def few_samples(feeder: Feeder, probe: Samples) -> Chunk:
+def few_samples(feeder: Feeder, probe: ProbeSamples) -> Chunk:
     """A trial batch. Five is seldom the length of any other axis. The trace keeps copies, so long sequences get two."""
     chunk = next(probe.batches())
     main = feeder.main_input(chunk.batch)

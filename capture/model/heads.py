@@ -51,7 +51,7 @@ class Output:
 
 
 @dataclass(frozen=True)
-class Head:
+class HeadCall:
     call: Call
     output: Output | None  # None where the model returns only its loss
     link: str | None = None  # one of `LINKS`, or None where the output is not the head's values
@@ -75,10 +75,10 @@ def arranged(call: Call, side: Side, samples: int) -> torch.Tensor | None:
     return axes.arranged(call.tensors[side], samples) if axes else None
 
 
-def find_head(trace: Trace, marks: Marks, least_width: int | None) -> Head | None:
+def find_head(trace: Trace, marks: Marks, least_width: int | None) -> HeadCall | None:
     """`least_width` is the number of outputs that the labels need, which tells a prediction from features."""
     outputs = list(outputs_of(trace))
-    heads: dict[Path, tuple[int, Head]] = {}  # with their widths, from the last call to the first
+    heads: dict[Path, tuple[int, HeadCall]] = {}  # with their widths, from the last call to the first
     for call in (call for call in reversed(trace.calls) if call.linear and "input" in call.tensors):
         for output, values in outputs:
             if output.path not in heads and (head := _matching(trace, call, output, values, marks)):
@@ -101,13 +101,13 @@ def find_head(trace: Trace, marks: Marks, least_width: int | None) -> Head | Non
     return next(iter(main.values()) if least_width is None else in_order)
 
 
-def last_linear(trace: Trace) -> Head | None:
+def last_linear(trace: Trace) -> HeadCall | None:
     """Stands in for the head of a model that is known by its loss alone."""
     calls = (call for call in reversed(trace.calls) if call.linear)
-    return next((Head(call, None) for call in calls if arranged(call, "input", trace.samples) is not None), None)
+    return next((HeadCall(call, None) for call in calls if arranged(call, "input", trace.samples) is not None), None)
 
 
-def _matching(trace: Trace, call: Call, output: Output, values: torch.Tensor, marks: Marks) -> Head | None:
+def _matching(trace: Trace, call: Call, output: Output, values: torch.Tensor, marks: Marks) -> HeadCall | None:
     """This call as the head, if its values give the output: as they are, pooled or enlarged, and through a link."""
     computed = arranged(call, "output", trace.samples)
     if computed is None or computed.shape[2] != output.width:
@@ -129,17 +129,17 @@ def _matching(trace: Trace, call: Call, output: Output, values: torch.Tensor, ma
     for candidate, way in candidates:
         rows = candidate[:, :_CHECKED_ROWS].flatten(0, 1).float()
         if link := link_between(rows, given, tolerance(computed.dtype, rows.device) * rows.abs().max()):
-            return Head(call, output, link, **way)
+            return HeadCall(call, output, link, **way)
     return None
 
 
-def _altered_head(trace: Trace, output: Output) -> Head | None:
+def _altered_head(trace: Trace, output: Output) -> HeadCall | None:
     """The last layer with weights, if it is linear and has the output's shape: the model rescales its values."""
     for call in reversed(trace.calls):
         if call.linear:
             computed = arranged(call, "output", trace.samples)
             fits = computed is not None and computed.shape[1:] == (output.positions, output.width)
-            return Head(call, output) if fits and "input" in call.tensors else None
+            return HeadCall(call, output) if fits and "input" in call.tensors else None
         if call.module._parameters and not call.calls_others and not isinstance(call.module, torch.nn.BatchNorm1d):
             break
     return None

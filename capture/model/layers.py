@@ -13,7 +13,7 @@ from torch import nn
 from ...common.errors import InputError
 from ...store import DEFAULT_LAYER, Layer
 from .bare_linear import BARE_LINEAR
-from .heads import Head, arranged, outputs_of
+from .heads import HeadCall, arranged, outputs_of
 from .nested import Path, leaf_at
 from .pooling import EACH_POSITION, Axes, Marks, rows_of
 from .tracing import Call, Side, Trace, first_tensor
@@ -68,7 +68,7 @@ class TapFinder:
     An encoder has no head, and its default layer is the embedding that it returns.
     """
 
-    def __init__(self, trace: Trace, head: Head | None, pooling: str, marks: Marks, is_encoder: bool) -> None:
+    def __init__(self, trace: Trace, head: HeadCall | None, pooling: str, marks: Marks, is_encoder: bool) -> None:
         self._is_encoder = is_encoder
         self._trace, self._head, self._pooling, self._marks = trace, head, pooling, marks
         linear = (c for c in trace.calls if c.linear and (c.name != BARE_LINEAR or (head and c is head.call)))

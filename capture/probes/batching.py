@@ -12,7 +12,7 @@ from ...store import IGNORED_LABEL
 from ..model.inputs import LABEL_KEYS
 from .collating import filler
 from .datasets import Chunk
-from .held import Samples
+from .held import ProbeSamples
 
 _PIECE_SAMPLES = 256
 
@@ -21,7 +21,7 @@ _PIECE_SAMPLES = 256
 class InOrder:
     size: int
 
-    def batches(self, probe: Samples, first: int | None = None) -> Iterator[tuple[Chunk, np.ndarray]]:
+    def batches(self, probe: ProbeSamples, first: int | None = None) -> Iterator[tuple[Chunk, np.ndarray]]:
         """Each batch with the numbers of its samples. `first` says that only so many samples may be wanted."""
         start = 0
         for chunk in probe.batches(self.size):
@@ -38,7 +38,7 @@ class ByLength(InOrder):
     pad_token: int
     mixes_lengths: bool = True  # false for a model whose output depends on the padding
 
-    def batches(self, probe: Samples, first: int | None = None) -> Iterator[tuple[Chunk, np.ndarray]]:
+    def batches(self, probe: ProbeSamples, first: int | None = None) -> Iterator[tuple[Chunk, np.ndarray]]:
         window = min(self.window, first or self.window)
         pieces, start = probe.batches(min(window, _PIECE_SAMPLES)), 0
         while group := list(itertools.islice(pieces, -(-window // _PIECE_SAMPLES))):
@@ -55,7 +55,7 @@ class ByLength(InOrder):
             needed |= chunk.batch[key] != IGNORED_LABEL
         return (needed.numpy() * np.arange(1, needed.shape[1] + 1)).max(axis=1, initial=1)
 
-    def most_padded(self, probe: Samples, among: np.ndarray) -> Chunk | None:
+    def most_padded(self, probe: ProbeSamples, among: np.ndarray) -> Chunk | None:
         """Of the samples that the mask `among` marks. None if none of them is padded."""
         best, most, start = None, 0, 0
         for chunk in probe.chunks():
@@ -91,7 +91,7 @@ class ByLength(InOrder):
         return Chunk(batch, sum(chunk.samples for chunk in chunks))
 
 
-def token_keys(probe: Samples, with_labels: bool) -> frozenset[str]:
+def token_keys(probe: ProbeSamples, with_labels: bool) -> frozenset[str]:
     """The parts of a probe's batches that are as wide as their attention mask. Empty if it cannot be cut by length."""
     found: list[set[str]] = []
     for chunk in probe.chunks():

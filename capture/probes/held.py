@@ -26,7 +26,7 @@ MEMORY_BYTES = 2**29
 _JOINED_BYTES = 2**26
 
 
-class Samples(ABC):
+class ProbeSamples(ABC):
     """A probe's samples, or a perturbed copy of them."""
 
     name: str
@@ -45,7 +45,7 @@ class Samples(ABC):
                 yield from (chunk.take(slice(start, start + even)) for start in range(0, chunk.samples, even))
 
 
-class HeldProbe(Samples):
+class HeldProbe(ProbeSamples):
     def __init__(self, name: str, data: Any, max_samples: int | None, seed: int) -> None:
         self.name = name
         self._digests: dict[Path, Any] = {}

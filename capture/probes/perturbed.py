@@ -10,7 +10,7 @@ from ...store import sample_rows
 from ..model.inputs import Feeder
 from ..model.isolation import seeded
 from .datasets import Chunk
-from .held import Samples, chunk_bytes, joined
+from .held import ProbeSamples, chunk_bytes, joined
 from .perturbations import PERTURBED_ROWS, Perturb, Perturbation, perturbations
 
 # Fixed, so that the batch size does not change which random numbers a sample gets.
@@ -21,7 +21,7 @@ _EXAMPLE_VALUES = 2**24
 
 
 def perturbed_copies(
-    probe: Samples, feeder: Feeder, perturb: Perturb, image_shape: Sequence[int] | None, seed: int
+    probe: ProbeSamples, feeder: Feeder, perturb: Perturb, image_shape: Sequence[int] | None, seed: int
 ) -> list["PerturbedCopy"]:
     inputs = [feeder.main_input(chunk.batch) if chunk.divisible else None for chunk in probe.chunks()]
     tensors = [each for each in inputs if each is not None]
@@ -46,8 +46,8 @@ def _examples(inputs: list[torch.Tensor], seed: int) -> torch.Tensor | None:
     return torch.cat([each[mask] for each, mask in zip(inputs, wanted.split(sizes), strict=True)])
 
 
-class PerturbedCopy(Samples):
-    def __init__(self, name: str, probe: Samples, feeder: Feeder, function: Perturbation, seed: int) -> None:
+class PerturbedCopy(ProbeSamples):
+    def __init__(self, name: str, probe: ProbeSamples, feeder: Feeder, function: Perturbation, seed: int) -> None:
         self.name = name
         self._probe, self._feeder, self._function, self._seed = probe, feeder, function, seed
         self._chosen = sample_rows(len(probe.sample_ids), PERTURBED_ROWS, seed)

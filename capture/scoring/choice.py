@@ -15,7 +15,7 @@ from ...common.errors import InputError
 from ...store import IGNORED_LABEL
 from ...store.tasks import TASKS, Score, prepare_labels, task_named
 from ..model.declared import Declared
-from ..model.heads import RESIZES, Head, Output, tolerance
+from ..model.heads import RESIZES, HeadCall, Output, tolerance
 from ..model.inputs import Feeder
 from ..model.linear import widened
 from ..model.padding import are_next_tokens, are_token_ids
@@ -39,7 +39,7 @@ class Evidence:
     traced: Chunk  # the few of them that the model ran on
     own_loss: torch.Tensor | None  # that the model returned for those few
     returned: Any = None
-    head: Head | None = None
+    head: HeadCall | None = None
     output: Output | None = None
 
     @property

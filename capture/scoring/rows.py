@@ -16,7 +16,7 @@ from ...store.tasks import Labels, prepare_labels, task_named
 from ..model.inputs import Feeder
 from ..model.pooling import Marks
 from ..probes.datasets import Chunk
-from ..probes.held import HeldProbe, Samples
+from ..probes.held import HeldProbe, ProbeSamples
 
 
 class BatchRows(NamedTuple):
@@ -108,7 +108,7 @@ def within_limit(probe: HeldProbe, feeder: Feeder, rule: RowRule, most: int, see
 
 
 def list_rows(
-    probe: Samples, feeder: Feeder, rule: RowRule, outputs: int | None, class_names: Sequence[str] | None
+    probe: ProbeSamples, feeder: Feeder, rule: RowRule, outputs: int | None, class_names: Sequence[str] | None
 ) -> ProbeRows:
     marks, parts = zip(*(rule.of(feeder, chunk) for chunk in probe.batches()), strict=True)
     counts, positions = np.ones(len(probe.sample_ids), np.int64), None
