@@ -1,7 +1,8 @@
 """Finds the `loss_fn` under which Penult's loss is the one that a framework's own code gives."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -42,26 +43,38 @@ def match_loss(
         batch = next(HeldProbe("trial", data, _TRIAL_SAMPLES, seed=0).batches()).batch
     except InputError:
         return declared, None  # the user may have given other probes for that very reason
-    device = device_of(model)
+    device, watcher = device_of(model), _LossWatcher()
     placed = map_leaves(lambda leaf: leaf.to(device, copy=True) if torch.is_tensor(leaf) else leaf, batch)
-    watcher = _LossWatcher()
-    try:
-        with evaluating(model, 0), watcher:
-            theirs = [float(loss) for loss in losses_of(placed)]
-    except Exception as error:
-        return None, f"it fails without gradients or outside the training ({type(error).__name__}: {error})"
-    allowed, ours = max(1e-4, tolerance(precision, device)), None
-    # The losses that were called come first, since an untrained model's loss hardly depends on class weights.
-    for loss_fn in (*watcher.called, declared) if theirs else ():
+    with _with_uneven_outputs(model):
         try:
-            ours = unrecorded_loss(model, iter([batch]), {**options, "loss_fn": loss_fn})
-        except InputError:
-            ours = None  # a real fault is raised again for the real probes
-        if ours is not None and any(math.isclose(ours, loss, rel_tol=allowed) for loss in theirs):
-            return loss_fn, None
+            with evaluating(model, 0), watcher:
+                theirs = [float(loss) for loss in losses_of(placed)]
+        except Exception as error:
+            return None, f"it fails without gradients or outside the training ({type(error).__name__}: {error})"
+        # The last loss to be called comes first, since the model may have computed one that is not used.
+        candidates = [*reversed(watcher.called), declared] if theirs else []
+        allowed, ours = max(1e-4, tolerance(precision, device)), None
+        for loss_fn in candidates:
+            try:
+                ours = unrecorded_loss(model, iter([batch]), {**options, "loss_fn": loss_fn})
+            except InputError:
+                ours = None  # a real fault is raised again for the real probes
+            if ours is not None and any(math.isclose(ours, loss, rel_tol=allowed) for loss in theirs):
+                return loss_fn, None
     if ours is None:
         return declared, None
-    return None, f"on a few samples it is {theirs[0]:.6g}, where the run would hold {ours:.6g}"
+    return None, f"in a trial it is {theirs[0]:.6g}, where the run would hold {ours:.6g}"
+
+
+@contextmanager
+def _with_uneven_outputs(model: nn.Module) -> Iterator[None]:
+    """An untrained head gives all classes the same score, on which class weights and smoothing have no effect."""
+    biases = [layer.bias for layer in model.modules() if isinstance(layer, nn.Linear) and layer.bias is not None]
+    with ExitStack() as restore:
+        for bias in biases[-1:]:
+            restore.callback(setattr, bias, "data", bias.data)
+            bias.data = bias.data + torch.linspace(1, -1, len(bias)).to(bias)
+        yield
 
 
 class _LossWatcher(TorchFunctionMode):

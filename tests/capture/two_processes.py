@@ -61,7 +61,15 @@ def transformers(path, model, data):
     samples = [{"x": x, "labels": y} for x, y in data]
     options = {"num_train_epochs": 2, "per_device_train_batch_size": 4, "eval_strategy": "epoch", "save_strategy": "no"}
     arguments = hf.TrainingArguments(path.parent / "saved", use_cpu=True, ddp_backend="gloo", report_to=[], **options)
-    trainer = hf.Trainer(model, arguments, train_dataset=samples, eval_dataset=samples)
+
+    class Own(hf.Trainer):
+        def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+            outputs = model(inputs["x"])
+            loss = nn.functional.cross_entropy(outputs["logits"], inputs["labels"], torch.tensor([1.0, 2, 3]))
+            self.accelerator.gather(loss.detach())  # every process must take part
+            return (loss, outputs) if return_outputs else loss
+
+    trainer = Own(model, arguments, train_dataset=samples, eval_dataset=samples)
     trainer.add_callback(TrainerRecorder(path, trainer))
     trainer.train()
     assert trainer.args.world_size == 2

@@ -124,6 +124,19 @@ def test_a_loss_of_the_trainers_that_cannot_be_matched_is_asked_for_before_the_f
     assert_allclose(run.series("eval_loss", "computed"), run.series("eval_loss", "logged"), rtol=1e-5)
 
 
+def test_class_weights_are_noticed_in_a_model_that_scores_all_classes_alike(tmp_path, trainer):
+    def by_hand(outputs, labels, **more):
+        return -(outputs.logits.log_softmax(1).gather(1, labels[:, None])[:, 0] * labels).sum() / labels.sum()
+
+    training = trainer()
+    training.compute_loss_func, head = by_hand, training.model.classifier
+    head.weight.data.zero_()
+    training.add_callback(TrainerRecorder(tmp_path / "run.zarr"))
+    with pytest.raises(InputError, match="computes its own loss"):
+        training.train()
+    assert not head.bias.any()
+
+
 def test_another_trainings_run_is_refused_before_the_first_update(tmp_path, trainer):
     first, other = trainer(num_train_epochs=1), trainer(weight_decay=0.1)
     for training in (first, other):
