@@ -84,9 +84,11 @@ def encode_figure(figure: Figure, format: str, size: tuple[float, float] | None 
     """`size` is in inches. No name is read as a formula, and a PDF embeds TrueType fonts, as publishers ask."""
     if size:
         figure.set_size_inches(size)
-    for text in figure.findobj(Text):
-        if "\\mathdefault" not in text.get_text():  # the powers of ten on a logarithmic axis
-            text.set(text=printable(text.get_text()), parse_math=False)
+    # Only the powers of ten on a logarithmic axis are formulas.
+    scaled = [axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis) if axis.get_scale() != "linear"]
+    ticks = {text for axis in scaled for text in axis.findobj(Text) if text is not axis.label}
+    for text in {*figure.findobj(Text)} - ticks:
+        text.set(text=printable(text.get_text()), parse_math=False)
     with rc_context({"pdf.fonttype": 42}):
         figure.savefig(file := io.BytesIO(), format=format, dpi=dpi)
     return file.getvalue()

@@ -19,7 +19,7 @@ from .charts import Curve, curves_figure, heatmap_figure, new_axes
 from .embeddings import class_pairs_figure, embedding_figure, short_label
 
 _MOST_CLASSES = 20
-_MOST_CLASS_CURVES = 10
+_MOST_CLASS_CURVES = 5
 _MOST_SIGNALS = 12
 
 
@@ -160,6 +160,7 @@ def _correlations(asked: PlotRequest) -> Figure:
     axes.hlines(range(len(shown)), shown["low"], shown["high"], color="#2b3140", linewidth=1)
     axes.plot(shown["pearson"], range(len(shown)), "o", color="#2b3140", markersize=4)
     axes.set_yticks(range(len(shown)), shown.index)
+    axes.set_xticks([-1, -0.5, 0, 0.5, 1])
     return figure
 
 
@@ -190,7 +191,7 @@ def _spectrum(asked: PlotRequest) -> Figure:
     finite = [step for step in held if asked.run.is_finite(step, **asked.rows)]
     for step in sorted({*finite[:1], asked.kept_step(), *finite[-1:]}):
         values = analyze.spectrum(asked.run, step, **asked.rows)["eigenvalue"].to_numpy()
-        values = values[values > 1e-9 * values[0]]
+        values = values[values > 1e-6 * values[0]]
         curves.append(Curve(f"{asked.step_unit()} {step}", np.arange(len(values)) + 1, values))
     figure = curves_figure(curves, "principal direction", "variance")
     figure.axes[0].set(xscale="log", yscale="log")

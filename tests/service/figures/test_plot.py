@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from penult.service import plot
+from penult.service.figures.charts import encode_figure
 from penult.service.figures.panels import PANELS, PlotRequest, signals
 from penult.store import create_run, open_run
 from tests.docs_examples import commands, examples
@@ -50,7 +51,9 @@ def test_a_pdf_embeds_real_fonts_and_no_name_is_a_formula(tmp_path):
     pdf = plot(tmp_path / "run.zarr", tmp_path / "a.pdf", size=(3.5, 2), **asked).read_bytes()
     assert re.search(rb"MediaBox \[ 0 0 252 144 \]", pdf) and b"/FontFile2" in pdf and b"/Type3" not in pdf
     assert Image.open(plot(tmp_path / "run.zarr", tmp_path / "a.png", size=(3, 2), **asked)).size == (900, 600)
-    assert signals(request(open_run(tmp_path / "run.zarr")), ["$\\nonsense$"]).axes[0].get_xscale() == "symlog"
+    encode_figure(figure := signals(request(open_run(tmp_path / "run.zarr")), ["$\\nonsense$"]), "svg")
+    assert figure.axes[0].get_xscale() == "symlog"
+    assert all(tick.get_parse_math() for tick in figure.axes[0].get_xticklabels())  # its powers of ten
 
 
 def test_mistakes_get_one_sentence_and_destroy_nothing(run, tmp_path, penult):

@@ -60,6 +60,7 @@ export function verdictMarks(verdict, { labelled = false } = {}) {
   const [first, last] = verdict.good_steps;
   const line = { color: theme.keep, width: 1.5, dash: "3px,3px" };
   const above = { x: verdict.step, y: 1, yref: "paper", yanchor: "bottom", showarrow: false };
+  if (!Object.keys(verdict.curve).some((step) => Number(step) > verdict.step)) above.xanchor = "right";
   return {
     shapes: [
       { type: "rect", x0: first, x1: last, fillcolor: theme.keep, opacity: 0.12, line: { width: 0 }, ...tall },

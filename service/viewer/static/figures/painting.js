@@ -45,8 +45,8 @@ const sprites = new Map();
 export function sprite([colour, shape]) {
   const key = `${colour} ${shape % SHAPES.length}`;
   if (!sprites.has(key)) {
-    const context = h("canvas", { width: 32, height: 32 }).getContext("2d");
-    context.setTransform(12, 0, 0, 12, 16, 16);
+    const context = h("canvas", { width: 20, height: 20 }).getContext("2d");
+    context.setTransform(7.5, 0, 0, 7.5, 10, 10);
     context.fillStyle = colour;
     context.fill(new Path2D(SHAPES[shape % SHAPES.length]));
     sprites.set(key, context.canvas);

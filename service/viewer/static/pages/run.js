@@ -178,12 +178,16 @@ export class RunPage extends Page {
     const busy = h("i", { "aria-busy": "true", hidden: true });
     this.element.append(busy);
     const samples = probe && (await this.samplesOf(probe).catch(() => null));
+    const loadParts = () => {
+      const kept = this.judged.then(() => this.verdict?.step);
+      return Promise.all([samples.loadHistory(kept), samples.loadPreviews(), kept.then(() => samples.loadAudit())]);
+    };
+    // A report has every part at hand, and is drawn once. A server's parts follow the first picture.
+    if (samples && !source.live) await loadParts();
     if (samples && probe === this.probe && revision === this.revision) {
       this.samples = samples.inheriting(this.samples);
       this.refresh();
-      await this.topLoaded;
-      const kept = this.judged.then(() => this.verdict?.step);
-      await Promise.all([samples.loadHistory(kept), samples.loadPreviews(), kept.then(() => samples.loadAudit())]);
+      if (source.live) await this.topLoaded.then(loadParts);
     } else if (!samples) {
       this.onTopLoaded();
     }

@@ -77,8 +77,8 @@ export function listPanel(page) {
         cell: (index) => cellText(column, index),
       };
     });
-    const name = (index) =>
-      action(samples.nameOf(index), () => page.openSample(index, samples), `sample ${samples.keys[index]}`);
+    // A click anywhere on a row opens it. The button is the keyboard's way to that click.
+    const name = (index) => action(samples.nameOf(index), () => {}, `sample ${samples.keys[index]}`);
     const first = {
       name: BY_ID,
       title: "Sample",
@@ -88,7 +88,10 @@ export function listPanel(page) {
     return dataTable([first, ...own], shown, {
       sort,
       onSort,
-      rowAttributes: (index) => ({ class: index === opened && "opened" }),
+      rowAttributes: (index) => ({
+        class: index === opened && "opened",
+        onclick: () => page.openSample(index, samples),
+      }),
     });
   }
 

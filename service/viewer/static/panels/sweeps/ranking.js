@@ -85,7 +85,7 @@ function rankingColumns(page, rows) {
   const named = ({ run }) =>
     source.isIndex ? indexedName(run, details[run] ?? {}) : [swatch(rankMark(page.names.indexOf(run))), runLink(run)];
   const scores = Object.keys(rows[0]).filter((name) => !NOT_SCORES.has(name) && !settings.includes(name));
-  const setting = (value) => (typeof value === "number" ? number(value) : String(value ?? NOTHING));
+  const setting = (value) => String(value ?? NOTHING);
   const hasGroups = rows.some((row) => row.group > 1);
   return [
     hasGroups && plain("group", "Group", { hint: "Runs that cannot be compared are ranked apart" }),
