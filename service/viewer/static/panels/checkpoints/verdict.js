@@ -38,6 +38,8 @@ export function verdictPanel(page) {
     const title = hasChoice ? `Keep ${verdict.step_unit} ${verdict.step}` : "No checkpoint stands out";
     const [first, last] = verdict.good_steps;
     const figures = [
+      verdict.checkpoint && figure("Checkpoint", verdict.checkpoint),
+      verdict.layer && figure("Layer", verdict.layer),
       figure("About as good", first < last ? `${first} – ${last}` : "no other"),
       figure("Confidence", capital(verdict.confidence)),
       known(verdict.temperature) && figure("Temperature", number(verdict.temperature, 3)),
@@ -53,7 +55,8 @@ export function verdictPanel(page) {
       element,
       about,
       h("div.title", h("h1", title), stateBadge(verdict.state)),
-      h("p.summary", verdict.summary.replace(`${title}.\n`, "")),
+      // Where there is a choice, the first line says what the title and the figures do.
+      h("p.summary", verdict.summary.split("\n").slice(Number(hasChoice)).join("\n")),
       hasChoice && h("dl.figures", figures),
       notesList(details.filter(Boolean)),
     );
