@@ -145,7 +145,7 @@ def report(work: Path) -> None:
 
 
 def screenshot(work: Path) -> None:
-    """WORK/viewer.png, which is the picture in docs/."""
+    """WORK/viewer.png, a picture of the top of the page."""
     run_penult("report", work / "served" / RUN, *KEPT, "-o", path := work / "picture.html")
     with chromium() as browser:
         page = open_page(browser, path.as_uri(), ALL_DRAWN)[0]

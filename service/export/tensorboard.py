@@ -55,7 +55,7 @@ def _projector(asked: ExportRequest, samples: SampleExport) -> dict[str, bytes]:
 
     np.savetxt(vectors := io.BytesIO(), samples.vectors, "%.7g", "\t")
     # The format has no quoting, so a cell can hold neither a tab nor a line break.
-    lines = [samples.table.columns, *samples.table.astype("string").fillna("").itertuples(index=False)]
+    lines = [samples.table.columns.tolist(), *samples.table.astype("string").fillna("").to_numpy().tolist()]
     metadata = "".join("\t".join(" ".join(cell.split()) for cell in cells) + "\n" for cells in lines)
     files = {_VECTORS: vectors.getvalue(), _METADATA: metadata.encode()}
     config = ProjectorConfig()

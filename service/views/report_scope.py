@@ -29,6 +29,10 @@ class ReportScope:
         return list(dict.fromkeys(choice["probe"] for choice in self.layers))
 
     @property
+    def has_previews(self) -> bool:
+        return any(map(self.run.has_previews, self.probes))
+
+    @property
     def has_audits(self) -> bool:
         """Whether the runs are few enough for each to have its samples searched for faults."""
         return bool(self.layers) and self.runs <= _MOST_AUDITED_RUNS

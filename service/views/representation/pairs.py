@@ -22,14 +22,14 @@ from ..samples.table import has_classes
 
 _PAIR_GRID = 99
 _PAIR_CLASSES, _PAIR_ROWS_A_CLASS = 10, 200
-_GRIDS_IN_REPORT = 18
+_GRIDS_IN_REPORT, _GRIDS_BESIDE_PREVIEWS = 18, 8
 
 Classes = Annotated[list[str] | None, Meta(description="A class. Repeat it for each. By default ten.")]
 
 
 def _in_report(scope: ReportScope) -> Iterator[Data]:
     labelled = [choice for choice in scope.layers if has_classes(scope.run, choice["probe"])]
-    return scope.at_some_steps(labelled, _GRIDS_IN_REPORT)
+    return scope.at_some_steps(labelled, _GRIDS_BESIDE_PREVIEWS if scope.has_previews else _GRIDS_IN_REPORT)
 
 
 @view(in_report=_in_report)

@@ -71,7 +71,7 @@ def class_summary(run: Run, progress: Progress, probe: HeldOut = None, step: Kep
 def confusion(run: Run, progress: Progress, probe: HeldOut = None, step: KeptStep = None) -> Data:
     """The cells of the confusion matrix that are not empty."""
     matrix = analyze.confusion(run, step, probe=probe)
-    cells = matrix.stack().rename("rows").reset_index().query("rows > 0")
+    cells = matrix.melt(ignore_index=False, value_name="rows").sort_index(kind="stable").query("rows > 0")
     return table_data(cells) | {str(name): value for name, value in matrix.attrs.items()}
 
 

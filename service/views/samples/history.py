@@ -83,7 +83,7 @@ def suspects(
     def column(name: str) -> np.ndarray:
         return shown[name].to_numpy(float, na_value=np.nan)
 
-    columns = {
+    columns: Data = {
         name: rounded(column(name), _DIGITS) for name in ("suspicion", "confidence", "variability") if name in shown
     }
     if "suggested_label" in shown and "tokens" not in shown and table.kind:

@@ -121,7 +121,7 @@ def samples(
     table = SampleTable(run, probe, max_rows, others)
     record, keys, positions = table.record, table.keys, table.scored.positions
     ids, total = table.scored.sample_ids[keys], len(table.scored.sample_ids)
-    metadata = run.metadata(table.probe).reindex(ids) if run.metadata_columns(table.probe) else {}
+    metadata: Any = run.metadata(table.probe).reindex(ids) if run.metadata_columns(table.probe) else {}
     notes = []
     if len(keys) < total:
         more = (
@@ -130,6 +130,8 @@ def samples(
         notes.append(f"These are a random {len(table.rows):,} of the {total:,} rows{more}.")
     elif positions is None and (record.drawn_from or 0) > total:
         notes.append(f"The probe holds {total:,} of the data's {record.drawn_from:,} samples.")
+    if positions is not None and is_scored(run, table.probe):
+        notes.append("Each row is a token, and has the suspicion and the learning of its whole sample.")
     return {
         "kind": table.kind,
         "rows": table.rows,

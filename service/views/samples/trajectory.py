@@ -36,7 +36,7 @@ def _in_report(scope: ReportScope) -> Iterator[Data]:
     default = ["pca", "tsne"] if scope.runs <= _MOST_RUNS_FOR_TSNE else ["pca"]
     methods = [find_method(name) for name in dict.fromkeys(default if scope.methods is None else scope.methods)]
     run, quick = scope.run, sum(method.name in QUICK_METHODS for method in methods)
-    budget = _POINTS_BESIDE_PREVIEWS if any(map(run.has_previews, scope.probes)) else _POINTS_IN_REPORT
+    budget = _POINTS_BESIDE_PREVIEWS if scope.has_previews else _POINTS_IN_REPORT
     for choice in scope.layers:
         for method in methods:
             if method.needs_labels and not has_classes(run, choice["probe"]):
@@ -100,9 +100,9 @@ def trajectory(
     }
 
 
-def _read(run: Run, step: int, probe: str, layer: str | None, rows: np.ndarray) -> None:
+def _read(run: Run, step: int, probe: str, layer: str | None, rows: np.ndarray) -> int:
     """Finds a damaged step, at which `analyze.trajectory` would stop."""
-    run.activations(step, probe, layer)[rows]
+    return len(run.activations(step, probe, layer)[rows])
 
 
 def _frame(frame: Embedding) -> Data:

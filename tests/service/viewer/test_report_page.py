@@ -171,10 +171,10 @@ def test_unusual_runs_look_right(tmp_path, visit):
         settled(page)
 
     go_to("bare")
-    expect(page.locator("#loss .message")).to_contain_text("no loss")
+    expect(page.locator("#loss")).to_be_hidden()
     expect(page.locator("#pairs")).to_be_hidden()
     expect(page.locator("#embedding .remark")).to_contain_text("120 rows")
-    expect(page.locator(".card.empty")).to_have_count(1)
+    expect(page.locator(".card.empty")).to_have_count(0)
     go_to("wide")
     expect(page.locator("#embedding .key")).to_contain_text("1,000 classes")
     page.get_by_label("Find a class").select_option(label="class 999")

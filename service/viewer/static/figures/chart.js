@@ -17,7 +17,7 @@ export function plotText(text) {
 
 export function axis(title, more = {}) {
   const text = title ? { text: plotText(shortened(title, 40)), standoff: 6, font: { size: 11 } } : undefined;
-  const lines = { gridcolor: theme.line, linecolor: theme.line, zeroline: false, fixedrange: true };
+  const lines = { gridcolor: theme.line, linecolor: theme.line, zeroline: false, fixedrange: true, automargin: true };
   return { title: text, exponentformat: "power", minexponent: 5, ...lines, ...more };
 }
 

@@ -3,7 +3,6 @@ import { Card } from "../../core/card.js";
 import { action, h, setChildren } from "../../core/dom.js";
 import { capital, count, few, number, percent, plural } from "../../core/format.js";
 import { answerOrNull } from "../../core/source.js";
-import { known } from "../../core/values.js";
 
 const MOST_OF_A_KIND = 2;
 
@@ -65,7 +64,9 @@ async function copies(page) {
   if (!found) return [];
   const leaks = found.leaks.map(({ probe, rows, loss, loss_without: without }) => ({
     headline: `${plural(rows, "sample")} of ${probe} also in the training data`,
-    detail: known(without) ? `Without them its loss is ${number(without, 3)}, and not ${number(loss, 3)}.` : "",
+    detail:
+      number(without, 3) !== number(loss, 3) &&
+      `Without them its loss is ${number(without, 3)}, and not ${number(loss, 3)}.`,
     probe,
     state: { "is.duplicate": "leak" },
   }));

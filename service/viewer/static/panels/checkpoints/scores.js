@@ -88,8 +88,8 @@ export function scoresPanel(page) {
       ) ?? "loss";
     shown = [...ownCurves(), estimate(page.verdict, kind), selectionCurve(page, kind)].filter(Boolean);
     card.heading.textContent = kinds.length === 1 ? capital(kind) : "Scores";
-    card.explain(shown.length ? null : "This run has no loss or accuracy. Attach its training log with penult log.");
-    if (!shown.length) return;
+    if (!shown.length) return card.hide();
+    card.explain(null);
     const lines = shown
       .filter(isVisible)
       .map(({ name, steps, values, line }) => curve(name, steps, values, line.color, { line }));

@@ -7,6 +7,7 @@ import { dataTable, sortedBy, sortedName } from "../../core/table.js";
 import { selecting } from "../../samples/selection.js";
 
 const MOST_SHOWN = 10;
+const FEWEST_SAMPLES = 5; // among many classes, rarer ones would fill the table by chance
 
 export function classesPanel(page) {
   let rows = [];
@@ -32,7 +33,9 @@ export function classesPanel(page) {
       { title: "Taken for", cell: (row) => row.confused_with_name ?? row.confused_with },
     ];
     const sort = page.get("class_sort");
-    const shown = (sort ? sortedBy(rows, sort, (row) => row[sortedName(sort)]) : rows).slice(0, MOST_SHOWN);
+    const common = rows.filter((row) => row.rows >= FEWEST_SAMPLES);
+    const telling = common.length >= MOST_SHOWN ? common : rows;
+    const shown = (sort ? sortedBy(telling, sort, (row) => row[sortedName(sort)]) : telling).slice(0, MOST_SHOWN);
     const part =
       rows.length > shown.length ? ` These are ${shown.length} of ${count(rows.length)}, and the CSV has all.` : "";
     card.caption.textContent = `At ${page.stepUnit} ${answer.step}, on ${answer.probe}.${part}`;
