@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -102,10 +101,14 @@ def report_html(
     methods, probes, layers = ([names] if isinstance(names, str) else names for names in (methods, probes, layers))
     shown, answers = shown_layers(opened, probes, layers), _Answers(opened)
     choosing = {"using": using, "objective": objective, "signal": signal, "maximize": maximize, "minimize": minimize}
-    for index, run in enumerate(opened):
-        scope = ReportScope(run, shown[index], max(1, sum(map(len, shown))), len(opened), methods, frames)
+    verdicts = [answers.add("verdict", choosing, [run]) for run in opened]
+    if (signal or maximize or minimize) and not any(verdicts):
+        raise InputError(answers.entries[0]["error"])
+    for index, (run, verdict) in enumerate(zip(opened, verdicts, strict=True)):
+        kept, shares = verdict["step"] if verdict else None, max(1, sum(map(len, shown)))
         with run.keeping_chunks():
-            _answer_all(scope, choosing, answers, part_of(progress, index, len(opened)))
+            scope = ReportScope(run, shown[index], shares, len(opened), methods, frames, kept)
+            _answer_all(scope, answers, part_of(progress, index, len(opened)))
     names = [run.name for run in opened]
     if len(opened) > 1:
         answers.add("comparison", choosing, opened)
@@ -115,9 +118,7 @@ def report_html(
     return report_page(title or (", ".join(names) if len(names) <= 3 else f"{len(names)} runs"), blocks)
 
 
-def _answer_all(scope: ReportScope, choosing: Data, answers: "_Answers", progress: Progress) -> None:
-    verdict = answers.add("verdict", choosing, [scope.run])
-    scope = replace(scope, kept_step=verdict["step"] if verdict else None)
+def _answer_all(scope: ReportScope, answers: "_Answers", progress: Progress) -> None:
     questions = [(name, options) for name, view in all_views().items() for options in view.in_report(scope)]
     for number, (name, options) in enumerate(questions):
         advance = part_of(progress, number, len(questions))

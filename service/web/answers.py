@@ -7,7 +7,7 @@ from dataclasses import replace
 from ... import analyze
 from ...common.errors import PenultError
 from ...common.text import to_csv, to_json
-from ...store import RunNotFoundError
+from ...store import Run, RunNotFoundError
 from ..viewer.naming import explain
 from ..views.plain import Progress
 from ..views.registry import all_views
@@ -27,17 +27,19 @@ def load_analyses() -> None:
 def answer_query(query: Query, progress: Progress) -> Answer:
     if hasattr(os, "nice"):
         os.nice(max(0, _NICENESS - os.nice(0)))
+    runs: list[Run] = []
     try:
-        return _compute(query, progress)
+        runs += [open_served(name, address) for name, address in query.runs.items()]
+        answer = _compute(query, runs, progress)
     except (PenultError, OSError) as error:
-        return Answer.failure(404 if isinstance(error, RunNotFoundError) else 422, explain(error, query.runs))
+        answer = Answer.failure(404 if isinstance(error, RunNotFoundError) else 422, explain(error, query.runs))
     except Exception as error:
         traceback.print_exc()
-        return Answer.failure(500, f"The job failed with {type(error).__name__}: see the server's log.")
+        answer = Answer.failure(500, f"The job failed with {type(error).__name__}: see the server's log.")
+    return replace(answer, is_partial=any(run.met_damage for run in runs))
 
 
-def _compute(query: Query, progress: Progress) -> Answer:
-    runs = [open_served(name, address) for name, address in query.runs.items()]
+def _compute(query: Query, runs: list[Run], progress: Progress) -> Answer:
     view, options = all_views()[query.view], dict(query.options)
     as_csv = view.is_table and options.pop("format") == "csv"
     with runs[0].keeping_chunks():
@@ -47,5 +49,4 @@ def _compute(query: Query, progress: Progress) -> Answer:
 
         name = file_name(runs, query.view, *(options.get(each) for each in ("probe", "layer", "step")))
         found = Answer(to_csv(pd.DataFrame(found["rows"], dtype=object)).encode(), filename=f"{name}.csv")
-    answer = found if isinstance(found, Answer) else Answer(to_json(found))
-    return replace(answer, is_partial=any(run.met_damage for run in runs))
+    return found if isinstance(found, Answer) else Answer(to_json(found))

@@ -13,7 +13,7 @@ from ..plain import Data, Progress, rounded, with_gaps
 from ..registry import view
 from ..report_scope import ReportScope
 from ..steps import affordable_steps, at_each_step, spaced, thinning_note
-from .table import Others, SampleTable, audit_by_row, is_scored, table_in_report
+from .table import Others, SampleTable, audit_by_row, is_scored, rows_in_report, table_in_report
 
 _CELLS_IN_REPORT = 1_100_000  # rows times steps, at about 3 bytes each
 _FEWEST_STEPS = 3
@@ -24,8 +24,7 @@ FurtherStep = Annotated[int | None, Meta(description="A step to include in any c
 
 def _in_report(scope: ReportScope) -> list[Data]:
     shown = table_in_report(scope)
-    rows = sum(min(scope.run.probes[each["probe"]].scored.rows, SHOWN_ROWS + each["others"]) for each in shown)
-    most_steps = max(_FEWEST_STEPS, _CELLS_IN_REPORT // (max(rows, 1) * scope.runs))
+    most_steps = max(_FEWEST_STEPS, _CELLS_IN_REPORT // rows_in_report(scope, shown))
     return [each | {"step": scope.kept_step, "most_steps": most_steps} for each in shown]
 
 

@@ -113,6 +113,12 @@ def table_in_report(scope: ReportScope) -> list[Data]:
     return [{"probe": probe, "others": others} for probe in scope.probes]
 
 
+def rows_in_report(scope: ReportScope, tables: list[Data]) -> int:
+    """The rows of these tables of one run, times the runs that share the report's budget."""
+    rows = (min(scope.run.probes[each["probe"]].scored.rows, SHOWN_ROWS + each["others"]) for each in tables)
+    return max(1, sum(rows)) * scope.runs
+
+
 @view(in_report=table_in_report)
 def samples(
     run: Run, progress: Progress, probe: Probe = None, max_rows: MaxRows = SHOWN_ROWS, others: Others = 0
@@ -151,8 +157,7 @@ def samples(
 
 def _previews_in_report(scope: ReportScope) -> list[Data]:
     shown = [each for each in table_in_report(scope) if scope.run.has_previews(each["probe"])]
-    rows = sum(min(scope.run.probes[each["probe"]].scored.rows, SHOWN_ROWS + each["others"]) for each in shown)
-    return [each | {"most_bytes": _PREVIEW_BYTES_IN_REPORT // (rows * scope.runs)} for each in shown]
+    return [each | {"most_bytes": _PREVIEW_BYTES_IN_REPORT // rows_in_report(scope, shown)} for each in shown]
 
 
 @view(lane="light", in_report=_previews_in_report)

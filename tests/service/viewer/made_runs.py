@@ -30,12 +30,12 @@ def make_run(path, steps=10, *, provenance=None, **options):
 
 
 def faulty_run(path, steps=6, previews="text"):
-    """Training rows 3 and 4 have wrong labels, and the first 5 validation rows are copies of training rows 10 to 14."""
+    """Training rows 3, 4 and some past 50 have wrong labels, and validation rows 0 to 4 copy training rows 10 to 14."""
     random, classes, rows = np.random.default_rng(0), 5, 120
     centres, truth = np.eye(classes, 12), np.arange(rows) % classes
     noise = {probe: random.normal(size=(rows, 12)) * 0.3 for probe in ("train", "validation")}
     noise["validation"][:5] = noise["train"][10:15]
-    labels = {"train": np.where(np.isin(np.arange(rows), [3, 4]), 0, truth), "validation": truth}
+    labels = {"train": np.where(np.isin(np.arange(rows), [3, 4, *range(51, 120, 6)]), 0, truth), "validation": truth}
     ids = {probe: [f"={probe}-{row}" for row in range(rows)] for probe in noise}
     with create_run(path) as writer:
         for step in range(1, steps + 1):

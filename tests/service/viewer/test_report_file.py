@@ -102,6 +102,7 @@ def test_mistakes_get_one_sentence_and_destroy_nothing(tmp_path, penult):
         ([run, "-o", page], "Penult did not write it"),
         ([run, "-o", report, "-m", "tnse"], "no embedding method 'tnse'"),
         ([run, "-o", report, "--probe", "test"], "no probe 'test'"),
+        ([run, "-o", report, "--maximize", "f1"], "'f1'"),
         ([run, "-o", report, "--frames", "1"], "from 2 to 200"),
         ([tmp_path / "none.zarr", "-o", report], "no run at"),
         ([make_run(tmp_path / "empty.zarr", 0), "-o", report], "no steps yet"),

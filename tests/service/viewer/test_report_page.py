@@ -116,6 +116,11 @@ def test_the_embedding_and_every_download_hold_the_runs_values_and_text_stays_te
     assert penult(*command[1:]).code == 0
     again = pd.read_csv("spectral.csv").query("step == 1")[["x", "y"]].to_numpy()
     np.testing.assert_allclose([[float(row[axis]) for axis in "xy"] for row in shown], again, atol=np.ptp(again) / 1000)
+    page.get_by_label("Colour").select_option("error")
+    page.keyboard.press("ArrowRight")
+    expect(page.locator("#embedding .remark")).to_contain_text("at epoch 1, the nearest")
+    wrong = ((run.activations(2, "test")[:] @ run.head(2).weight.T + run.head(2).bias).argmax(axis=1) != labels).sum()
+    expect(page.locator("#embedding .key")).to_contain_text(f"wrong {wrong} (")
     expect(page.locator("#signal option", has_text="<a href='x' id='injected'>")).to_have_count(1)
     expect(page.locator("#injected")).to_have_count(0)
     assert page.title() == "</title><p id=injected> · Penult"

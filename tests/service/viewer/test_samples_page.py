@@ -9,6 +9,7 @@ from scipy.special import log_softmax
 from sklearn.metrics import confusion_matrix
 from sklearn.neighbors import NearestNeighbors
 
+from penult.analyze import samples
 from penult.service import write_report
 from penult.store import create_run, open_run
 from tests.service.viewer.browsing import browser, saved_table, settled, visit  # noqa: F401
@@ -39,15 +40,15 @@ def test_a_finding_leads_to_its_samples_and_the_address_holds_the_view(reported,
     run, report = reported
     page = visit(report)
     page.get_by_role("button", name="suspect labels in train").click()
-    assert {3, 4} <= {*selected(page)}
-    page.get_by_role("button", name="=train-4", exact=True).click()
+    assert selected(page) == np.flatnonzero(samples(run)["suspect"]).tolist()
+    page.get_by_role("button", name="=train-3", exact=True).click()
     page.get_by_role("slider").press("Home")
     page.get_by_label("Method").select_option("svd")
     page.get_by_label("Colour").select_option("suspicion")
-    expect(page.locator("#sample .sample-facts")).to_contain_text(f"=sentence 4 of train\t{AWKWARD[4]}")
+    expect(page.locator("#sample .sample-facts")).to_contain_text(f"=sentence 3 of train\t{AWKWARD[3]}")
     history = [float(row["loss"]) for row in saved_table(settled(page), "sample")]
-    assert history == pytest.approx([-log_softmax(logits(run, step)[4])[0] for step in run.steps], rel=6e-3)
-    near = NearestNeighbors(n_neighbors=6).fit(run.activations(1)[:]).kneighbors()[1][4]
+    assert history == pytest.approx([-log_softmax(logits(run, step)[3])[0] for step in run.steps], rel=6e-3)
+    near = NearestNeighbors(n_neighbors=6).fit(run.activations(1)[:]).kneighbors()[1][3]
     expect(page.locator(".neighbours .preview")).to_contain_text([f"=sentence {row} of" for row in near])
 
     def view():
@@ -62,7 +63,7 @@ def test_a_finding_leads_to_its_samples_and_the_address_holds_the_view(reported,
     page.get_by_role("button", name="=validation-2", exact=True).click()
     expect(page.locator("#sample .copies")).to_contain_text("=train-12 of train")
     page.evaluate("history.go(-2)")
-    expect(page.locator("#sample h2")).to_have_text("Sample =train-4")
+    expect(page.locator("#sample h2")).to_have_text("Sample =train-3")
     assert view() == sent
     expect(page.locator("#injected")).to_have_count(0)
 

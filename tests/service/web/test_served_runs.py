@@ -188,6 +188,7 @@ def test_a_partial_answer_is_made_again_once_the_run_is_whole(client, root, tmp_
     eventually(lambda: "arriving.zarr" in listed(client))
     reply = client.get("/api/runs/arriving.zarr/spectrum")
     assert (reply.json()["steps"], reply.headers["penult-partial"]) == ([1, 3], "true")
+    assert "penult-partial" in client.get("/api/runs/arriving.zarr/pairs?step=2").headers
     shutil.copytree(whole, root / "arriving.zarr", dirs_exist_ok=True)
     eventually(lambda: client.get("/api/runs/arriving.zarr/spectrum").json()["steps"] == [1, 2, 3])
 
