@@ -1,6 +1,6 @@
 """The report and the service: sizes, times to the screen, and answers through HTTP.
 
-    python benchmarks/service.py WORK [report] [http] [many] [points] [growth] [screenshot] [prepare]
+    python -m benchmarks.service WORK [report] [http] [many] [points] [growth] [screenshot] [prepare]
 
 The run is the VOVU paper's setting on Fashion-MNIST, which is trained into WORK if it is not there.
 """
@@ -25,9 +25,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 from playwright.sync_api import Browser, Page, sync_playwright
-from tables import show
-from timing import run_penult
 
+from benchmarks.tables import show
+from benchmarks.timing import run_penult
 from penult.store import RunWriter, create_run
 
 RUN = "fashion-mnist.zarr"
