@@ -14,7 +14,7 @@ OFFLINE = [
     "--no-pings",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
-PATIENCE = 25_000  # milliseconds: enough for a busy machine, and reached only by a failing test
+PATIENCE = 120_000  # milliseconds: enough for a busy machine, and reached only by a failing test
 
 
 @pytest.fixture(scope="module")

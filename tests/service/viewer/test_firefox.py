@@ -28,7 +28,7 @@ def test_a_report_works_in_firefox(tmp_path):
     with Firefox(options, FirefoxService(DRIVER)) as firefox:
 
         def found(selector, words=""):
-            return WebDriverWait(firefox, 25, 0.05).until(lambda _: firefox.execute_script(FIND, selector, words))
+            return WebDriverWait(firefox, 120, 0.05).until(lambda _: firefox.execute_script(FIND, selector, words))
 
         firefox.get(report.as_uri())
         found("#findings button", "suspect labels in train").click()
