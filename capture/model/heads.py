@@ -11,7 +11,7 @@ from ...common.errors import InputError
 from .linear import Weights
 from .nested import Path, floats_in, leaf_at
 from .pooling import Axes, Marks, pool, rows_of
-from .tracing import Call, Side, Trace
+from .tracing import ModuleCall, Side, Trace
 
 # A link is what a classifier does to its head's values before it returns them.
 # The loss and every metric are the same with and without these.
@@ -52,7 +52,7 @@ class Output:
 
 @dataclass(frozen=True)
 class HeadCall:
-    call: Call
+    call: ModuleCall
     output: Output | None  # None where the model returns only its loss
     link: str | None = None  # one of `LINKS`, or None where the output is not the head's values
     pooling: str | None = None  # what the model does between the head's positions and its output
@@ -69,7 +69,7 @@ def outputs_of(trace: Trace) -> Iterator[tuple[Output, torch.Tensor]]:
                 yield Output(path, axes, *values.shape[1:]), values
 
 
-def arranged(call: Call, side: Side, samples: int) -> torch.Tensor | None:
+def arranged(call: ModuleCall, side: Side, samples: int) -> torch.Tensor | None:
     """The call's input or output as samples by positions by units. None if it has no row for each sample."""
     axes = Axes.of(call.tensors[side], samples, call.unit_axes[side]) if side in call.tensors else None
     return axes.arranged(call.tensors[side], samples) if axes else None
@@ -107,7 +107,7 @@ def last_linear(trace: Trace) -> HeadCall | None:
     return next((HeadCall(call, None) for call in calls if arranged(call, "input", trace.samples) is not None), None)
 
 
-def _matching(trace: Trace, call: Call, output: Output, values: torch.Tensor, marks: Marks) -> HeadCall | None:
+def _matching(trace: Trace, call: ModuleCall, output: Output, values: torch.Tensor, marks: Marks) -> HeadCall | None:
     """This call as the head, if its values give the output: as they are, pooled or enlarged, and through a link."""
     computed = arranged(call, "output", trace.samples)
     if computed is None or computed.shape[2] != output.width:

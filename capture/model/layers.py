@@ -16,7 +16,7 @@ from .bare_linear import BARE_LINEAR
 from .heads import HeadCall, arranged, outputs_of
 from .nested import Path, leaf_at
 from .pooling import EACH_POSITION, Axes, Marks, rows_of
-from .tracing import Call, Side, Trace, first_tensor
+from .tracing import ModuleCall, Side, Trace, first_tensor
 from .weights import plain_name
 
 HIDDEN, OUTPUT = "hidden", "output"
@@ -117,7 +117,7 @@ class TapFinder:
         shown = dict.fromkeys([*difflib.get_close_matches(like, names, 5), *names[-_LISTED_NAMES:]])
         return f"The {len(names)} modules that run include: {', '.join(shown)}."
 
-    def _tap(self, name: str, call: Call, side: Side, pooling: str | None = None) -> Tap:
+    def _tap(self, name: str, call: ModuleCall, side: Side, pooling: str | None = None) -> Tap:
         tensor = call.tensors.get(side)
         axes = None if tensor is None else Axes.of(tensor, self._trace.samples, call.unit_axes[side])
         if tensor is None or axes is None:
@@ -158,7 +158,7 @@ class TapFinder:
             )
         return chosen[-1]
 
-    def _with_reader(self, tap: Tap, call: Call) -> Tap:
+    def _with_reader(self, tap: Tap, call: ModuleCall) -> Tap:
         """A linear layer reads the tap if it was given the same values."""
         values = tap.axes.arranged(call.tensors[tap.side], self._trace.samples)
         rows = tap.rows(call.tensors[tap.side], self._marks)

@@ -21,7 +21,7 @@ _UNITS_SECOND = (nn.modules.conv._ConvNd, nn.modules.batchnorm._NormBase, nn.Gro
 
 
 @dataclass(eq=False)
-class Call:
+class ModuleCall:
     """One call of a module. Its tensors are copies, kept only for linear layers and the modules asked for."""
 
     name: str
@@ -64,12 +64,12 @@ class Trace:
         asked: Collection[str],
     ) -> None:
         self.samples, self._real = samples, real
-        self.calls: list[Call] = []  # in the order that they end
+        self.calls: list[ModuleCall] = []  # in the order that they end
         self.largest_bytes = 1
         self.modules = dict(modules)
         self._first_names = {id(module): name for name, module in reversed(self.modules.items())}
         self._asked = {id(self.modules[name]) for name in asked if name in self.modules}
-        self._open: list[Call] = []
+        self._open: list[ModuleCall] = []
         self._counts: Counter[str] = Counter()
         self._unit_axis_by_ndim: dict[int, int] = {}
         with ExitStack() as hooks:
@@ -79,7 +79,7 @@ class Trace:
                     hooks.enter_context(module.register_forward_hook(self._leave))
             self.output = run()
 
-    def calls_of(self, name: str) -> list[Call]:
+    def calls_of(self, name: str) -> list[ModuleCall]:
         return [call for call in self.calls if call.module is self.modules.get(name)]
 
     def _enter(self, name: str, module: nn.Module, args: Any, kwargs: Any) -> None:
@@ -88,7 +88,7 @@ class Trace:
         linear = linear_unit_axis(module) is not None and not any(call.linear for call in self._open)
         if self._open:
             self._open[-1].calls_others = True
-        self._open.append(Call(name, module, self._counts[name], {}, {}, linear))
+        self._open.append(ModuleCall(name, module, self._counts[name], {}, {}, linear))
         self._keep(self._open[-1], "input", (*args, kwargs))
 
     def _leave(self, module: nn.Module, args: Any, output: Any) -> None:
@@ -97,7 +97,7 @@ class Trace:
         self._keep(call, "output", output)
         self.calls.append(call)
 
-    def _keep(self, call: Call, side: Side, value: Any) -> None:
+    def _keep(self, call: ModuleCall, side: Side, value: Any) -> None:
         tensor = first_tensor(value, self._real)
         if tensor is None or tensor.is_nested or tensor.layout != torch.strided:
             return
