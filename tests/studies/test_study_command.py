@@ -87,7 +87,7 @@ def test_memorization_by_the_documented_command(penult, tmp_path, monkeypatch, d
     # One permutation of the bytes is a rotation, which changes no principal component.
     shares = table(folder, "embeddings").set_index("method").loc["PCA"]
     assert shares["permuted %"] == pytest.approx(shares["true %"]) and shares["true %"] > shares["noise %"] + 20
-    assert table(folder, "verdict-counts")["runs"].sum() == 3 * len(table(folder, "verdicts")) == 12
+    assert table(folder, "verdict-counts")["runs"].sum() == 2 * len(table(folder, "verdicts")) == 8
     assert_figures_are_drawn(folder, "curves-2", "curves-3", "samples", "pairs-noise", "embeddings", "last-layer-tsne")
 
 
@@ -116,7 +116,8 @@ def test_the_documented_python_examples(tmp_path, monkeypatch, digit_folder):
     ],
 )
 def test_a_mistake_is_one_sentence_and_leaves_nothing(penult, tmp_path, arguments, message):
-    done = penult("study", "memorization", "-o", tmp_path / "out", *arguments)
+    output = [] if "-o" in arguments else ["-o", tmp_path / "out"]
+    done = penult("study", "memorization", *output, *arguments)
     assert done.code == 1 and message in done.err.splitlines()[-1] and not (tmp_path / "out").exists()
 
 
