@@ -9,7 +9,11 @@ from ...store import MAX_NAME_LENGTH, MAX_STEP
 
 MAX_RUNS = 100  # in one report or comparison
 SHOWN_ROWS, MAX_ROWS = 5_000, 200_000
-QUICK_METHODS = ("pca", "svd", "random-projection")  # these take milliseconds a frame, and the others about a second
+
+
+def is_quick(method: str) -> bool:
+    """A method that streams its rows takes milliseconds a frame, and the others about a second."""
+    return method in METHODS and METHODS[method].streams
 
 
 def text(description: str) -> Meta:

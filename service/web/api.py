@@ -7,7 +7,7 @@ from fastapi import APIRouter, Path, Query
 from starlette.responses import Response
 
 from ...store import MAX_NAME_LENGTH
-from ..views.parameters import MAX_RUNS, QUICK_METHODS
+from ..views.parameters import MAX_RUNS, is_quick
 from ..views.registry import View, all_views
 from . import downloads  # noqa: F401, for its views
 from .dispatch import Dispatcher, json_response
@@ -57,7 +57,7 @@ def _add_view(router: APIRouter, dispatcher: Dispatcher, name: str, view: View) 
     own = inspect.signature(view.compute).parameters
 
     async def route(run: str | list[str], wait: float, **options: Any) -> Response:
-        lane = view.lane if options.get("method", QUICK_METHODS[0]) in QUICK_METHODS else "slow"
+        lane = "slow" if "method" in options and not is_quick(options["method"]) else view.lane
         options |= {"scratch": dispatcher.scratch.name} if "scratch" in own else {}
         return await dispatcher.ask(name, [run] if isinstance(run, str) else run, wait, lane, options)
 

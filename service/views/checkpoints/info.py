@@ -5,7 +5,6 @@ import numpy as np
 
 from ....analyze.embedding import METHODS
 from ....store import Run, overview
-from ..parameters import QUICK_METHODS
 from ..plain import Data, Progress
 from ..registry import view
 from ..report_scope import ReportScope
@@ -27,7 +26,7 @@ def info(run: Run, progress: Progress) -> Data:
         probe |= {"has_classes": has_classes(run, probe["name"]), "is_scored": is_scored(run, probe["name"])}
     methods = [
         {name: getattr(method, name) for name in ("name", "title", "summary", "needs_labels")}
-        | {"is_quick": (is_quick := method.name in QUICK_METHODS), "frames": MAX_STEPS if is_quick else SLOW_FRAMES}
+        | {"is_quick": method.streams, "frames": MAX_STEPS if method.streams else SLOW_FRAMES}
         for method in METHODS.values()
     ]
     return facts | {

@@ -27,7 +27,7 @@ _LARGEST_EXACT = 2**53  # in JavaScript
 _OTHERS_IN_REPORT = 500
 _PREVIEW_BYTES_IN_REPORT = 3_000_000
 _LONGEST_TEXT = 1_000
-_SMALLER_SIDES = (64, 48, 32, 24, 16)
+_SMALLER_SIDES = (48, 32, 24, 16)
 
 Others = Annotated[
     int,
@@ -196,11 +196,11 @@ def _within(images: list[bytes | None], most_bytes: int | None) -> list[bytes | 
 def _smaller(image: bytes, side: int) -> bytes:
     from PIL import Image
 
-    file = io.BytesIO()
+    from ....common.thumbnails import thumbnail
+
     try:
         with Image.open(io.BytesIO(image), formats=["PNG", "JPEG", "WEBP"]) as picture:
             picture.thumbnail((side, side))
-            picture.save(file, "WEBP", quality=70, method=2)
+            return min(thumbnail(picture), image, key=len)
     except OSError:
         return b""  # it is no image, so the page could not show it either
-    return min(file.getvalue(), image, key=len)

@@ -14,7 +14,7 @@ from ....analyze.embedding.registry import find_method
 from ....common.errors import InputError
 from ....store import Run, SharedRun, sample_rows
 from ....store.tasks import PREDICTION
-from ..parameters import QUICK_METHODS, SHOWN_ROWS, Layer, MaxRows, Method, Probe
+from ..parameters import SHOWN_ROWS, Layer, MaxRows, Method, Probe, is_quick
 from ..plain import Data, Progress, on_grid, part_of, rounded, with_gaps
 from ..registry import view
 from ..report_scope import ReportScope
@@ -35,13 +35,13 @@ Frames = Annotated[int | None, Meta(description="The most steps to embed. With 1
 def _in_report(scope: ReportScope) -> Iterator[Data]:
     default = ["pca", "tsne"] if scope.runs <= _MOST_RUNS_FOR_TSNE else ["pca"]
     methods = [find_method(name) for name in dict.fromkeys(default if scope.methods is None else scope.methods)]
-    run, quick = scope.run, sum(method.name in QUICK_METHODS for method in methods)
+    run, quick = scope.run, sum(method.streams for method in methods)
     budget = _POINTS_BESIDE_PREVIEWS if scope.has_previews else _POINTS_IN_REPORT
     for choice in scope.layers:
         for method in methods:
             if method.needs_labels and not has_classes(run, choice["probe"]):
                 continue
-            if method.name in QUICK_METHODS:
+            if method.streams:
                 points = scope.shares * quick * min(run.probes[choice["probe"]].rows, SHOWN_ROWS)
                 frames = max(2, min(MAX_STEPS, budget // points))
             elif scope.methods is not None or choice["layer"] == scope.layers[0]["layer"]:
@@ -66,8 +66,8 @@ def trajectory(
 ) -> Data:
     """Aligned frames, rounded for display: a coordinate is `centre + scale * x`."""
     table, layer = SampleTable(run, probe, max_rows, 0), run.layer_name(layer)
-    probe, held, is_quick = table.probe, run.steps_with(probe, layer), method in QUICK_METHODS
-    frames = frames or (affordable_steps(run, len(table.rows)) if is_quick else SLOW_FRAMES)
+    probe, held = table.probe, run.steps_with(probe, layer)
+    frames = frames or (affordable_steps(run, len(table.rows)) if is_quick(method) else SLOW_FRAMES)
     steps = spaced(held, frames, step) if frames > 1 else [step] if step in held else held[-1:]
     kind = table.kind if predictions else None
 
@@ -88,7 +88,7 @@ def trajectory(
         probe=probe,
         layer=layer,
         max_rows=max_rows,
-        quality=not is_quick,
+        quality=not is_quick(method),
         progress=lambda done, total: progress(total + 9 * done, 10 * total),
     )
     return {
