@@ -24,7 +24,7 @@ export function showBanner(problem) {
   banner.hidden = !problem;
   document.body.classList.toggle("stale", Boolean(problem));
   if (problem?.status === 401) {
-    setChildren(banner, h("p", "This service needs its token, which whoever started it has."), tokenForm());
+    setChildren(banner, h("p", "This service needs its token. Ask whoever started it."), tokenForm());
     banner.querySelector("input").focus();
   } else if (problem) {
     setChildren(banner, h("p", `${problem.message} What this page shows may be out of date. It keeps trying.`));

@@ -135,7 +135,7 @@ export function changesPanel(page) {
 
   function draw(_held, column, selection, opened) {
     if (!held || !column || held.baseline.samples !== page.samples) return;
-    const now = `${page.stepUnit} ${page.samples.history.steps[historyPlace(page.samples, page.step)]}`;
+    const now = `${held.samples === page.samples ? "" : "this run, "}${page.stepUnit} ${page.samples.history.steps[historyPlace(page.samples, page.step)]}`;
     const order = comesFirst(held.baseline, page.step) ? [held.title, now] : [now, held.title];
     sides[0].title.parentElement.style.order = Number(order[0] === now);
     card.caption.textContent = `From ${order.join(" to ")}: a mended sample has become right, and a broken one wrong.`;
