@@ -79,26 +79,32 @@ def attach(
             raise InputError(f"{path} has no column {unknown[0]!r}, only {listed(table.columns)}.")
         if text_column and image_column:
             raise InputError("A sample has one preview: give --text-column or --image-column, not both.")
-        id_column = id_column or ("sample_id" if "sample_id" in table else None)
-        text_column = text_column or ("text" if "text" in table and not image_column else None)
+        id_column = id_column or _column_like(table, "sample_id")
+        text_column = text_column or (None if image_column else _column_like(table, "text"))
         rows = _rows_by_id(table, id_column, path) if id_column else _rows_by_number(table, opened, probe, path)
         given = [id_ for id_ in ids if str(id_) in rows]
         root, chosen = path.parent, [rows[str(id_)] for id_ in given]
         if columns is None:
-            columns = [name for name in table.columns if name not in (id_column, text_column, image_column, "label")]
+            used = id_column, text_column, image_column, _column_like(table, "label")
+            columns = [name for name in table.columns if name not in used]
         metadata = {name: np.array([*cells_of(table[name]), None], object)[chosen].tolist() for name in columns}
         shown = text_column or image_column
-        previews = shown and [cell if isinstance(cell, str) and cell else None for cell in table[shown].iloc[chosen]]
+        previews = shown and [cell.strip() if isinstance(cell, str) else None for cell in table[shown].iloc[chosen]]
     if not given:
         raise InputError(f"{path} holds no sample of probe {probe!r}, whose ids are {listed(map(str, ids), 3)}.")
     if not previews and not metadata:
         raise InputError(f"{path} has no text and no other column to attach: name one with --text-column.")
     if previews and not text_column:
-        previews = on_threads(lambda name: name and _thumbnail_of(root / name), previews, progress=progress)
+        previews = on_threads(lambda name: _thumbnail_of(root / name) if name else None, previews, progress=progress)
     with create_run(run) as writer:
         writer.annotate(probe, given, previews=previews, metadata=metadata)
     kind = None if not previews else "texts" if text_column else "thumbnails"
     return Attached(probe, len(given), len(ids) - len(given), kind, list(metadata))
+
+
+def _column_like(table: "pd.DataFrame", usual: str) -> str | None:
+    """The column with this name in any case, as in `Sample ID`."""
+    return next((name for name in table.columns if name.lower().replace(" ", "_") == usual), None)
 
 
 def _lies_in(folder: Path, name: str) -> bool:
@@ -119,9 +125,9 @@ def _rows_by_number(table: "pd.DataFrame", run: Run, probe: str, path: Path) -> 
     if ids.dtype.kind != "i" or record.ids_replaced or not 0 <= ids.min() <= ids.max() < len(table):
         raise InputError(f"The ids of probe {probe!r}, such as {ids[-1]}, are not row numbers of {path}: {remedy}.")
     classes = None if labels is None or is_text(record) else task_of(record).classes(labels)
-    if classes is not None and "label" in table:
+    if classes is not None and (label_column := _column_like(table, "label")):
         pairs = set(
-            zip(classes[classes >= 0].tolist(), table["label"].iloc[ids[classes >= 0]].astype(str), strict=True)
+            zip(classes[classes >= 0].tolist(), table[label_column].iloc[ids[classes >= 0]].astype(str), strict=True)
         )
         if not len(pairs) == len(dict(pairs)) == len({label for _, label in pairs}):
             raise InputError(f"Row by row, the labels of {path} are not those of probe {probe!r}: {remedy}.")

@@ -33,6 +33,7 @@ def test_a_table_in_the_order_of_the_data(record, tmp_path, penult):
     [
         ([0, 1, 2], TABLE, "labels of .* are not those of probe"),
         ([0, 1, 2], TABLE.replace("label", "kind"), "has 4 rows, and the data of probe 'train' 3"),
+        ([0, 1, 2], TABLE.replace("label", "LABEL"), "labels of .* are not those of probe"),
         ([0, 1, 4], TABLE, "are not row numbers"),
         (["a", "b", "c"], "sample_id,text\na,x\na,y\n", "two rows whose sample_id is 'a'"),
         (["a", "b", "c"], "sample_id,text\nd,x\n", "holds no sample of probe 'train', whose ids are 'a'"),
