@@ -52,9 +52,9 @@ export class Card {
   watchInView(read, act) {
     let timer = null;
     this.page.watch(read, () => {
-      const { top, bottom } = this.element.getBoundingClientRect();
       clearTimeout(timer);
-      this.element.toggleAttribute("data-waiting", top > innerHeight || bottom < 0);
+      const box = this.page.isTouched && this.element.getBoundingClientRect();
+      this.element.toggleAttribute("data-waiting", box && (box.top > innerHeight || box.bottom < 0));
       const draw = () => {
         this.element.removeAttribute("data-waiting");
         if (!this.page.closed) act(...read());

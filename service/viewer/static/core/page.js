@@ -18,6 +18,8 @@ export class Page {
   step = null;
   /** Counts the times that the answers were asked for anew. */
   revision = 0;
+  /** Whether the user has changed the state since the page opened. */
+  isTouched = false;
   #watchers = [];
   #closing = [];
   #versions = null;
@@ -44,6 +46,7 @@ export class Page {
       this.state.delete(name);
       for (const each of [value].flat().filter(known)) this.state.append(name, each);
     }
+    this.isTouched = true;
     writeState(this.state, Object.keys(changes).join());
     this.refresh();
   }

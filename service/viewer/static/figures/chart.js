@@ -128,6 +128,7 @@ export class Chart {
     const wanted = [traces, layout];
     this.last = wanted;
     this.element.setAttribute("aria-busy", "true");
+    if (!source.live) await this.page.topLoaded; // the samples are a moment away, and Plotly would hold them up
     plotlyLoaded ??= source.loadPlotly();
     const isLoaded = await plotlyLoaded.then(
       () => true,
