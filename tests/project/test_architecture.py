@@ -1,9 +1,11 @@
 """Imports run one way and in no circle, the store is used by its public names, and heavy imports wait."""
 
 import ast
+import graphlib
 import importlib
 import subprocess
 import sys
+from collections import Counter
 from importlib.util import resolve_name
 
 import pytest
@@ -69,3 +71,32 @@ def test_help_imports_nothing_heavy():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in loaded and not loaded & {"numpy", "pandas", "torch", "numba", "dask", "fastapi", "matplotlib"}
+
+
+def test_nothing_outside_the_store_reaches_into_a_run():
+    reaching = [
+        (name, node.lineno)
+        for name, path in MODULES.items()
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.Attribute) and node.attr in ("container", "contents")
+        if not name.startswith(("penult.store", "penult.capture.checkpoints"))  # a checkpoint has contents of its own
+    ]
+    assert not reaching
+
+
+def test_the_store_loads_no_code_by_name():
+    """An entry point or `import_module` would be a way up into the packages above it."""
+    loaders = {("importlib", None), ("importlib", "import_module"), ("importlib.metadata", "entry_points")}
+    below = {name: path for name, path in MODULES.items() if name.startswith(("penult.store", "penult.common"))}
+    assert not [name for name, path in below.items() if loaders & {*imported_by(path)}]
+
+
+def test_no_import_circle():
+    graph = {name: {module for module, _ in imported_by(path)} - {name} for name, path in MODULES.items()}
+    assert set(graphlib.TopologicalSorter(graph).static_order()) >= MODULES.keys()
+
+
+def test_no_folder_holds_too_many_modules():
+    tests = [*(ROOT / "tests").rglob("*.py"), *(ROOT / "benchmarks").rglob("*.py"), *(ROOT / "service").rglob("*.js")]
+    sizes = Counter(path.parent for path in [*MODULES.values(), *tests] if path.name != "__init__.py")
+    assert not {folder: size for folder, size in sizes.items() if size > 16}
