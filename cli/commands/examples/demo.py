@@ -43,6 +43,7 @@ def command(
     for finding in findings(run, picture, overwrite):
         say(f"{finding}\n")
     with progress("Writing the report") as report:
-        page = write_report(run, folder / f"{dataset}-report.html", progress=report, overwrite=overwrite)
+        shown = {"keep_ids": True, "keep_previews": True}  # the data is public
+        page = write_report(run, folder / f"{dataset}-report.html", progress=report, overwrite=overwrite, **shown)
     say(f"The curves are in {picture}. For more, try: penult correlate {shlex.quote(str(address))}")
     say(f"Open {page} in a browser to explore the run.")
