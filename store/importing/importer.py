@@ -82,8 +82,6 @@ class Importer(ExitStack):
         except (InputError, ConflictError) as error:
             used = [frame.activations, frame.weight]
             files = [*(part.array for part in used if part), *(plan.origins[kind] for kind in columns)]
-            if any(str(array.path) in str(error) for array in files):
-                raise
             raise type(error)(f"Cannot import {' with '.join(map(str, files))}. {error}") from error
 
     def _is_last(self, frame: StepPlan) -> bool | None:
