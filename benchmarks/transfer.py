@@ -12,6 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
 from torch import nn
 
 from benchmarks.embeddings.data import PROBE_ROWS, cnn, mlp
@@ -49,7 +50,9 @@ def with_scikit_learn(run: Run) -> np.ndarray:
     scores = []
     for step in run.steps:
         fitted, scored = ((run.activations(step, probe)[:], run.labels(probe)) for probe in ("train", "validation"))
-        scores.append([peer.fit(*fitted).score(*scored) for peer in peers])
+        # With several BLAS threads, its small products take about ten times as long.
+        with threadpool_limits(1, "blas"):
+            scores.append([peer.fit(*fitted).score(*scored) for peer in peers])
     return np.array(scores)
 
 
