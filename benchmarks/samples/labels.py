@@ -16,6 +16,7 @@ from sklearn.metrics import average_precision_score, f1_score
 from sklearn.model_selection import cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
 
 from benchmarks.tables import show
 from penult.analyze import samples
@@ -64,6 +65,7 @@ def main() -> None:
     parser.add_argument("--part", choices=["design", "final"], nargs="+", default=["design", "final"])
     parser.add_argument("--each", action="store_true", help="also list every run")
     options = parser.parse_args()
+    threadpool_limits(1, "blas")  # scikit-learn's small products are far slower on several threads
     warnings.simplefilter("ignore")  # of the peer's heads that stop at their limit of iterations
     for part in options.part:
         paths = [p for p in sorted(options.runs.glob("*.truth.npz")) if p.name.startswith(FINAL) == (part == "final")]

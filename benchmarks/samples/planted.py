@@ -18,6 +18,7 @@ from PIL import Image
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import scale
+from threadpoolctl import threadpool_limits
 
 from benchmarks.tables import show
 from penult.analyze import duplicates, samples, slices
@@ -151,6 +152,7 @@ def main() -> None:
     parser.add_argument("--cifar", type=Path, required=True)
     parser.add_argument("--part", choices=["design", "final"], nargs="+", default=["design", "final"])
     options = parser.parse_args()
+    threadpool_limits(1, "blas")  # scikit-learn's small products are far slower on several threads
     warnings.simplefilter("ignore")
 
     def fashion() -> Data:
