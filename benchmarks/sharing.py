@@ -75,7 +75,7 @@ def traffic(work: Path) -> None:
         "info": ["info"],
         "best": ["best"],
         "compare, with a local run": ["compare", work / "run.zarr"],
-        "embed --step 3": ["embed", "--method", "pca", "--step", 3, "-o", work / "coordinates.npz"],
+        "embed --step 3": ["embed", "--method", "pca", "--step", 3, "-o", work / "coordinates.npz", "--overwrite"],
         "convert --steps 3": ["convert", work / "part.h5", "--steps", 3, "--overwrite"],
         "metrics -m vovu": ["metrics", "-m", "vovu"],
         "correlate": ["correlate", "--against", "val_loss"],
