@@ -39,7 +39,7 @@ test: .venv/browser.ready
 
 # The same, with every dependency at the lowest version that pyproject.toml allows.
 test-oldest: .venv/browser.ready
-	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/oldest
+	$(BIN)/uv venv --quiet --clear --seed --python $(BIN)/python build/oldest
 	$(BIN)/uv pip compile --quiet --python build/oldest --resolution lowest-direct --no-deps --extra torch --extra cluster \
 		pyproject.toml --output-file build/oldest/bounds.txt
 	$(BIN)/uv pip install --quiet --python build/oldest --constraint build/oldest/bounds.txt --editable '.[torch,cluster,test]'
