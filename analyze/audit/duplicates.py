@@ -12,7 +12,7 @@ from ..blocks import distinct_rows
 from ..cache import cached
 from ..nearest import EXACT_ROWS, find_neighbours, search_cells
 from .columns import described, texts_of
-from .scores import Progress, ScoredProbe, kept_step, why_unscored
+from .scores import Progress, ScoredProbe, why_unscored
 from .vectors import SampleVectors, real_probes, sketch
 
 _WIDTH = 32
@@ -148,7 +148,7 @@ def _scores_without(run: Run, probe: str, leaked: pd.DataFrame) -> dict[str, Any
     if why_unscored(run, probe):
         return found
     scored = ScoredProbe(run, probe)
-    found["step"] = step = kept_step(run, scored.steps)
+    found["step"] = step = scored.kept_step
     scores, weights = scored.scores(step), scored.task.known(scored.labels)
     values = {"loss": scores[:, LOSS]} | ({"accuracy": scores[:, MARGIN] > 0} if scored.task.has_classes else {})
     is_clean = ~np.isin(scored.sample_ids, np.array(leaked["sample_id"].tolist()))
