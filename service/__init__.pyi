@@ -1,6 +1,6 @@
 from .batch.api import BatchResult as BatchResult
 from .batch.api import run_batch as run_batch
-from .export.api import export as export
+from .exporting.api import export as export
 from .figures.files import save_embedding as save_embedding
 from .figures.plotting import plot as plot
 from .viewer.notebook import show as show

@@ -35,7 +35,7 @@ def command(
 
     They keep real ids, previews and metadata. To hand them on without, export a shared copy.
     """
-    from ....service.export.api import export
+    from ....service.exporting.api import export
 
     with progress("Exporting") as advance:
         place = export(
