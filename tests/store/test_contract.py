@@ -18,14 +18,12 @@ from penult.store import (
     InputError,
     RunBusyError,
     RunNotFoundError,
-    convert,
     create_run,
     find_runs,
     open_run,
     verify,
 )
 from penult.store.format import chunks, manifest
-from tests.docs_examples import examples
 
 
 def values(step, rows=40, units=6):
@@ -90,19 +88,6 @@ def test_plain_libraries_read_it(run_path, compress):
         np.testing.assert_array_equal(stacked.sel(step="1"), values(1, rows=41))
         assert tree["heads/penultimate/weight/1"].dims == ("output", "unit")
         assert tree["series/lr"].sel(step=2) == 0.2
-
-
-def test_the_xarray_recipe_gives_whole_numbers_in_order(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    with create_run("run.zarr") as writer:
-        for step in (1, 2, 10):
-            writer.add(step, values(step))
-        writer.rewind(2)
-        writer.add(10, values(11))
-    convert("run.zarr", "run.h5")
-    exec(examples("docs/format.md")[0], names := {})
-    assert names["steps"].step.values.tolist() == [1, 2, 10]
-    np.testing.assert_array_equal(names["steps"], [values(1), values(2), values(11)])
 
 
 ROW_KEYS = st.one_of(

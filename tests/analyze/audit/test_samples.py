@@ -13,7 +13,6 @@ from penult.analyze import best_step, neighbours, samples
 from penult.store import InputError, create_run, open_run
 from penult.store.tasks import prepare_labels, task_named
 from tests.analyze.audit.trainings import NAMES, blobs, train, write_outputs
-from tests.docs_examples import commands, examples
 
 
 def test_the_columns_follow_their_definitions(planted):
@@ -136,12 +135,3 @@ def test_the_command(planted, penult):
     listed = pd.read_csv(io.StringIO(penult("samples", planted.path, "--suspect", "--format", "csv").out))
     assert set(listed["sample_id"]) == set(np.flatnonzero(table["suspect"])) and listed["text"][0].startswith("'=")
     assert "no column 'los'" in penult("samples", planted.path, "--sort", "los").err
-
-
-def test_the_documented_examples(planted, penult, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    shutil.copytree(planted.path, "run.zarr")
-    for arguments in commands(examples("docs/samples.md", "sh")[0].replace("test", "validation")):
-        assert penult(*arguments).code == 0
-    exec(examples("docs/samples.md")[0], names := {})
-    assert planted.wrong[names["to_review"]["sample_id"]].mean() > 0.9

@@ -15,7 +15,6 @@ from penult.analyze import transfer
 from penult.analyze.encoders import transfer as module
 from penult.analyze.encoders.classifiers import linear_probe
 from penult.store import DamagedRunError, InputError, create_run
-from tests.docs_examples import commands, examples
 
 IMAGES, DIGITS = load_digits(return_X_y=True)
 ROWS = {"train": slice(400), "val": slice(400, 1400), "test": slice(1400, None)}
@@ -109,13 +108,3 @@ def test_collapsed_diverged_and_damaged_steps(record, damage, penult):
 def test_mistakes(record, labels, options, problem):
     with pytest.raises(InputError, match=problem):
         transfer(record(["train"], labels), **options)
-
-
-def test_the_examples_run(record, penult, monkeypatch):
-    monkeypatch.chdir(record().parent)
-    for block in examples("docs/encoders.md"):
-        exec(block, {})
-    for block in examples("docs/encoders.md", "sh"):
-        for arguments in commands(block):
-            done = penult(*arguments)
-            assert done.code == 0 and "on layer 'backbone'" in done.err

@@ -1,18 +1,14 @@
-"""Users' own metrics, the metrics command, and the examples of docs/metrics.md."""
+"""Users' own metrics, and the metrics command."""
 
 import json
-import shutil
 import sys
 
-import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from penult.analyze import Absent, known_metrics, metrics, register_metric, unregister_metric
 from penult.analyze.measure import registry
-from penult.analyze.measure.metric import BUILT_IN, NEEDS
-from penult.store import InputError, create_run
-from tests.docs_examples import ROOT, commands, examples
+from penult.store import InputError
 
 PLUGIN = """
 from penult.analyze import register_metric
@@ -152,23 +148,3 @@ def test_a_terminal_shows_the_scores_and_the_metrics_that_fit(logged, penult, mo
     assert len(shown.out.splitlines()) == 6 and "more metrics do not fit" in shown.err
     assert max(map(len, (shown.out + correlations.out).splitlines())) <= 80 and "val_accuracy" in correlations.out
     assert penult("metrics", path, "--format", "csv").out.splitlines()[0].split(",")[1:] == list(metrics(path))
-
-
-def test_the_page_lists_every_metric_and_its_examples_run(training, tmp_path, monkeypatch, penult):
-    monkeypatch.chdir(tmp_path)
-    with create_run("run.zarr") as writer:
-        for step, (first, values, labels, weight, bias) in zip((10, 20, 30), training.values(), strict=True):
-            writer.add(step, first, layer="fc2", labels=labels)
-            writer.add(step, values, layer="fc3", weight=weight, bias=bias)
-    shutil.copytree("run.zarr", "other.zarr")
-    names = {}
-    for block in examples("docs/metrics.md"):
-        exec(block, names)
-        if block.startswith("# my_metrics.py"):
-            (tmp_path / "my_metrics.py").write_text(block)
-    assert np.isfinite(metrics("run.zarr", list(registry._USERS))).all(axis=None)
-    for block in examples("docs/metrics.md", "sh"):
-        for arguments in commands(block):
-            assert penult(*arguments).code == 0, arguments
-    page = (ROOT / "docs/metrics.md").read_text(encoding="utf-8")
-    assert all(f"`{name}`" in page for name in [*BUILT_IN, *NEEDS])

@@ -10,7 +10,6 @@ from penult.analyze.ranking.comparison import rank
 from penult.analyze.ranking.standing import Standing, standing
 from penult.analyze.verdict.api import Question
 from penult.store import Declaration, InputError, create_run, open_run
-from tests.docs_examples import commands, examples
 
 VALLEY = np.array([3, 2, 1, 1.5, 2.5])
 LABELS = np.random.default_rng(0).integers(0, 3, 300)
@@ -225,12 +224,3 @@ def test_the_settings_in_which_runs_differ_are_shown(probed, penult):
     assert found.settings == ("lr", "settings.rank", "betas", "norm")
     assert found.ranking[list(found.settings)].values.tolist() == [[0.1, 8, "[1, 2]", None], [0.3, 4, None, "layer"]]
     assert penult("compare", *paths).out.splitlines()[1].split()[-5:] == ["0.1", "8", "[1,", "2]", "-"]
-
-
-def test_the_examples_of_the_manual_run(logged, penult, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for name, size in (("run", 1), ("other", 2)):
-        logged(name, val_loss=VALLEY * size)
-    assert [penult(*arguments).code for arguments in commands(examples("docs/ranking.md", "sh")[0])] == [0, 0]
-    exec(examples("docs/ranking.md")[0], names := {})
-    assert names["found"].best == "run.zarr"

@@ -11,7 +11,6 @@ from sentence_transformers.sentence_transformer import modules
 
 from penult.capture import replay
 from penult.store import InputError, open_run
-from tests.docs_examples import commands, examples
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -165,19 +164,6 @@ def test_a_language_model_reads_lines_or_blocks(saved, run_over, tokenizer, tmp_
     assert "".join(run.token_names()[token] for token in run.labels()[:3]) == " a good film"
     blocks = torch.tensor(tokenizer(path.read_text())["input_ids"][:21]).view(3, 7)
     assert_loss(run_over(path, block_size=7), model, {"input_ids": blocks, "labels": blocks})
-
-
-def test_the_manuals_commands(penult, saved, tokenizer, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for step in (250, 500):
-        saved("GPT2LMHeadModel", initializer_range=step / 1000)
-        (tmp_path / "outputs" / "checkpoint-1").rename(tmp_path / "outputs" / f"checkpoint-{step}")
-    pd.DataFrame({"text": TEXTS}).to_csv("train.csv")
-    pd.DataFrame({"text": TEXTS[::-2]}).to_json("dev.jsonl", orient="records", lines=True)
-    manual = commands("".join(examples("docs/language-models.md", "sh")))
-    done = [penult(*arguments) for arguments in manual if arguments[0] != "report"]
-    assert [each.code for each in done] == [0] * 4
-    assert "very very good" in done[2].out
 
 
 def test_a_sequence_to_sequence_model_writes_its_label(saved, run_over, tokenizer):

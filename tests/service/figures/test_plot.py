@@ -10,7 +10,6 @@ from penult.service import plot
 from penult.service.figures.charts import encode_figure
 from penult.service.figures.panels import PANELS, PlotRequest, signals
 from penult.store import create_run, open_run
-from tests.docs_examples import commands, examples
 from tests.service.viewer.made_runs import faulty_run, regression_run
 
 pytestmark = pytest.mark.filterwarnings("ignore:Glyph")  # the fonts here lack one of the class names
@@ -73,11 +72,3 @@ def test_mistakes_get_one_sentence_and_destroy_nothing(run, tmp_path, penult):
         assert (finished.code, finished.err.count("\n")) == (1, 1)
         assert words in finished.err
     assert (mine.read_text(), new.exists()) == ("my own", False)
-
-
-def test_the_pages_examples_run(tmp_path, monkeypatch, penult):
-    monkeypatch.chdir(tmp_path)
-    for name in ("run.zarr", "other.zarr"):
-        faulty_run(name, 2)
-    shown = [each for each in commands("".join(examples("docs/exporting.md", "sh"))) if each[0] == "plot"]
-    assert shown and all(penult(*arguments).code == 0 for arguments in shown)

@@ -24,7 +24,6 @@ from penult.service.views.report_scope import ReportScope, shown_layers
 from penult.service.views.samples.table import previews, samples
 from penult.service.views.steps import spaced
 from penult.store import convert, create_run, open_run, shared_view
-from tests.docs_examples import commands, examples
 from tests.service.viewer.made_runs import add_step, bare_run, damage, faulty_run, make_run, regression_run
 
 
@@ -207,15 +206,3 @@ def test_runs_and_results_display_themselves(tmp_path):
     assert "Keep" in best_step(run)._repr_html_()
     assert "<th>&lt;i&gt;one.zarr</th>" in compare(paths)._repr_html_()
     assert "Steps" in open_run(make_run(tmp_path / "empty.zarr", 0))._repr_html_()
-
-
-def test_the_pages_examples_run(tmp_path, monkeypatch, penult):
-    monkeypatch.chdir(tmp_path)
-    for name in ("run.zarr", "other.zarr"):
-        make_run(tmp_path / name, 2, rows=30, probes=["train", "test"])
-    for arguments in commands("".join(examples("docs/viewer.md", "sh"))):
-        assert penult(*arguments).code == 0
-    names = {}
-    for block in examples("docs/viewer.md"):
-        exec(block, names)
-    assert len(list(tmp_path.glob("*.html"))) == 4

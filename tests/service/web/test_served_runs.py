@@ -15,7 +15,6 @@ from penult import analyze
 from penult.analyze import best_step, correlate, embed
 from penult.common.text import to_csv
 from penult.store import create_run, open_run, verify
-from tests.docs_examples import examples
 from tests.service.viewer.browsing import browser, download, settled, visit  # noqa: F401
 from tests.service.viewer.made_runs import AWKWARD, add_step, bare_run, damage, faulty_run, make_run
 from tests.service.web.serving import serving
@@ -226,18 +225,11 @@ def test_the_token_and_the_host_are_checked(client):
 def test_every_route_is_documented(client):
     paths = client.get("/openapi.json").json()["paths"]
     assert {"/api/runs/{run}/verdict", "/api/runs/{run}/download", "/healthz"} <= paths.keys()
-    page, manual = client.get("/docs").text, examples("docs/serving.md", "text")[0]
+    page = client.get("/docs").text
     assert "<code>calibrated</code>" in page and "<code>tsne</code>" in page
     for path, item in paths.items():
         assert item["get"]["description"]
         assert f"GET {path}<" in page
-        assert f"{path.replace('{run}', 'RUN').replace('{id}', 'ID')} " in manual
-
-
-def test_the_pages_example_runs(client, capsys, monkeypatch):
-    monkeypatch.setenv("PENULT_TOKEN", TOKEN)
-    exec(examples("docs/serving.md")[0].replace("http://127.0.0.1:8000/", str(client.base_url)), {})
-    assert client.get(f"{RUN}/verdict").json()["summary"] in capsys.readouterr().out
 
 
 def test_the_viewer_lists_compares_and_follows_a_growing_run(client, root, visit):

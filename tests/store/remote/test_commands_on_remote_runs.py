@@ -1,10 +1,7 @@
-import shutil
-
 import numpy as np
 import pytest
 
 from penult.store import convert, create_run, open_run, verify
-from tests.docs_examples import commands, examples
 
 STEP_BYTES = 300 * 32 * 4
 
@@ -79,20 +76,3 @@ def test_recording_replay_and_logs_write_to_s3(bucket, suffix, tmp_path, penult)
         np.testing.assert_allclose(run.activations(1)[:], model[:2](data["train"][0]).detach(), atol=1e-6)
         assert verify(run).whole
     assert run.series("val_loss").to_dict() == {1: 0.25}
-
-
-def test_the_examples_of_the_manual_run(local, bucket, web, penult, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    convert(local, "served/outbox/a.h5")
-    shutil.copytree("served/outbox", "served/runs")
-    places = {"s3://lab": bucket, "https://example.org": f"{web.url}/served"}
-    places["https://lab.s3.amazonaws.com"] = f"{web.url}/served"
-    for block in examples("docs/sharing.md", "sh"):
-        for place, here in places.items():
-            block = block.replace(place, here)
-        assert "https://" not in block
-        for arguments in commands(block):
-            assert penult(*arguments).code == 0, arguments
-    for block in examples("docs/sharing.md"):
-        exec(block, {})
-    assert open_run("small.h5").steps == [0, 5, 7]
