@@ -1,4 +1,5 @@
 from .arrays import LazyArray as LazyArray
+from .arrays import group_rows as group_rows
 from .arrays import sample_rows as sample_rows
 from .attaching import Attached as Attached
 from .attaching import attach as attach
@@ -28,6 +29,7 @@ from .format.chunks import checksum as checksum
 from .format.chunks import slug as slug
 from .format.schema import DEFAULT_LAYER as DEFAULT_LAYER
 from .format.schema import DEFAULT_PROBE as DEFAULT_PROBE
+from .format.schema import HELD_OUT_ROLES as HELD_OUT_ROLES
 from .format.schema import IGNORED_LABEL as IGNORED_LABEL
 from .format.schema import MAX_NAME_LENGTH as MAX_NAME_LENGTH
 from .format.schema import MAX_STEP as MAX_STEP

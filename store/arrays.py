@@ -98,3 +98,17 @@ def sample_rows(rows: int, count: int | None, seed: int = 0) -> np.ndarray:
     if count is None or count >= rows:
         return np.arange(rows)
     return np.sort(np.random.default_rng(seed).permutation(rows)[:count])
+
+
+def group_rows(sample_ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each sample's first row, and each row's sample. Samples are numbered in order of appearance.
+
+    Args:
+        sample_ids: The id of each row's sample, as `Run.sample_ids` gives them.
+
+    Example:
+        >>> group_rows(np.array(["b", "b", "a", "b"]))
+        (array([0, 2]), array([0, 0, 1, 0]))
+    """
+    _, first, number = np.unique(sample_ids, return_index=True, return_inverse=True)
+    return np.sort(first), np.argsort(np.argsort(first))[number]

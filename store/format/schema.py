@@ -28,6 +28,7 @@ Rows = Annotated[int, Meta(ge=1, le=MAX_ROWS)]
 ArrayPath = Annotated[str, Meta(pattern=rf"^({'|'.join(ARRAY_FOLDERS)})(/[a-z0-9_-][a-z0-9_.-]{{0,99}}){{1,4}}\Z")]
 Dimension = Literal["row", "unit", "output", "target", "byte", "step", "score", "total", "offset", "token"]
 Role = Literal["train", "validation", "test", "perturbed"]
+HELD_OUT_ROLES: tuple[Role, ...] = ("validation", "test")  # in the order in which a choice should rest on them
 Origin = Literal["logged", "computed"]
 # JSON has no spelling for the last three.
 Scalar = float | Literal["nan", "inf", "-inf"]

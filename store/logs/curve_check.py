@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from ..format.schema import HELD_OUT_ROLES
 from ..run import Run
 from ..series import SeriesInfo
 from .alignment import Match
@@ -24,7 +25,7 @@ class CurveCheck:
         self._pairs = [
             (column, np.array([computed.get(step, np.nan) for step in run.steps]))
             for name, column in group.series.items()
-            if facts[name].role in ("validation", "test") and facts[name].is_whole
+            if facts[name].role in HELD_OUT_ROLES and facts[name].is_whole
             for other, info in run.series_info.items()
             if info.probe and (info.role, info.kind) == (facts[name].role, facts[name].kind)
             if (computed := run.values_by_origin(other).get("computed"))

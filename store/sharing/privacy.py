@@ -16,6 +16,7 @@ from msgspec import Struct
 
 from ...common.wording import listed
 from ..annotations import read_ids
+from ..arrays import group_rows
 from ..backends.container import Address
 from ..format import schema
 from ..format.chunks import content_digest, slug
@@ -239,8 +240,7 @@ def _checksums(part: Struct, *names: str) -> dict[str, str]:
 def _numbered(run: Run, probe: str) -> tuple[np.ndarray, np.ndarray]:
     """The ids of a probe's rows and then of its scored rows, and their samples' numbers in order of appearance."""
     ids = np.concatenate([run.sample_ids(probe), run.scored_rows(probe).sample_ids])
-    _, first, number = np.unique(ids, return_index=True, return_inverse=True)
-    return ids, np.argsort(np.argsort(first))[number].astype(np.int64)
+    return ids, group_rows(ids)[1].astype(np.int64)
 
 
 def _secret(run: Run, probe: str) -> bytes:
