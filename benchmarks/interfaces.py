@@ -34,7 +34,7 @@ FEATURES = {
     "All metrics": Feature(lambda run, out: analyze.metrics(run), "metrics {run}", "metrics"),
     "Correlations": Feature(lambda run, out: analyze.correlate(run), "correlate {run}", "correlations"),
     "Verdict": Feature(lambda run, out: analyze.best_step(run), "best {run}", "verdict"),
-    "CKA": Feature(lambda run, out: analyze.cka_matrix(run, max_rows=1000), "cka {run} --rows 1000", "cka"),
+    "CKA": Feature(lambda run, out: analyze.cka_matrix(run, max_rows=1000), "cka {run} --max-rows 1000", "cka"),
     "Units": Feature(lambda run, out: analyze.unit_table(run), "units {run}", None),
     "PCA": Feature(lambda run, out: analyze.embed(run, "pca"), "embed {run} -m pca", "embedding?method=pca"),
     "t-SNE": Feature(lambda run, out: analyze.embed(run, "tsne"), "embed {run} -m tsne", "embedding?method=tsne"),

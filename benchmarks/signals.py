@@ -103,7 +103,7 @@ def scale(work: Path) -> None:
     path, rows = prepared(work, "tall"), []
     runs = {count: partial(metrics, path, max_rows=count, cache=False) for count in (5_000, 50_000)}
     for count, seconds in best_times(runs, 3).items():
-        peak = run_penult("metrics", path, "--rows", count, "--no-cache").peak_megabytes
+        peak = run_penult("metrics", path, "--max-rows", count, "--no-cache").peak_megabytes
         rows.append({"Ten times the rows": shape("tall", count), "All signals, s": seconds, "Peak MB": peak})
     show(rows)
 

@@ -16,7 +16,7 @@ from .scoring.scorer import Scorer
 
 # A head with more weights, as a language model's, would outweigh the rest of the run.
 LARGE_HEAD = 2**22
-_LARGE = "a large head that changes is not kept: record with heads='all' (--heads all) to keep it"
+_LARGE = "a large head that changes is not kept: record with heads='all' (--heads) to keep it"
 _UNWANTED = "the run was recorded with heads='none'"
 _ROW_SCORE_BYTES, _TOTALS_BYTES = 4 * (RIVAL + 1), 8 * 3  # for each row, and for each output
 

@@ -3,21 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from typing import TYPE_CHECKING
 
 from .options import Format
 from .output import note, print_table, say
 
 if TYPE_CHECKING:
     import pandas as pd
-
-TopOption = Annotated[
-    int | None, typer.Option(min=1, metavar="N", help="Only the first N rows. Default: 20 in a table, else all.")
-]
-StepOption = Annotated[int | None, typer.Option(help="Default: the step to keep.")]
-HeldOutOption = Annotated[str | None, typer.Option(help="Default: a validation probe, else a test one.")]
 
 _TABLE_ROWS, _TEXT_WIDTH = 20, 70
 

@@ -1,8 +1,8 @@
-"""What the name of a checkpoint or of a dumped array says about its step."""
+"""What the name of a checkpoint or of a dumped array says about its step, and how steps are thinned."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 # "step" counts updates in a checkpoint's name, but may count anything elsewhere.
 _UNITS = {
@@ -71,3 +71,8 @@ def _stands_alone(before: str, after: str) -> bool:
 def natural_order(name: str) -> list[int | str]:
     """A sorting key under which `epoch_2` comes before `epoch_10`."""
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name.lower()))]
+
+
+def every_nth(steps: Sequence[int], n: int) -> list[int]:
+    """What `--every` keeps: the first step, each nth after it, and the last, which is how the training ended."""
+    return [*steps[:-1:n], *steps[-1:]]

@@ -15,7 +15,7 @@ from ...store import Address, DamagedRunError, Run, open_run, shown_address
 from ..correlation.significance import holm
 from ..curves.series import series_named
 from ..display import Displayed
-from ..verdict.api import Objective, Question, Using
+from ..verdict.question import Objective, Question, Using
 from .groups import Group, comparable_groups, why_apart
 from .standing import OWN_COLUMNS, Standing, standing
 from .ties import places
@@ -49,7 +49,7 @@ def compare(
     signal: str | None = None,
     maximize: str | None = None,
     minimize: str | None = None,
-    signals: Sequence[str] | None = None,
+    metrics: Sequence[str] | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Comparison:
     """Rank runs, each at the step that `best_step` keeps, and say which of them cannot be told apart.
@@ -59,7 +59,7 @@ def compare(
         using, objective: What chooses each run's step and ranks the runs, as for `best_step`.
         signal: Choose and rank by this metric instead, such as "vovu".
         maximize, minimize: Choose and rank by this series instead.
-        signals: The metrics whose order of the runs is checked against the test score. By default all.
+        metrics: The metrics whose order of the runs is checked against the test score. By default all.
         progress: Called with the number of runs that are judged, and their total.
 
     Example:
@@ -68,11 +68,11 @@ def compare(
     question = Question(using, objective, signal, None, maximize, minimize)
     given, failures = _by_name(runs)
     if sum(bool(series_named(run, "test", question.kind)) for run in given.values()) < _FEWEST_RUNS_FOR_TAU:
-        signals = ()
+        metrics = ()
     standings = {}
     for done, (name, run) in enumerate(given.items(), 1):
         try:
-            standings[name] = standing(run, question, signals)
+            standings[name] = standing(run, question, metrics)
         except (InputError, DamagedRunError) as error:
             failures[name] = error
         if progress:

@@ -11,7 +11,8 @@ import numpy as np
 from ...store import DamagedRunError, Role, Run
 from ..curves.series import AmbiguousSeriesError, Criterion, Kind, choose_series, series_named
 from ..curves.signals import depends_on_scale, lower_is_better, series_behind, signal_curves, signal_name
-from ..verdict.api import Question, Verdict, best_step
+from ..verdict.api import Verdict, best_step
+from ..verdict.question import Question
 from ..verdict.row_values import row_values
 from . import buckets
 

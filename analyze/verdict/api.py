@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any, Literal, get_args
+from typing import Any
 
 from ...common.errors import InputError
 from ...common.wording import listed
-from ...store import Address, Role, Run, open_run
-from ..curves.series import Criterion, Kind, choose_series, off_steps_note, probe_score, require_steps, series_named
+from ...store import Address, Run, open_run
+from ..curves.series import Criterion, choose_series, off_steps_note, probe_score, require_steps, series_named
 from ..curves.signals import series_behind, signal_name
 from ..curves.turning import best_of, regret
 from ..display import Displayed
@@ -19,14 +19,12 @@ from .choice import ACCURACY_TOLERANCE, Choice, Confidence, no_choice
 from .encoders import collapsed_at, from_transfer, is_encoder
 from .held_out import as_share, from_series
 from .history import TrainingHistory
+from .question import Objective, Question, Using
 from .row_values import row_values
 from .signals import from_signal
 from .state import State, state_of
 from .training import estimator, from_training
 from .words import summary
-
-Using = Literal["auto", "validation", "train", "activations", "test"]
-Objective = Literal["loss", "accuracy", "calibrated"]
 
 
 @dataclass(frozen=True)
@@ -61,42 +59,6 @@ class Verdict(Displayed):
         first, last = self.good_steps
         more = {name: value for name in ("temperature", "layer") if (value := getattr(self, name)) is not None}
         return {name: getattr(self, name) for name in names} | {"first_good": first, "last_good": last} | more
-
-
-@dataclass(frozen=True)
-class Question:
-    """What the step is to be best at, and what may decide that."""
-
-    using: Using = "auto"
-    objective: Objective = "loss"
-    signal: str | None = None
-    layer: str | None = None
-    maximize: str | None = None
-    minimize: str | None = None
-
-    def __post_init__(self) -> None:
-        for name, value, allowed in (("using", self.using, Using), ("objective", self.objective, Objective)):
-            if value not in get_args(allowed):
-                raise InputError(f"{name} must be one of {listed(get_args(allowed))}, not {value!r}.")
-        named = list(filter(None, (self.signal, self.maximize, self.minimize)))
-        if len(named) > 1:
-            raise InputError(f"Only one signal or series can choose the step, not {listed(named)}.")
-        if named and self.using != "auto":
-            raise InputError(f"{named[0]!r} is evidence of its own: give either it or the data to use, not both.")
-        if named and self.objective != "loss" and not (self.signal and self.objective == "accuracy"):
-            raise InputError(f"{named[0]!r} says what the step is to be best at: leave the objective out.")
-        if self.layer and not self.signal:
-            raise InputError("A layer matters only to a signal: name one, such as vovu, or leave the layer out.")
-        if self.objective == "calibrated" and self.using in ("train", "activations"):
-            raise InputError("A temperature cannot be fitted to training rows: use validation data, or choose by loss.")
-
-    @property
-    def kind(self) -> Kind:
-        return "accuracy" if self.objective == "accuracy" else "loss"
-
-    @property
-    def role(self) -> Role:
-        return "test" if self.using == "test" else "validation"
 
 
 def best_step(

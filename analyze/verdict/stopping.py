@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from ...common.errors import InputError
 from ...store import Address, Run, open_run
-from .api import Objective, Question, Using, judge
+from .api import judge
 from .history import TrainingHistory
+from .question import Objective, Question, Using
 
 
 def should_stop(

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from ...common.errors import InputError
+from ...common.step_names import every_nth
 from ...common.wording import counted, listed
 from ...store import Address, Provenance, Run, RunNotFoundError, RunWriter, clean_provenance, create_run, open_run
 from ...store.tasks import has_own_loss
@@ -101,7 +102,7 @@ def replay(
         data: Anything that `Recorder` takes as probes; a function that returns that, or its "file.py:name"; a table of
             texts, an .npz file or a folder of images; or a dict of such paths by probe.
         model: A module, a function or class that makes one, or its "file.py:name". Some checkpoints need none.
-        every: Record only the first checkpoint and each Nth after it.
+        every: Record only the first checkpoint, each Nth after it, and the last.
         exclude: Patterns for the names of checkpoints to leave out.
         weights: "raw", "ema", or the name of an entry or a part of the checkpoint.
         step_unit: "epoch" or "update", where checkpoints state both or neither.
@@ -150,7 +151,7 @@ def replay(
         numbered = find_checkpoints(given, [exclude] if isinstance(exclude, str) else exclude, unit, cleanup)
         if not same_training:
             reruns.require_one_experiment(numbered.steps.values())
-        wanted, held = list(numbered.steps)[::every], set(earlier.steps if earlier else ())
+        wanted, held = every_nth(list(numbered.steps), every), set(earlier.steps if earlier else ())
         archive = cleanup.enter_context(closing(Archive(numbered, models, [n for n in wanted if n not in held])))
         # A recorded checkpoint comes first, since it shows whether the model is the same.
         step, network = archive.load_first(sorted(held & archive.steps.keys(), reverse=True) + wanted)

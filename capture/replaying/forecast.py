@@ -36,5 +36,5 @@ def _require_room(run: Path, size: int) -> None:
     if size > free:
         raise StorageError(
             f"{run} needs about {decimal(size)}, and its disk has {decimal(free)} free: write elsewhere, or record "
-            "less with --every, --max-samples, --dtype float16 or --heads none."
+            "less with --every, --max-samples, --dtype float16 or --no-heads."
         )

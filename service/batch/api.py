@@ -9,6 +9,7 @@ from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
+from ...analyze.verdict.question import Objective, Question, Using
 from ...common.errors import InputError
 from ...common.threads import map_in_order, thread_count
 from ...common.wording import counted, listed
@@ -27,8 +28,6 @@ from .workers import workers_at
 
 if TYPE_CHECKING:
     from distributed import Client
-
-    from ...analyze.verdict.api import Objective, Using
 
 _notes = logging.getLogger("penult")
 
@@ -97,10 +96,7 @@ def run_batch(
     """
     asked = {"using": using, "objective": objective, "signal": signal, "maximize": maximize, "minimize": minimize}
     choice: dict[str, Any] = {name: value for name, value in asked.items() if value != _DEFAULTS.get(name)}
-    if choice:  # the check imports pandas, which a rerun can do without
-        from ...analyze.verdict.api import Question
-
-        Question(**choice)
+    Question(**choice)
     _check_counts(workers=(workers, 0), max_rows=(max_rows, 2), task_bytes=(task_bytes, 1))
     if scheduler is not None and workers is not None:
         raise InputError("A scheduler has workers of its own: give either the scheduler or a number of workers.")

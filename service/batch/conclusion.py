@@ -10,7 +10,7 @@ from ...analyze.correlation.api import correlate, default_target
 from ...analyze.curves.signals import signal_name
 from ...analyze.measure.api import metrics
 from ...analyze.ranking.standing import standing
-from ...analyze.verdict.api import Question
+from ...analyze.verdict.question import Question
 from ...common.errors import InputError
 from ...store import Run
 from .job import BatchJob

@@ -1,37 +1,29 @@
-"""penult compare"""
-
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ....common.wording import listed
-from ...options import Format, FormatOption, split_names
+from ...option_groups import StepChoice, with_groups
+from ...options import Format, FormatOption, metrics_option
 from ...output import note, print_json, print_table, progress, say
-from .best import MaximizeOption, MinimizeOption, Objective, ObjectiveOption, Using, UsingOption
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from ....analyze.ranking.comparison import Comparison
 
-RankingSignalOption = Annotated[str | None, typer.Option(help="Let one metric choose and rank, such as vovu.")]
-
 _MOST_SETTINGS = 5
 
 
+@with_groups
 def command(
-    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Two or more runs on the same task.")],
-    using: UsingOption = Using.auto,
-    objective: ObjectiveOption = Objective.loss,
-    signal: RankingSignalOption = None,
-    maximize: MaximizeOption = None,
-    minimize: MinimizeOption = None,
-    signals: Annotated[
-        list[str] | None,
-        typer.Option("--metric", "-m", help="The metrics to check against the test score."),
+    runs: Annotated[list[str], typer.Argument(metavar="RUN", help="Two or more runs on the same task.")],
+    choice: StepChoice,
+    metrics: Annotated[
+        list[str] | None, metrics_option("The metrics whose order of the runs is checked on test data. Default: all.")
     ] = None,
     agreement: Annotated[
-        bool, typer.Option("--agreement", help="Print only the table of Kendall's tau, as for --format csv.")
+        bool, typer.Option("--agreement", help="Print that check (Kendall's tau) in place of the ranking.")
     ] = False,
     format: FormatOption = Format.table,
 ) -> None:
@@ -39,16 +31,7 @@ def command(
     from ....analyze.ranking.comparison import compare
 
     with progress("Comparing") as advance:
-        found = compare(
-            runs,
-            using=using.value,
-            objective=objective.value,
-            signal=signal,
-            maximize=maximize,
-            minimize=minimize,
-            signals=split_names(signals),
-            progress=advance,
-        )
+        found = compare(runs, metrics=metrics, progress=advance, **vars(choice))
     if agreement:
         print_table(found.agreement, format)
     elif format is Format.json:

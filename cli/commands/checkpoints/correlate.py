@@ -1,11 +1,19 @@
-"""penult correlate"""
-
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ....common.errors import InputError
-from ...options import Format, FormatOption, LayerOption, ProbeOption, RunArgument, split_names
+from ...options import (
+    AgainstOption,
+    Format,
+    FormatOption,
+    LayerOption,
+    MaxRowsOption,
+    ProbeOption,
+    RunArgument,
+    list_option,
+    metrics_option,
+)
 from ...output import print_table, progress
 from ...wide_table import in_terminal
 
@@ -15,34 +23,33 @@ if TYPE_CHECKING:
 
 def command(
     run: RunArgument,
-    against: Annotated[
-        str | None, typer.Option(help="The series to track. Default: the test loss, else the validation loss.")
-    ] = None,
+    against: AgainstOption = None,
     signals: Annotated[
-        list[str] | None, typer.Option("--metric", "--signal", "-m", help="Metrics or series, such as vovu,sdr.")
+        list[str] | None, metrics_option("The metrics or series to test, such as vovu,sdr. Default: all.")
     ] = None,
     sample_sizes: Annotated[
         list[str] | None,
-        typer.Option(metavar="N,N,...", help="Compare VOVU, the validation loss and SDR on so many samples."),
+        list_option("N", "Show instead how well VOVU, SDR and the validation loss do with only so many samples."),
     ] = None,
     probe: ProbeOption = None,
     layer: LayerOption = None,
+    max_rows: MaxRowsOption = None,
     format: FormatOption = Format.table,
 ) -> None:
     """Show which signals track the test loss, and how surely."""
     from ....analyze.correlation.api import correlate
     from ....analyze.correlation.sample_sizes import sample_size_table
 
-    sizes = split_names(sample_sizes)
-    if sizes is not None and not all(size.isdecimal() for size in sizes):
+    if sample_sizes and not all(size.isdecimal() for size in sample_sizes):
         raise InputError("--sample-sizes takes whole numbers, such as 250,500,1000.")
-    if sizes is not None and signals:
-        raise InputError("--sample-sizes always compares VOVU, the validation loss and SDR: leave out --metric.")
+    if sample_sizes and (signals or max_rows):
+        raise InputError("--sample-sizes sets both the metrics and the rows: leave out --metric and --max-rows.")
     with progress("Measuring") as advance:
-        if sizes is None:
-            table = correlate(run, against, split_names(signals), probe=probe, layer=layer, progress=advance)
+        if sample_sizes:
+            sizes = list(map(int, sample_sizes))
+            table = sample_size_table(run, sizes, against, probe=probe, layer=layer, progress=advance)
         else:
-            table = sample_size_table(run, list(map(int, sizes)), against, probe=probe, layer=layer, progress=advance)
+            table = correlate(run, against, signals, probe=probe, layer=layer, max_rows=max_rows, progress=advance)
     print_table(_for_reading(table) if format is Format.table else table, format)
     if table.attrs["damaged"]:
         raise typer.Exit(1)

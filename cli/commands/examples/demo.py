@@ -20,7 +20,7 @@ class Store(StrEnum):
 
 
 def command(
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where the results go.")] = Path("penult-demo"),
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the results go.")] = Path("penult-demo"),
     dataset: Annotated[
         Dataset, typer.Option(help="fashion-mnist runs the VOVU paper's setting, which takes a few minutes.")
     ] = Dataset.digits,

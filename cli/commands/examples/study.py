@@ -1,34 +1,24 @@
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from ....common.errors import InputError
-from ...options import split_names
+from ...options import list_option, output_option
 from ...output import note, progress, say
 
 
-class Study(StrEnum):
-    vovu = "vovu"
-    diversity = "diversity"
-    memorization = "memorization"
-
-
-class Scale(StrEnum):
-    smoke = "smoke"
-    quick = "quick"
-    paper = "paper"
-
-
 def command(
-    study: Annotated[Study, typer.Argument(metavar="STUDY", help="vovu, diversity or memorization.")],
+    study: Annotated[
+        Literal["vovu", "diversity", "memorization"],
+        typer.Argument(metavar="STUDY", help="vovu, diversity or memorization."),
+    ],
     scale: Annotated[
-        Scale,
+        Literal["smoke", "quick", "paper"],
         typer.Option(help="smoke checks data and device; quick takes up to 15 minutes; paper is the full protocol."),
-    ] = Scale.quick,
+    ] = "quick",
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Where the results go. Default: penult-studies/STUDY-SCALE.")
+        Path | None, output_option("DIR", "Where the results go. Default: penult-studies/STUDY-SCALE.")
     ] = None,
     data: Annotated[
         list[str] | None,
@@ -38,10 +28,10 @@ def command(
             "Repeat it for each. Default: a download.",
         ),
     ] = None,
-    skip: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Leave out the experiments on these data sets.")
-    ] = None,
-    device: Annotated[str, typer.Option(help="cpu, cuda or cuda:N. auto takes CUDA if there is one.")] = "auto",
+    skip: Annotated[list[str] | None, list_option("NAME", "Leave out the experiments on these data sets.")] = None,
+    device: Annotated[
+        str, typer.Option(metavar="NAME", help="cpu, cuda or cuda:N. auto takes CUDA if there is one.")
+    ] = "auto",
 ) -> None:
     """Run a paper's experiments, and set the results beside the paper's. Run it again to continue after a stop."""
     folders = dict(map(_named_folder, data or ()))
@@ -49,9 +39,7 @@ def command(
 
     output = output or Path("penult-studies", f"{study}-{scale}")
     with progress("Epochs") as report:
-        page = run_study(
-            study.value, output, scale.value, data=folders, skip=split_names(skip) or (), device=device, progress=report
-        )
+        page = run_study(study, output, scale, data=folders, skip=skip or (), device=device, progress=report)
     say(page.markdown.rstrip())
     note(f"This page, its tables and figures, and the runs are in {output}.")
 

@@ -1,59 +1,60 @@
-"""penult batch"""
-
 from typing import Annotated, Any
 
 import typer
 
 from ....common.errors import InputError
-from ...options import LayerOption, OverwriteOption, ProbeOption, split_names
+from ...option_groups import Disclosures, StepChoice, with_groups
+from ...options import (
+    AgainstOption,
+    LayerOption,
+    MaxRowsOption,
+    ModelOption,
+    OverwriteOption,
+    ProbeOption,
+    list_option,
+    metrics_option,
+    output_option,
+)
 from ...output import note, progress, say
-from ..checkpoints.best import MaximizeOption, MinimizeOption, Objective, ObjectiveOption, Using, UsingOption
-from ..checkpoints.compare import RankingSignalOption
-from ..runs.convert import KeepIdsOption, KeepMetadataOption, KeepPreviewsOption, KeepSettingsOption
 
 
+@with_groups
 def command(
     root: Annotated[str, typer.Argument(metavar="ROOT", help="A folder or an s3:// prefix with runs below it.")],
-    output: Annotated[str, typer.Option("--output", "-o", metavar="DIR", help="The folder for the results.")],
     replay_options: Annotated[
-        list[str] | None, typer.Argument(metavar="[-- REPLAY OPTIONS]", help="Further options for `penult replay`.")
+        list[str] | None, typer.Argument(metavar="-- OPTION", help="With --data: options for `penult replay`.")
     ] = None,
-    metric: Annotated[
-        list[str] | None, typer.Option("--metric", "-m", help="Which metrics, such as vovu,diversity. Default: all.")
+    *,
+    output: Annotated[str, output_option("DIR", "The folder for the results.")],
+    metrics: Annotated[
+        list[str] | None, metrics_option("The metrics to compute, such as vovu,diversity. Default: all.")
     ] = None,
     probe: ProbeOption = None,
     layer: LayerOption = None,
-    max_rows: Annotated[int | None, typer.Option(min=2, help="Measure a seeded sample of so many rows.")] = None,
-    against: Annotated[
-        str | None, typer.Option(help="The series to correlate with. Default: the test, else the validation loss.")
-    ] = None,
-    using: UsingOption = Using.auto,
-    objective: ObjectiveOption = Objective.loss,
-    signal: RankingSignalOption = None,
-    maximize: MaximizeOption = None,
-    minimize: MinimizeOption = None,
+    max_rows: MaxRowsOption = None,
+    against: AgainstOption = None,
+    choice: StepChoice,
     embed: Annotated[
-        list[str] | None, typer.Option(metavar="METHOD", help="Also embed each run's best step, as with pca,tsne.")
+        list[str] | None, list_option("METHOD", "Also embed each run's best step, as with pca,tsne.")
     ] = None,
     audit: Annotated[
-        list[str] | None, typer.Option(metavar="TABLE", help="Also write each run's samples,duplicates,classes,slices.")
+        list[str] | None, list_option("TABLE", "Also write these for each run: samples,duplicates,classes,slices.")
     ] = None,
     reports: Annotated[bool, typer.Option("--reports", help="Also write each run's report.")] = False,
-    keep_ids: KeepIdsOption = False,
-    keep_settings: KeepSettingsOption = False,
-    keep_previews: KeepPreviewsOption = False,
-    keep_metadata: KeepMetadataOption = False,
+    disclosures: Disclosures,
     overwrite: OverwriteOption = False,
     workers: Annotated[
-        int | None, typer.Option(min=0, help="Processes on this machine. Default: one for each core, up to 16.")
+        int | None,
+        typer.Option(min=0, metavar="N", help="Processes on this machine. Default: one for each core, up to 16."),
     ] = None,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Work on a Dask cluster: tcp://HOST:8786, or its .json file.")
     ] = None,
-    model: Annotated[str | None, typer.Option(metavar="FILE.py:BUILD", help="The model to replay with.")] = None,
     data: Annotated[
-        list[str] | None, typer.Option(metavar="SOURCE", help="First replay every checkpoint folder on this data.")
+        list[str] | None,
+        typer.Option(metavar="[PROBE=]SOURCE", help="First replay every folder of checkpoints on this data."),
     ] = None,
+    model: ModelOption = None,
     replay_to: Annotated[
         str | None,
         typer.Option(metavar="FOLDER", help="Where replayed runs go, or an s3:// prefix. Default: DIR/runs."),
@@ -76,28 +77,21 @@ def command(
             done = run_batch(
                 root,
                 output,
-                metrics=split_names(metric),
+                metrics=metrics,
                 probe=probe,
                 layer=layer,
                 max_rows=max_rows,
                 against=against,
-                using=using.value,
-                objective=objective.value,
-                signal=signal,
-                maximize=maximize,
-                minimize=minimize,
-                embeddings=split_names(embed) or (),
-                audits=split_names(audit) or (),
+                embeddings=embed or (),
+                audits=audit or (),
                 reports=reports,
-                keep_ids=keep_ids,
-                keep_settings=keep_settings,
-                keep_previews=keep_previews,
-                keep_metadata=keep_metadata,
                 overwrite=overwrite,
                 scheduler=scheduler,
                 workers=workers,
                 replay_to=replay_to,
                 progress=advance,
+                **vars(choice),
+                **vars(disclosures),
                 **replaying,
             )
     except KeyboardInterrupt:

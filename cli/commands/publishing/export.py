@@ -1,39 +1,40 @@
-"""penult export"""
-
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from ...options import LayerOption, OverwriteOption, RunArgument
+from ...options import (
+    LayerOption,
+    MaxRowsOption,
+    MethodOption,
+    OverwriteOption,
+    RunArgument,
+    StepOption,
+    output_option,
+    probes_option,
+)
 from ...output import progress, say
-
-
-class Tool(StrEnum):
-    parquet = "parquet"
-    tensorboard = "tensorboard"
-    mlflow = "mlflow"
 
 
 def command(
     run: RunArgument,
     output: Annotated[
-        str | None,
-        typer.Option("--output", "-o", help="A .parquet file, a folder for TensorBoard, or an MLflow run's id."),
+        str | None, output_option("PLACE", "A .parquet file, a folder for TensorBoard, or an MLflow run's id.")
     ] = None,
     to: Annotated[
-        Tool, typer.Option(help="parquet: the samples. mlflow: the curves. tensorboard: both.")
-    ] = Tool.parquet,
-    probe: Annotated[list[str] | None, typer.Option(help="A probe to include. Default: all.")] = None,
+        Literal["parquet", "tensorboard", "mlflow"],
+        typer.Option(metavar="TOOL", help="parquet takes the samples, mlflow the curves, and tensorboard both."),
+    ] = "parquet",
+    probes: Annotated[list[str] | None, probes_option("all")] = None,
     layer: LayerOption = None,
-    step: Annotated[int | None, typer.Option(help="The samples' step. Default: the step to keep.")] = None,
-    method: Annotated[str, typer.Option("--method", "-m", help="The embedding that gives x and y.")] = "pca",
-    max_rows: Annotated[int | None, typer.Option(min=2, help="A seeded sample of each probe's rows.")] = None,
+    step: StepOption = None,
+    method: MethodOption = "pca",
+    max_rows: MaxRowsOption = None,
     overwrite: OverwriteOption = False,
 ) -> None:
     """Write samples and curves for Embedding Atlas, TensorBoard or MLflow.
 
-    They keep real ids, previews and metadata. To hand them on without, export a shared copy.
+    The samples keep their real ids, previews and metadata. To leave those out, export a copy that
+    `penult convert --share` made.
     """
     from ....service.exporting.api import export
 
@@ -41,8 +42,8 @@ def command(
         place = export(
             run,
             output,
-            to=to.value,
-            probes=probe,
+            to=to,
+            probes=probes,
             layer=layer,
             step=step,
             method=method,

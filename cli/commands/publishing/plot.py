@@ -1,5 +1,3 @@
-"""penult plot"""
-
 import re
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +5,7 @@ from typing import Annotated
 import typer
 
 from ....common.errors import InputError
-from ...options import LayerOption, OverwriteOption, ProbeOption
+from ...options import LayerOption, MethodOption, OverwriteOption, StepOption, list_option, output_option, probe_option
 from ...output import progress, say
 
 _PANELS = "loss, accuracy, embedding, map, confusion, classes, transfer, correlations, units, spectrum, cka or pairs"
@@ -22,18 +20,18 @@ def _in_inches(size: str) -> tuple[float, float]:
 
 
 def command(
-    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="One run, or several to overlay.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="A .pdf, .svg or .png file.")],
-    panel: Annotated[str | None, typer.Option(help=f"One of {_PANELS}. Default: loss.")] = None,
-    curve: Annotated[
-        list[str] | None, typer.Option(help="A metric or series, in place of a panel. Repeatable.")
+    runs: Annotated[list[str], typer.Argument(metavar="RUN", help="One run, or several to overlay.")],
+    output: Annotated[Path, output_option("FILE", "A .pdf, .svg or .png file.")],
+    panel: Annotated[str | None, typer.Option(metavar="NAME", help=f"One of {_PANELS}. Default: loss.")] = None,
+    curve: Annotated[list[str] | None, list_option("NAME", "Metrics or series to draw, in place of a panel.")] = None,
+    probe: Annotated[
+        str | None, probe_option("the training probe, or a held-out one for confusion and classes")
     ] = None,
-    probe: ProbeOption = None,
     layer: LayerOption = None,
-    step: Annotated[int | None, typer.Option(help="For a panel that shows one. Default: the step to keep.")] = None,
-    method: Annotated[str, typer.Option("--method", "-m", help="The embedding method.")] = "pca",
+    step: StepOption = None,
+    method: MethodOption = "pca",
     size: Annotated[str | None, typer.Option(metavar="WxH", help="As in 3.3x2.2 (inches), or 85x60mm.")] = None,
-    title: Annotated[str | None, typer.Option(help="Default: none.")] = None,
+    title: Annotated[str | None, typer.Option(metavar="TEXT", help="The heading. Default: none.")] = None,
     overwrite: OverwriteOption = False,
 ) -> None:
     """Write a curve or a panel of the viewer as PDF, SVG or PNG."""

@@ -1,37 +1,30 @@
-"""penult report"""
-
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ...options import OverwriteOption, split_names
+from ...option_groups import Disclosures, StepChoice, with_groups
+from ...options import OverwriteOption, layers_option, list_option, output_option, probes_option
 from ...output import progress, say
-from ..checkpoints.best import MaximizeOption, MinimizeOption, Objective, ObjectiveOption, Using, UsingOption
-from ..runs.convert import KeepIdsOption, KeepMetadataOption, KeepPreviewsOption, KeepSettingsOption
 
 
+@with_groups
 def command(
-    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="One run, or several to rank and overlay.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The HTML file to write.")] = Path("report.html"),
-    method: Annotated[
-        list[str] | None, typer.Option("--method", "-m", help="Which embeddings to include. Default: pca,tsne.")
+    runs: Annotated[list[str], typer.Argument(metavar="RUN", help="One run, or several to rank and overlay.")],
+    *,
+    output: Annotated[Path, output_option("FILE", "The HTML file to write.")] = Path("report.html"),
+    methods: Annotated[
+        list[str] | None, list_option("METHOD", "The embeddings to include. Default: pca,tsne.", "--method", "-m")
     ] = None,
-    probe: Annotated[list[str] | None, typer.Option(help="A probe to include. Default: as many as fit.")] = None,
-    layer: Annotated[list[str] | None, typer.Option(help="A layer to include. Default: as many as fit.")] = None,
+    probes: Annotated[list[str] | None, probes_option("as many as fit")] = None,
+    layers: Annotated[list[str] | None, layers_option("as many as fit")] = None,
     frames: Annotated[
-        int | None, typer.Option(help="The most steps to embed. Default: up to 200 for PCA, 6 for slow methods.")
+        int | None,
+        typer.Option(metavar="N", help="The most steps to embed. Default: up to 200 for PCA, 6 for slow methods."),
     ] = None,
-    keep_ids: KeepIdsOption = False,
-    keep_previews: KeepPreviewsOption = False,
-    keep_metadata: KeepMetadataOption = False,
-    keep_settings: KeepSettingsOption = False,
-    using: UsingOption = Using.auto,
-    objective: ObjectiveOption = Objective.loss,
-    signal: Annotated[str | None, typer.Option(help="Let one metric or series choose, such as vovu.")] = None,
-    maximize: MaximizeOption = None,
-    minimize: MinimizeOption = None,
-    title: Annotated[str | None, typer.Option(help="Default: the runs' names.")] = None,
+    disclosures: Disclosures,
+    choice: StepChoice,
+    title: Annotated[str | None, typer.Option(metavar="TEXT", help="The heading. Default: the runs' names.")] = None,
     overwrite: OverwriteOption = False,
 ) -> None:
     """Write the viewer as one HTML file that needs no network.
@@ -45,21 +38,14 @@ def command(
         path = write_report(
             runs,
             output,
-            methods=split_names(method),
-            probes=probe,
-            layers=layer,
+            methods=methods,
+            probes=probes,
+            layers=layers,
             frames=frames,
-            keep_ids=keep_ids,
-            keep_previews=keep_previews,
-            keep_metadata=keep_metadata,
-            keep_settings=keep_settings,
-            using=using.value,
-            objective=objective.value,
-            signal=signal,
-            maximize=maximize,
-            minimize=minimize,
             title=title,
             overwrite=overwrite,
             progress=advance,
+            **vars(choice),
+            **vars(disclosures),
         )
     say(f"Wrote {path} ({path.stat().st_size / 1e6:.1f} MB).")

@@ -1,33 +1,46 @@
-"""penult cka"""
-
 from typing import Annotated, Any
 
 import typer
 
 from ....common.errors import InputError
-from ...measure_options import CacheOption, EveryOption, RowsOption, StepsOption, choose_steps
-from ...options import Format, FormatOption, LayerOption, ProbeOption, RunArgument
+from ...options import (
+    CacheOption,
+    EveryOption,
+    Format,
+    FormatOption,
+    LayerOption,
+    OtherProbeOption,
+    ProbeOption,
+    RunArgument,
+    StepsOption,
+    max_rows_option,
+    steps_option,
+)
 from ...output import progress
+from ...steps import choose_steps
 from ...wide_table import print_wide_table
 
 
 def command(
     run: RunArgument,
-    other: Annotated[str | None, typer.Argument(metavar="OTHER", help="The run of the columns. Default: RUN.")] = None,
+    other: Annotated[
+        str | None, typer.Argument(metavar="OTHER", help="The run to compare with. Default: RUN itself.")
+    ] = None,
     by_layer: Annotated[
-        bool, typer.Option("--by-layer", help="Every layer with every layer, at one step. Default: the last step.")
+        bool, typer.Option("--by-layer", help="Compare every layer with every layer, at one step: by default the last.")
     ] = False,
     steps: StepsOption = None,
     other_steps: Annotated[
-        list[str] | None,
-        typer.Option(metavar="N,A..B", help="The steps of the columns. Default: as --steps, in one run."),
+        list[str] | None, steps_option("The steps to compare with. Default: as --steps, or all of OTHER's.")
     ] = None,
     every: EveryOption = 1,
     probe: ProbeOption = None,
-    other_probe: Annotated[str | None, typer.Option(help="The probe of the columns. Default: as --probe.")] = None,
+    other_probe: OtherProbeOption = None,
     layer: LayerOption = None,
-    other_layer: Annotated[str | None, typer.Option(help="The layer of the columns. Default: as --layer.")] = None,
-    rows: RowsOption = 5_000,
+    other_layer: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The layer to compare with. Default: as --layer.")
+    ] = None,
+    max_rows: Annotated[int | None, max_rows_option("5000")] = 5_000,
     cache: CacheOption = True,
     format: FormatOption = Format.table,
 ) -> None:
@@ -44,7 +57,7 @@ def command(
     if by_layer and ((steps and down[1:]) or (other_steps and across[1:])):
         raise InputError("--by-layer compares one step with one step: name only one on each side.")
     with progress("Comparing") as report:
-        options: dict[str, Any] = {"probe": probe, "other_probe": other_probe, "max_rows": rows, "cache": cache}
+        options: dict[str, Any] = {"probe": probe, "other_probe": other_probe, "max_rows": max_rows, "cache": cache}
         options |= {"skip_damaged": True, "progress": report}
         if by_layer:
             table = cka_layers(*runs, step=down[-1], other_step=across[-1], **options)

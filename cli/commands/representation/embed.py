@@ -1,7 +1,3 @@
-"""`penult embed`: a picture of the activations, or its coordinates."""
-
-from __future__ import annotations
-
 import pkgutil
 import sys
 from contextlib import suppress
@@ -11,9 +7,23 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ....common.errors import InputError
-from ...measure_options import EveryOption, choose_steps
-from ...options import Format, FormatOption, LayerOption, OverwriteOption, split_names
+from ...options import (
+    EveryOption,
+    Format,
+    FormatOption,
+    LayerOption,
+    MaxRowsOption,
+    MethodOption,
+    OverwriteOption,
+    SeedOption,
+    list_option,
+    output_option,
+    probes_option,
+    step_option,
+    steps_option,
+)
 from ...output import note, print_table, progress, say
+from ...steps import choose_steps
 
 if TYPE_CHECKING:
     from ....analyze.embedding import Embedding
@@ -36,69 +46,69 @@ def command(
             metavar="RUN", help="A .zarr or .h5 run, or an array as FILE[:KEY]: .npy, .npz, .safetensors, HDF5 or Zarr."
         ),
     ],
-    method: Annotated[
-        str,
-        typer.Option("--method", "-m", help="Such as pca, tsne or umap: see --list. Or an estimator, as module:Class."),
-    ] = "pca",
+    method: MethodOption = "pca",
     output: Annotated[
         list[Path] | None,
-        typer.Option(
-            "--output",
-            "-o",
-            metavar="FILE",
-            help=".npz, .csv, .png, .svg, .pdf or, for a trajectory, .gif. Repeatable. Default: print coordinates.",
+        output_option(
+            "FILE", ".npz, .csv, .png, .svg, .pdf or, for several steps, .gif. Repeatable. Default: print coordinates."
         ),
     ] = None,
     overwrite: OverwriteOption = False,
-    step: Annotated[int | None, typer.Option(help="The step to embed. Default: the last.")] = None,
-    all_steps: Annotated[bool, typer.Option("--all-steps", help="A trajectory: one aligned frame a step.")] = False,
-    steps: Annotated[
-        list[str] | None, typer.Option(metavar="N,A..B", help="A trajectory over these steps, or ranges of them.")
-    ] = None,
+    step: Annotated[int | None, step_option("the last")] = None,
+    all_steps: Annotated[
+        bool, typer.Option("--all-steps", help="Embed every step, each aligned with the one before.")
+    ] = False,
+    steps: Annotated[list[str] | None, steps_option("As --all-steps, but only these, such as 1,5,10..20.")] = None,
     every: EveryOption = 1,
-    pairs: Annotated[bool, typer.Option("--class-pairs", help="A grid of PCA plots, one a pair of classes.")] = False,
-    classes: Annotated[list[str] | None, typer.Option(help="The grid's classes. Default: the ten largest.")] = None,
-    probe: Annotated[
-        list[str] | None, typer.Option(help="Repeat it to embed several together. Default: the training probe.")
+    pairs: Annotated[
+        bool, typer.Option("--class-pairs", help="Draw a grid of PCA plots, one for each pair of classes.")
+    ] = False,
+    classes: Annotated[
+        list[str] | None, list_option("NAME", "The classes of that grid. Default: the ten largest.")
     ] = None,
+    probe: Annotated[list[str] | None, probes_option("the training probe")] = None,
     place: Annotated[
-        list[str] | None, typer.Option(metavar="PROBE", help="Put this probe's rows into the finished picture.")
+        list[str] | None, list_option("PROBE", "Add these probes' rows to the finished picture, without changing it.")
     ] = None,
     layer: LayerOption = None,
     labels: Annotated[
-        str | None, typer.Option(metavar="FILE[:KEY]", help="One label for each row. Also .txt, .csv or .json.")
+        str | None,
+        typer.Option(metavar="FILE[:KEY]", help="One label for each row: an array, or a .txt, .csv or .json file."),
     ] = None,
-    dims: Annotated[int | None, typer.Option(help="2 or 3. Default: 2.")] = None,
-    metric: Annotated[str, typer.Option(help="The distance: euclidean or cosine.")] = "euclidean",
-    seed: Annotated[int, typer.Option(help="The same seed gives the same picture.")] = 0,
-    max_rows: Annotated[int | None, typer.Option(help="Embed a random sample of this many rows.")] = None,
+    dims: Annotated[int | None, typer.Option(metavar="N", help="Dimensions: 2 or 3. Default: 2.")] = None,
+    distance: Annotated[str, typer.Option(metavar="NAME", help="euclidean or cosine.")] = "euclidean",
+    seed: SeedOption = 0,
+    max_rows: MaxRowsOption = None,
     settings: Annotated[
-        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A method's parameter, as in perplexity=50.")
+        list[str] | None, list_option("NAME=VALUE", "The method's parameters, as in perplexity=50.", "--set")
     ] = None,
-    quality: Annotated[bool, typer.Option(help="Score the picture's recall and trustworthiness.")] = True,
+    quality: Annotated[bool, typer.Option(help="Score how well the picture keeps each row's neighbours.")] = True,
     format: FormatOption = Format.csv,
     _list: Annotated[
         bool, typer.Option("--list", callback=_list_methods, is_eager=True, help="List the methods and exit.")
     ] = False,
 ) -> None:
-    """Picture the activations in two or three dimensions, at one step or across training."""
+    """Picture the activations in two or three dimensions, at one step or across training.
+
+    --method also takes any estimator in scikit-learn's style, as module:Class.
+    """
     from ....analyze.embedding import Result, class_pairs, embed, trajectory
     from ....analyze.embedding.registry import find_method
     from ....analyze.embedding.source import StepMatrices
     from ....service.figures.files import output_format, save_embedding
     from ...embed_input import read_input
 
-    if all_steps + bool(steps) + (step is not None or pairs) > 1:
-        raise InputError("--all-steps and --steps cannot be combined with each other, --step or --class-pairs.")
-    all_steps = all_steps or bool(steps)
-    if pairs and (method != "pca" or dims not in (2, None) or settings or place or metric != "euclidean"):
+    if all_steps and steps:
+        raise InputError("--all-steps and --steps cannot be combined: keep one.")
+    if (all_steps := all_steps or bool(steps) or every > 1) and (step is not None or pairs):
+        raise InputError("--step and --class-pairs show one step, and cannot be combined with an option for several.")
+    if pairs and (method != "pca" or dims not in (2, None) or settings or place or distance != "euclidean"):
         raise InputError(
-            "--class-pairs always draws PCA in two dimensions: leave out --method, --dims, --metric, --place and --set."
+            "--class-pairs always draws PCA in two dimensions: leave out --method, --dims, --distance, --place and "
+            "--set."
         )
-    if (every != 1 and not all_steps) or (classes and not pairs):
-        raise InputError(
-            "--every goes with --all-steps or --steps, and --classes with --class-pairs: add the missing option."
-        )
+    if classes and not pairs:
+        raise InputError("--classes chooses the classes of --class-pairs: add that option.")
     chosen, parameters = method, _parse_settings(settings)
     if ":" in method:
         chosen, parameters = _estimator(method, parameters), {}
@@ -110,9 +120,9 @@ def command(
 
     result: Result
     if pairs:
-        result = class_pairs(data, step, classes=split_names(classes), **options)
+        result = class_pairs(data, step, classes=classes, **options)
     else:
-        options |= {"place": place, "dims": dims, "metric": metric, "seed": seed, "quality": quality, **parameters}
+        options |= {"place": place, "dims": dims, "metric": distance, "seed": seed, "quality": quality, **parameters}
         with progress(f"Embedding by {method}") as report:
             if all_steps:
                 held = StepMatrices(data, probe, layer, None, None, is_sequence=True, placed=place).steps
@@ -133,7 +143,7 @@ def command(
 
 def _parse_settings(texts: list[str] | None) -> dict[str, Any]:
     settings: dict[str, Any] = {}
-    for text in split_names(texts) or []:
+    for text in texts or []:
         name, _, given = (part.strip() for part in text.partition("="))
         if not given:
             raise InputError(f"--set takes a name and a number or word, as in perplexity=50, not {text!r}.")
@@ -154,7 +164,7 @@ def _estimator(name: str, settings: dict[str, Any]) -> Any:
         raise InputError(f"Cannot make the estimator {name}: {error}") from error
 
 
-def _summary(frame: Embedding) -> str:
+def _summary(frame: "Embedding") -> str:
     text = f"{frame.method} of {len(frame.coords):,} rows" + ("" if frame.step is None else f" at step {frame.step}")
     if frame.quality:
         text += f": recall {frame.quality.recall:.3f}, trustworthiness {frame.quality.trustworthiness:.3f}"

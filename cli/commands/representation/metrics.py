@@ -1,14 +1,23 @@
-"""penult metrics"""
-
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ....common.errors import InputError
-from ...measure_options import CacheOption, EveryOption, RowsOption, StepsOption, choose_steps
-from ...options import Format, FormatOption, LayerOption, ProbeOption, split_names
+from ...options import (
+    RUN_HELP,
+    CacheOption,
+    EveryOption,
+    Format,
+    FormatOption,
+    LayerOption,
+    MaxRowsOption,
+    ProbeOption,
+    StepsOption,
+    metrics_option,
+)
 from ...output import print_table, progress, say
+from ...steps import choose_steps
 from ...wide_table import fitting_columns, in_terminal, print_wide_table
 
 if TYPE_CHECKING:
@@ -22,25 +31,19 @@ _LEADING = "vovu", "diversity", "rankme", "margin", "nc1", "dead_units"
 
 
 def command(
-    run: Annotated[
-        str | None, typer.Argument(metavar="RUN", help="A .zarr or .h5 run: a path, s3:// or https://.")
-    ] = None,
+    run: Annotated[str | None, typer.Argument(metavar="RUN", help=RUN_HELP)] = None,
     metric: Annotated[
         list[str] | None,
-        typer.Option(
-            "--metric",
-            "-m",
-            help="Which metrics, such as vovu,diversity. Default: all, or in a terminal as many as fit.",
-        ),
+        metrics_option("The metrics to compute, such as vovu,diversity. Default: all, or as many as fit a terminal."),
     ] = None,
     explain: Annotated[bool, typer.Option("--list", help="Explain each metric in a line, and compute none.")] = False,
     probe: ProbeOption = None,
     layer: LayerOption = None,
     steps: StepsOption = None,
     every: EveryOption = 1,
-    rows: RowsOption = None,
+    max_rows: MaxRowsOption = None,
     reference: Annotated[
-        int | None, typer.Option(metavar="STEP", help="The step that stands for the ideal model in the layer error.")
+        int | None, typer.Option(metavar="STEP", help="For layer_error: the step that stands for the ideal model.")
     ] = None,
     plugin: Annotated[
         list[Path] | None, typer.Option(metavar="FILE", help="A Python file that registers metrics of your own.")
@@ -57,7 +60,7 @@ def command(
     for path in plugin or ():
         load_plugin(path)
     if explain:
-        _explain(split_names(metric), format)
+        _explain(metric, format)
         return
     if run is None:
         raise InputError("No run was named: give its path, or --list to see the metrics.")
@@ -65,11 +68,11 @@ def command(
     with progress("Computing metrics") as report:
         table = metrics(
             opened,
-            split_names(metric) or None,
+            metric,
             probe=probe,
             layer=layer,
             steps=choose_steps(ProbeLayer(opened, probe, layer).steps, steps, every),
-            max_rows=rows,
+            max_rows=max_rows,
             reference=reference,
             skip_damaged=True,
             cache=cache,
@@ -102,7 +105,7 @@ def _overview(run: "Run", table: "pd.DataFrame") -> "pd.DataFrame":
 def _explain(names: list[str] | None, format: Format) -> None:
     from ....analyze.measure.registry import find_metrics
 
-    found = find_metrics(names or None)
+    found = find_metrics(names)
     if format is Format.table:
         width = max(len(metric.name) for metric in found)
         for name, better, text in [

@@ -1,32 +1,45 @@
-"""penult transfer"""
-
 from typing import Annotated
 
 import typer
 
-from ...measure_options import CacheOption, EveryOption, RowsOption, StepsOption, choose_steps
-from ...options import Format, FormatOption, RunArgument
+from ...options import (
+    CacheOption,
+    EveryOption,
+    Format,
+    FormatOption,
+    ProbeOption,
+    RunArgument,
+    StepsOption,
+    layers_option,
+    max_rows_option,
+)
 from ...output import print_table, progress
+from ...steps import choose_steps
 
 
 def command(
     run: RunArgument,
-    probe: Annotated[str | None, typer.Option(help="The probe to fit on. Default: the training probe.")] = None,
+    probe: ProbeOption = None,
     held_out: Annotated[
-        str | None, typer.Option(metavar="PROBE", help="The probe to score on. Default: validation, else test.")
+        str | None,
+        typer.Option(metavar="PROBE", help="The probe to score on. Default: a validation probe, else a test probe."),
     ] = None,
     folds: Annotated[
-        int | None, typer.Option(metavar="N", help="Cross-validate on --probe alone. Default: 5, with no other probe.")
+        int | None,
+        typer.Option(metavar="N", help="Cross-validate on --probe instead. Default: 5 folds, if no probe is held out."),
     ] = None,
-    layer: Annotated[list[str] | None, typer.Option(help="A layer to score. Repeatable. Default: all.")] = None,
+    layer: Annotated[list[str] | None, layers_option("all")] = None,
     steps: StepsOption = None,
     every: EveryOption = 1,
-    neighbours: Annotated[int, typer.Option(metavar="N", help="How many neighbours vote.")] = 20,
-    rows: RowsOption = 10_000,
+    neighbours: Annotated[int, typer.Option(metavar="N", help="How many neighbours vote in kNN.")] = 20,
+    max_rows: Annotated[int | None, max_rows_option("10000")] = 10_000,
     cache: CacheOption = True,
     format: FormatOption = Format.table,
 ) -> None:
-    """Score each step and layer by kNN and linear-probe accuracy."""
+    """Score each step and layer by kNN and linear-probe accuracy.
+
+    Both classifiers are fitted to the activations of --probe, and scored on those of --held-out.
+    """
     from ....analyze.curves.series import require_steps
     from ....analyze.encoders.transfer import transfer
     from ....store import open_run
@@ -41,7 +54,7 @@ def command(
             layers=layer,
             steps=choose_steps(opened.steps, steps, every) if steps or every > 1 else None,
             neighbours=neighbours,
-            max_rows=rows,
+            max_rows=max_rows,
             skip_damaged=True,
             cache=cache,
             progress=report,

@@ -1,34 +1,36 @@
-"""penult units"""
-
 from typing import Annotated
 
-import typer
-
 from ....common.errors import InputError
-from ...measure_options import CacheOption, RowsOption
-from ...options import Format, FormatOption, LayerOption, ProbeOption, RunArgument
+from ...options import (
+    CacheOption,
+    Format,
+    FormatOption,
+    LayerOption,
+    MaxRowsOption,
+    ProbeOption,
+    RunArgument,
+    sort_option,
+    step_option,
+    top_option,
+)
 from ...output import print_table
 
 
 def command(
     run: RunArgument,
-    step: Annotated[int | None, typer.Option(help="The step to describe. Default: the last.")] = None,
-    sort: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Largest first by this column, such as importance.")
-    ] = None,
-    top: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Only the first N: by default, the most important.")
-    ] = None,
+    step: Annotated[int | None, step_option("the last")] = None,
+    sort: Annotated[str | None, sort_option("selectivity", "importance with --top, else the units' order")] = None,
+    top: Annotated[int | None, top_option("all")] = None,
     probe: ProbeOption = None,
     layer: LayerOption = None,
-    rows: RowsOption = None,
+    max_rows: MaxRowsOption = None,
     cache: CacheOption = True,
     format: FormatOption = Format.table,
 ) -> None:
     """List each unit's importance, selectivity and activity at one step."""
     from ....analyze.measure.step_tables import unit_table
 
-    table = unit_table(run, step, probe=probe, layer=layer, max_rows=rows, cache=cache)
+    table = unit_table(run, step, probe=probe, layer=layer, max_rows=max_rows, cache=cache)
     notes = table.attrs["notes"]
     if sort is not None and sort not in table:
         raise InputError(" ".join([f"There is no column {sort!r}: sort by one of {', '.join(table.columns)}.", *notes]))

@@ -1,11 +1,9 @@
-"""penult attach"""
-
 from typing import Annotated
 
 import typer
 
 from ....common.wording import counted, listed
-from ...options import ProbeOption, RunArgument, split_names
+from ...options import RunArgument, TextColumnOption, list_option
 from ...output import note, progress, say
 
 
@@ -14,16 +12,19 @@ def command(
     source: Annotated[
         str, typer.Argument(metavar="SOURCE", help="A CSV, TSV, JSON Lines or Parquet table, or a folder of images.")
     ],
-    probe: ProbeOption = None,
-    id_column: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The sample ids. Default: sample_id, or else row numbers.")
+    probe: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The probe whose samples these are. Default: the training probe.")
     ] = None,
-    text_column: Annotated[str | None, typer.Option(metavar="NAME", help="The texts. Default: text.")] = None,
+    id_column: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The column of sample ids. Default: sample_id, or else row numbers."),
+    ] = None,
+    text_column: TextColumnOption = None,
     image_column: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Paths of images, from the table's folder.")
+        str | None, typer.Option(metavar="NAME", help="The column of image paths, relative to the table.")
     ] = None,
     metadata: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="The columns to keep. Default: all others but label.")
+        list[str] | None, list_option("COLUMN", "The columns to store as metadata, or all. Default: all but label.")
     ] = None,
 ) -> None:
     """Store the samples' texts or thumbnails, and their metadata, in a run."""
@@ -37,7 +38,7 @@ def command(
             id_column=id_column,
             text_column=text_column,
             image_column=image_column,
-            columns=split_names(metadata),
+            columns=None if metadata == ["all"] else metadata,
             progress=report,
         )
     stored = " and ".join(filter(None, [done.previews, listed(done.columns)]))

@@ -3,40 +3,39 @@ from typing import Annotated
 import typer
 
 from ....common.wording import counted
-from ...measure_options import EveryOption, StepsOption, choose_steps
-from ...options import split_names
+from ...option_groups import Disclosures, with_groups
+from ...options import RUN_HELP, EveryOption, MaxRowsOption, ReplaceRunOption, StepsOption, probes_option
 from ...output import note, progress, say
-
-KeepIdsOption = Annotated[bool, typer.Option("--keep-ids", help="Hand on the real sample ids.")]
-KeepSettingsOption = Annotated[
-    bool,
-    typer.Option("--keep-settings", help="Hand on text in settings and in file names."),
-]
-KeepPreviewsOption = Annotated[bool, typer.Option("--keep-previews", help="Hand on the samples' texts and thumbnails.")]
-KeepMetadataOption = Annotated[bool, typer.Option("--keep-metadata", help="Hand on the samples' metadata columns.")]
+from ...steps import choose_steps
 
 
+@with_groups
 def command(
-    source: Annotated[str, typer.Argument(metavar="SRC", help="The run: a path, s3:// or https://.")],
-    destination: Annotated[str, typer.Argument(metavar="DST", help="A .zarr or .h5 path, or an s3:// address.")],
-    compress: Annotated[bool | None, typer.Option(help="Smaller, and slower to read. On with --share.")] = None,
-    share: Annotated[bool, typer.Option("--share", help="To hand over: compressed, and without private text.")] = False,
-    keep_ids: KeepIdsOption = False,
-    keep_settings: KeepSettingsOption = False,
-    keep_previews: KeepPreviewsOption = False,
-    keep_metadata: KeepMetadataOption = False,
+    source: Annotated[str, typer.Argument(metavar="RUN", help=RUN_HELP)],
+    destination: Annotated[str, typer.Argument(metavar="COPY", help="A .zarr or .h5 path, or an s3:// address.")],
+    *,
+    compress: Annotated[
+        bool | None, typer.Option(help="Make the run smaller, and slower to read. Default: with --share.")
+    ] = None,
+    share: Annotated[
+        bool, typer.Option("--share", help="Make a copy to hand over: compressed, and without what is private.")
+    ] = False,
+    disclosures: Disclosures,
     labels: Annotated[
-        bool | None, typer.Option(help="Copy the labels. Default: yes, but with --share none of tokens.")
+        bool | None,
+        typer.Option(
+            help="Copy the labels. Default: yes, except that --share drops those of tokens, which spell text."
+        ),
     ] = None,
     heads: Annotated[
-        bool | None, typer.Option(help="Copy the heads, which are model weights. Default: as for labels.")
+        bool | None, typer.Option(help="Copy the output layer's weights. Default: as for the labels.")
     ] = None,
     steps: StepsOption = None,
     every: EveryOption = 1,
-    probe: Annotated[list[str] | None, typer.Option(help="Only these probes.")] = None,
-    max_rows: Annotated[int | None, typer.Option(min=1, help="Only a seeded sample of each probe's rows.")] = None,
+    probes: Annotated[list[str] | None, probes_option("all")] = None,
+    max_rows: MaxRowsOption = None,
     skip_damaged: Annotated[bool, typer.Option("--skip-damaged", help="Leave out damaged steps.")] = False,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a run at DST.")] = False,
+    overwrite: ReplaceRunOption = False,
 ) -> None:
     """Copy a run to another format or place, to archive it or hand it over."""
     from ....store import convert, open_run
@@ -48,18 +47,15 @@ def command(
             destination,
             compress=compress,
             steps=choose_steps(run.steps, steps, every) if run.steps and (steps or every > 1) else None,
-            probes=split_names(probe),
+            probes=probes,
             max_rows=max_rows,
             share=share,
-            keep_ids=keep_ids,
-            keep_settings=keep_settings,
-            keep_previews=keep_previews,
-            keep_metadata=keep_metadata,
             heads=heads,
             labels=labels,
             skip_damaged=skip_damaged,
             overwrite=overwrite,
             progress=report,
+            **vars(disclosures),
         )
     say(f"Wrote {copy.address}: {counted(len(copy.steps), 'step')}.")
     if not share and any(probe.sample_ids and not probe.ids_replaced for probe in copy.probes.values()):

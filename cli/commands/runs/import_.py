@@ -1,15 +1,20 @@
-"""`penult import`: existing activation dumps to a run."""
-
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from ....common.errors import InputError
-from ...options import parse_roles
+from ...options import (
+    DtypeOption,
+    NewRunOption,
+    ReplaceRunOption,
+    StepUnitOption,
+    TaskOption,
+    parse_pairs,
+    steps_option,
+)
 from ...output import progress, say
+from ...steps import number_steps
 
 
 def _source(help: str) -> Any:
@@ -20,37 +25,44 @@ def command(
     files: Annotated[
         list[str],
         typer.Argument(
-            metavar="[PROBE=]FILE[:KEY]...",
+            metavar="[PROBE=]FILE[:KEY]",
             help=".npy, .npz, .safetensors, .pt, HDF5 or Zarr, or a folder of them: one array of rows by units for "
             "each step, or one of steps by rows by units. Names give the steps, probes, labels and heads.",
         ),
     ],
-    output: Annotated[str, typer.Option("--output", "-o", metavar="RUN", help="The run to write: .zarr or .h5.")],
+    output: NewRunOption,
     labels: Annotated[list[str] | None, _source("One label for each row. Also .txt, .csv or .json.")] = None,
     class_names: Annotated[list[str] | None, _source("The name of each class, in order.")] = None,
     ids: Annotated[list[str] | None, _source("A number or a name for each row.")] = None,
-    weight: Annotated[list[str] | None, _source("The head's weight at each step. Quote any wildcards.")] = None,
+    weight: Annotated[
+        list[str] | None, _source("The weight of the head (the output layer) at each step. Quote any wildcards.")
+    ] = None,
     bias: Annotated[list[str] | None, _source("The head's bias. Default: the one beside the weight.")] = None,
     fixed_head: Annotated[bool, typer.Option("--fixed-head", help="One head serves every step.")] = False,
-    key: Annotated[str | None, typer.Option(help="Which of a file's arrays are the activations.")] = None,
-    probe: Annotated[str | None, typer.Option(help="The probe's name. Default: from the files, else train.")] = None,
-    layer: Annotated[str, typer.Option(help="The layer's name.")] = "penultimate",
-    task: Annotated[
-        str | None,
-        typer.Option(help="single-label, multi-label, regression, next-token or none. Default: from the labels."),
+    key: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Which of a file's arrays are the activations.")
     ] = None,
+    probe: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The probe's name. Default: from the files, else train.")
+    ] = None,
+    layer: Annotated[str, typer.Option(metavar="NAME", help="The layer's name.")] = "penultimate",
+    task: TaskOption = None,
     role: Annotated[
-        list[str] | None, typer.Option(metavar="PROBE=ROLE", help="A probe is train, validation or test.")
+        list[str] | None,
+        typer.Option(metavar="NAME=ROLE", help="Say that a probe is train, validation or test. Repeatable."),
     ] = None,
-    steps: Annotated[str | None, typer.Option(help="Step numbers: 1,2,5 or 0..9 or 100,200..900.")] = None,
-    step_unit: Annotated[str | None, typer.Option(help="epoch or update. Default: from the names, else epoch.")] = None,
-    dtype: Annotated[str | None, typer.Option(help="Store float16 or float32. Default: as dumped.")] = None,
-    compress: Annotated[bool, typer.Option("--compress", help="Compress the run.")] = False,
+    steps: Annotated[
+        list[str] | None,
+        steps_option("The arrays' steps, in order, as in 1,2,5 or 0..9 or 100..900:100. Default: from the names."),
+    ] = None,
+    step_unit: StepUnitOption = None,
+    dtype: DtypeOption = None,
+    compress: Annotated[bool, typer.Option(help="Make the run smaller, and slower to read.")] = False,
     fill_missing: Annotated[
         bool, typer.Option("--fill-missing", help="Read chunks that an HDF5 or Zarr array lacks as its fill value.")
     ] = False,
     append: Annotated[bool, typer.Option("--append", help="Add these steps to an existing run.")] = False,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an existing run.")] = False,
+    overwrite: ReplaceRunOption = False,
 ) -> None:
     """Turn existing activation dumps into a run."""
     from ....store.importing import import_arrays
@@ -69,8 +81,8 @@ def command(
             probe=probe,
             layer=layer,
             task=task,
-            roles=parse_roles(role),
-            steps=None if steps is None else _parse_steps(steps),
+            roles=parse_pairs("--role", "holdout=validation", role),
+            steps=None if steps is None else number_steps(steps),
             step_unit=step_unit,
             dtype=dtype,
             compress=compress,
@@ -100,16 +112,3 @@ def _load_tensors(path: Path) -> Mapping[str, Any]:
     from ....capture.checkpoints import load_tensors
 
     return load_tensors(path)
-
-
-def _parse_steps(text: str) -> list[int]:
-    """A range goes on at the pace of the number before it, or else by 1."""
-    steps: list[int] = []
-    for item in text.split(","):
-        found = re.fullmatch(r"\s*(-?\d{1,16})\s*(?:\.\.\s*(-?\d{1,16})\s*)?", item)
-        pace = int(found[1]) - steps[-1] if found and found[2] and steps else 1
-        more = range(int(found[1]), int(found[2] or found[1]) + 1, pace) if found and pace > 0 else range(0)
-        if not 0 < len(more) <= 10**6:
-            raise InputError(f"--steps takes whole numbers, such as 1,2,5 or 0..9 or 100,200..900, not {text!r}.")
-        steps += more
-    return steps

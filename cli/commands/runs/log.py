@@ -1,13 +1,13 @@
-"""`penult log`: attach a training log to a run, take one off, or say what a series is."""
-
 from typing import Annotated, Any
 
 import typer
 
 from ....common.errors import InputError
 from ....common.wording import listed
-from ...options import RunArgument
+from ...options import RunArgument, parse_pairs
 from ...output import say
+
+_EXAMPLES = {"role": "dev_loss=validation", "kind": "xent=loss", "direction": "wer=lower", "rows": "val_loss=1500"}
 
 
 def _fact(value: str, help: str) -> Any:
@@ -27,7 +27,9 @@ def command(
     step_column: Annotated[
         str | None, typer.Option(metavar="NAME", help="The column that holds the run's step numbers.")
     ] = None,
-    offset: Annotated[int | None, typer.Option(help="Add this to the log's numbers, as written, to get steps.")] = None,
+    offset: Annotated[
+        int | None, typer.Option(metavar="N", help="Add this to the log's numbers to get the run's steps.")
+    ] = None,
     join: Annotated[
         str, typer.Option(metavar="RULE", help="For a step with no value of its own: auto, exact, last or mean.")
     ] = "auto",
@@ -45,10 +47,12 @@ def command(
     remove: Annotated[
         bool, typer.Option("--remove", help="Take these logs, or these logged series, off the run.")
     ] = False,
-    role: Annotated[list[str] | None, _fact("ROLE", "A series is train, validation or test.")] = None,
-    kind: Annotated[list[str] | None, _fact("KIND", "A series is the loss, accuracy, f1, mse, and so on.")] = None,
-    direction: Annotated[list[str] | None, _fact("WAY", "Which is better in a series: lower or higher.")] = None,
-    rows: Annotated[list[str] | None, _fact("N", "On how many rows a series was measured.")] = None,
+    role: Annotated[list[str] | None, _fact("ROLE", "Say that a series is train, validation or test.")] = None,
+    kind: Annotated[
+        list[str] | None, _fact("KIND", "Say that a series is the loss, accuracy, f1, mse, and so on.")
+    ] = None,
+    direction: Annotated[list[str] | None, _fact("WAY", "Say whether lower or higher is better.")] = None,
+    rows: Annotated[list[str] | None, _fact("N", "Say on how many rows a series was measured.")] = None,
 ) -> None:
     """Attach a training log to a run, take one off, or say what a series is."""
     from ....store import Declaration, open_run
@@ -91,8 +95,6 @@ def _facts(options: dict[str, list[str] | None]) -> dict[str, dict[str, Any]]:
     """What the options say, by series."""
     facts: dict[str, dict[str, Any]] = {}
     for option, texts in options.items():
-        for name, _, value in (text.rpartition("=") for text in texts or ()):
-            if not name:
-                raise InputError(f"--{option} takes NAME={option.upper()}, where NAME is a series, not {value!r}.")
+        for name, value in parse_pairs(f"--{option}", _EXAMPLES[option], texts).items():
             facts.setdefault(name, {})[option] = int(value) if option == "rows" and value.isdecimal() else value
     return facts

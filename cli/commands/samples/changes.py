@@ -1,28 +1,26 @@
-"""penult changes"""
-
 from typing import Annotated
 
 import typer
 
-from ...options import Format, FormatOption, RunArgument
-from ...sample_tables import HeldOutOption, StepOption, TopOption, print_samples
+from ...options import Format, FormatOption, HeldOutProbeOption, OtherProbeOption, RunArgument, StepOption, TopOption
+from ...sample_tables import print_samples
 
 _COLUMNS = ("sample_id", "change", "label", "prediction", "other_prediction", "loss", "other_loss", "text")
 
 
 def command(
     run: RunArgument,
-    other: Annotated[str | None, typer.Argument(metavar="[OTHER]", help="Another run on the same samples.")] = None,
+    other: Annotated[str | None, typer.Argument(metavar="OTHER", help="Another run on the same samples.")] = None,
     step: StepOption = None,
     other_step: Annotated[
-        int | None, typer.Option(help="Default: the last step of RUN, or the step to keep of OTHER.")
+        int | None, typer.Option(metavar="STEP", help="The step to compare with. Default: RUN's last, or OTHER's best.")
     ] = None,
-    probe: HeldOutOption = None,
-    other_probe: Annotated[str | None, typer.Option(help="Default: the probe of the same name.")] = None,
+    probe: HeldOutProbeOption = None,
+    other_probe: OtherProbeOption = None,
     top: TopOption = None,
     format: FormatOption = Format.table,
 ) -> None:
-    """List the samples that were mended or broken between two steps or two runs."""
+    """List the samples whose prediction became right or wrong between two steps or two runs."""
     from ....analyze import changes
 
     table = changes(run, other, step=step, other_step=other_step, probe=probe, other_probe=other_probe)

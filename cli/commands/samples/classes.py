@@ -1,13 +1,11 @@
-"""penult classes"""
-
 from typing import Annotated
 
 import typer
 
 from ....common.errors import InputError
-from ...options import Format, FormatOption, RunArgument
+from ...options import Format, FormatOption, HeldOutProbeOption, RunArgument, StepOption, TopOption
 from ...output import print_table, progress
-from ...sample_tables import HeldOutOption, StepOption, TopOption, print_samples
+from ...sample_tables import print_samples
 
 _COLUMNS = ("label", "rows", "loss", "recall", "precision", "weak", "best_step", "confused_with", "confused_share")
 _MOST_SHOWN_CLASSES = 30
@@ -15,10 +13,10 @@ _MOST_SHOWN_CLASSES = 30
 
 def command(
     run: RunArgument,
-    probe: HeldOutOption = None,
+    probe: HeldOutProbeOption = None,
     step: StepOption = None,
-    all_steps: Annotated[bool, typer.Option("--all-steps", help="A row for each step and class.")] = False,
-    confusion: Annotated[bool, typer.Option("--confusion", help="The confusion matrix.")] = False,
+    all_steps: Annotated[bool, typer.Option("--all-steps", help="Print a row for each step and class.")] = False,
+    confusion: Annotated[bool, typer.Option("--confusion", help="Print the confusion matrix.")] = False,
     top: TopOption = None,
     format: FormatOption = Format.table,
 ) -> None:

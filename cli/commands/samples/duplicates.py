@@ -1,11 +1,9 @@
-"""penult duplicates"""
-
 from typing import Any
 
 from ....common.wording import counted
-from ...options import Format, FormatOption, LayerOption, RunArgument
+from ...options import Format, FormatOption, LayerOption, RunArgument, TopOption
 from ...output import progress
-from ...sample_tables import TopOption, print_samples
+from ...sample_tables import print_samples
 
 _COLUMNS = ("probe", "sample_id", "other_probe", "other_sample_id", "distance", "labels_differ", "text")
 

@@ -1,20 +1,20 @@
-"""penult neighbours"""
-
 from typing import Annotated
 
 import typer
 
-from ...options import Format, FormatOption, LayerOption, RunArgument
-from ...sample_tables import StepOption, print_samples
+from ...options import Format, FormatOption, LayerOption, RunArgument, StepOption, probe_option, top_option
+from ...sample_tables import print_samples
 
 
 def command(
     run: RunArgument,
-    sample_id: Annotated[str, typer.Argument(metavar="SAMPLE_ID", help="As `penult samples` gives it.")],
-    probe: Annotated[str | None, typer.Option(help="The probe that holds it. Default: the first with this id.")] = None,
+    sample_id: Annotated[
+        str, typer.Argument(metavar="SAMPLE_ID", help="The sample's id, as `penult samples` prints it.")
+    ],
+    probe: Annotated[str | None, probe_option("the first that has this sample")] = None,
     step: StepOption = None,
     layer: LayerOption = None,
-    top: Annotated[int, typer.Option(min=1, metavar="N", help="How many neighbours.")] = 10,
+    top: Annotated[int, top_option("10")] = 10,
     format: FormatOption = Format.table,
 ) -> None:
     """List the samples that the network places nearest to one of them."""

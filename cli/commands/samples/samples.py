@@ -1,5 +1,3 @@
-"""penult samples"""
-
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated
@@ -8,9 +6,9 @@ import typer
 
 from ....common.errors import InputError
 from ....common.wording import counted
-from ...options import Format, FormatOption, ProbeOption, RunArgument
+from ...options import Format, FormatOption, ProbeOption, RunArgument, StepOption, TopOption, sort_option
 from ...output import progress
-from ...sample_tables import StepOption, TopOption, print_samples
+from ...sample_tables import print_samples
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,9 +20,7 @@ def command(
     run: RunArgument,
     probe: ProbeOption = None,
     step: StepOption = None,
-    sort: Annotated[
-        str, typer.Option(metavar="COLUMN", help="Largest first by this, such as loss, forgotten or memorised.")
-    ] = "suspicion",
+    sort: Annotated[str, sort_option("loss, forgotten or memorised", "suspicion")] = "suspicion",
     suspect: Annotated[bool, typer.Option("--suspect", help="Only the samples whose label is probably wrong.")] = False,
     top: TopOption = None,
     format: FormatOption = Format.table,

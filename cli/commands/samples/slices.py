@@ -1,19 +1,18 @@
-"""penult slices"""
-
 import json
 
 from ....common.wording import counted
-from ...options import Format, FormatOption, RunArgument
+from ...options import Format, FormatOption, HeldOutProbeOption, RunArgument, StepOption, TopOption
 from ...output import progress
-from ...sample_tables import HeldOutOption, StepOption, print_samples
+from ...sample_tables import print_samples
 
 _COLUMNS = ("name", "rows", "loss", "other_loss", "error_rate", "p_value", "sample_ids")
 
 
 def command(
     run: RunArgument,
-    probe: HeldOutOption = None,
+    probe: HeldOutProbeOption = None,
     step: StepOption = None,
+    top: TopOption = None,
     format: FormatOption = Format.table,
 ) -> None:
     """Find groups of held-out samples on which the network does unusually badly."""
@@ -27,4 +26,4 @@ def command(
         f"Probe {table.attrs['probe']!r} at step {table.attrs['step']} has "
         f"{counted(len(table), 'group') if len(table) else 'no group'} whose loss is higher than chance explains."
     )
-    print_samples(table, _COLUMNS, summary, None, format)
+    print_samples(table, _COLUMNS, summary, top, format)

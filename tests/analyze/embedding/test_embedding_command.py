@@ -49,7 +49,7 @@ def test_a_users_own_file_is_replaced_only_when_asked(penult, write_run, driftin
     )
 
 
-@pytest.mark.parametrize(("options", "steps"), [("--steps 1,4..", [1, 4, 5]), ("--all-steps --every 3", [1, 4, 5])])
+@pytest.mark.parametrize(("options", "steps"), [("--steps 1,4..", [1, 4, 5]), ("--every 3", [1, 4, 5])])
 def test_a_trajectory_over_chosen_steps_ends_at_the_last_of_them(penult, write_run, drifting, options, steps):
     table = pd.read_csv(io.StringIO(penult("embed", path := write_run(drifting), *options.split()).out))
     np.testing.assert_allclose(table[["x", "y"]], np.vstack(trajectory(path, steps=steps).coords), rtol=1e-6)
@@ -135,7 +135,7 @@ def test_array_files(penult, digits, tmp_path):
         ("-o nowhere/x.png", "folder that exists"),
         ("--step 1 --all-steps", "cannot be combined"),
         ("--class-pairs -m tsne", "always draws PCA"),
-        ("--every 2", "goes with --all-steps"),
+        ("--every 2 --step 1", "cannot be combined"),
         ("-m tsne --set perplexity", "a name and a number"),
         ("-m tsne --set perplexity=300", "from 1 to 299"),
         ("-m tsne --set perplexity=5 --set perplexity=9", "perplexity twice"),

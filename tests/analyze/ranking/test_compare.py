@@ -8,7 +8,7 @@ from scipy import special, stats
 from penult.analyze import best_step, compare
 from penult.analyze.ranking.comparison import rank
 from penult.analyze.ranking.standing import Standing, standing
-from penult.analyze.verdict.api import Question
+from penult.analyze.verdict.question import Question
 from penult.store import Declaration, InputError, create_run, open_run
 
 VALLEY = np.array([3, 2, 1, 1.5, 2.5])

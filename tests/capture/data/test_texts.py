@@ -80,7 +80,7 @@ def test_texts_and_columns_are_stored_when_asked_for(penult, saved, tmp_path):
     table.to_csv(tmp_path / "train.csv", index=False)
     command = ["replay", tmp_path / "outputs", "--data", tmp_path / "train.csv", "-o", tmp_path / "run.zarr"]
     command += ["--max-samples", 4, "--score-all"]
-    assert penult(*command, "--dtype", "float16", "--heads", "none").code == 0
+    assert penult(*command, "--dtype", "float16", "--no-heads").code == 0
     run = open_run(tmp_path / "run.zarr")
     assert (run.has_previews("train"), run.head(1), run.activations(1).dtype) == (False, None, np.float16)
     assert "column 'star', which no table" in penult(*command, "--metadata", "star").err

@@ -77,7 +77,6 @@ def test_options_reach_the_run_and_no_path_does(penult, folder, out, tmp_path):
         (["--model", MODEL, "--data", "absent.npz"], "absent.npz does not exist"),
         (["--model", MODEL, "--data", DATA], "needs a name of its own"),
         (["--model", MODEL, "--mean", "0.5"], "this data is neither"),
-        (["--model", MODEL, "--max-samples", "0"], "positive whole number or all"),
     ],
 )
 def test_a_mistake_gets_one_sentence(penult, folder, out, tmp_path, monkeypatch, arguments, message):

@@ -135,7 +135,7 @@ def test_a_folder_for_each_step(folder, out, tmp_path):
 
 def test_every(folder, out):
     save_epochs(folder, range(1, 8))
-    assert_holds(replayed(folder, out, every=3), [1, 4, 7])
+    assert_holds(replayed(folder, out, every=4), [1, 5, 7])
     assert_holds(replayed(folder, out), range(1, 8))
 
 

@@ -64,9 +64,7 @@ def test_steps_come_from_a_number_in_each_file():
     assert np.array_equal(import_arrays("*.npz", "run.zarr").activations(10)[:], ROWS["train"][2])
 
 
-@pytest.mark.parametrize(
-    ("text", "steps"), [("0..2", [0, 1, 2]), ("50,100..150", [50, 100, 150]), ("1,5,7", [1, 5, 7])]
-)
+@pytest.mark.parametrize(("text", "steps"), [("0..2", [0, 1, 2]), ("50..150:50", [50, 100, 150]), ("1,5,7", [1, 5, 7])])
 def test_given_steps_follow_the_files_own_order(penult, text, steps):
     save_steps("{}.npy", ROWS["train"])
     assert penult("import", "1.npy", "10.npy", "2.npy", "-o", "run.zarr", "--steps", text).code == 0
