@@ -14,9 +14,9 @@ import numpy as np
 from ..common.errors import InputError, PenultError
 from .annotations import as_stored_ids, write_annotations
 from .backends.container import Address, Container
-from .backends.journal import Journal
+from .backends.journal import CopySource, Journal
 from .checks import checked_name, checked_scalar, checked_step
-from .errors import ConflictError, StorageError
+from .errors import ConflictError, DamagedRunError, StorageError
 from .format.chunks import content_digest, slug
 from .format.contents import Contents, arrays_in
 from .format.schema import (
@@ -291,6 +291,16 @@ class RunWriter:
     def close(self) -> None:
         """Finish, and let other writers in. An HDF5 run becomes its single file."""
         self._end(self._journal.finish)
+
+    def _close_copy(self, source: CopySource) -> None:
+        def finish() -> None:
+            try:
+                self._journal.finish(source)
+            except DamagedRunError:
+                self._journal.discard()
+                raise
+
+        self._end(finish)
 
     def discard(self) -> None:
         """Close, and remove the run if this writer or an earlier attempt at the same job began it."""

@@ -7,10 +7,11 @@ done, and if a kill stops it, the next writer finishes it.
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -32,6 +33,14 @@ _OWN_FILE = re.compile(
 )
 # What file browsers and NFS leave in any folder.
 _LITTER = re.compile(r"(.*/)?(\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini|\.directory|\.nfs[0-9a-f]+)")
+
+
+class CopySource(NamedTuple):
+    """Lets a copy's chunks go straight into its HDF5 file, and not through the parts."""
+
+    unwritten: Collection[str]  # the paths of the arrays that were committed without their chunks
+    read_chunk: Callable[[Array, int], np.ndarray]
+    progress: Callable[[int, int], None] | None
 
 
 class Journal:
@@ -166,7 +175,7 @@ class Journal:
         self._target.root.write(HEAD_KEY, self.manifest.whole(), atomic=True)
         self.manifest, self.container = self._target.load()[0], self._target
 
-    def finish(self) -> None:
+    def finish(self, source: CopySource | None = None) -> None:
         """Close the run, seal it if it is HDF5, and let it take over if it is a draft."""
         container, target = self.container, self._target
         if not self.contents.closed:
@@ -181,7 +190,7 @@ class Journal:
             # Unless the file itself was asked for, the parts hold the run until it can be sealed.
             must_seal = container.is_draft or (self.contents.header.job and not target.sealed)
             with nullcontext() if must_seal else self._unless_in_use():
-                self._seal()
+                self._seal(source)
                 is_sealed = True
         with self._unless_in_use():
             self._tidy(is_sealed)
@@ -199,14 +208,16 @@ class Journal:
         sealed = self._target.sealed
         return bool(sealed and sealed.manifest.digest() == self.manifest.digest())
 
-    def _seal(self) -> None:
+    def _seal(self, source: CopySource | None = None) -> None:
         from .sealing import write_hdf5
 
         def read_chunk(array: Array, index: int) -> np.ndarray:
+            if source and array.path in source.unwritten:
+                return source.read_chunk(array, index)
             return self.container.read_chunk(array, index, self.contents.places[array.path])
 
         with self._target.file.staged(self._target.root) as path:
-            write_hdf5(path, self.manifest, self.contents, read_chunk)
+            write_hdf5(path, self.manifest, self.contents, read_chunk, source.progress if source else None)
             if self._is_unreadable and self.container.is_draft:
                 self._target.root.delete([HEAD_KEY])  # of the old parts, which would keep the new file from opening
                 self._target.has_folder = True

@@ -3,6 +3,7 @@
 import io
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -25,22 +26,27 @@ ChunkReader = Callable[[Array, int], np.ndarray]
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable.{:10d}"
 
 
-def write_hdf5(path: Path, manifest: Manifest, contents: Contents, read_chunk: ChunkReader) -> None:
+def write_hdf5(
+    path: Path,
+    manifest: Manifest,
+    contents: Contents,
+    read_chunk: ChunkReader,
+    progress: Callable[[int, int], None] | None = None,
+) -> None:
     arrays = list(contents.arrays.values())
     codec: chunks.Codec = "deflate" if contents.header.compressed else None
     text = np.frombuffer(manifest.whole(), np.uint8)
     places = [(array, index) for array in arrays for index in range(len(array.checksums))]
-    encoded: Iterator[bytes] = map_in_order(
-        lambda place: chunks.encode(read_chunk(*place), place[0].chunk_rows, codec), places
-    )
+    pieces = map_in_order(lambda place: chunks.encode(read_chunk(*place), place[0].chunk_rows, codec), places)
 
     path.unlink(missing_ok=True)
     # Version 1.8 objects can hold large attributes.
     with (
+        closing(pieces),
         _Target(path, "x+") as raw,
         h5py.File(raw, "w", userblock_size=USER_BLOCK_BYTES, libver=("v108", "v108")) as file,
     ):
-        encoded = raw.while_writable(encoded)
+        encoded = raw.while_writable(pieces)
         file.attrs["penult_format"] = FORMAT_VERSION
         dimensions = _Dimensions(file)
         # These two come first, so that a truncated file still gives up its earlier steps.
@@ -53,6 +59,8 @@ def write_hdf5(path: Path, manifest: Manifest, contents: Contents, read_chunk: C
             dataset = _write_array(file, array, encoded, codec)
             dimensions.attach(dataset, array.dims)
             addresses += _chunk_addresses(dataset)
+            if progress:
+                progress(len(addresses), len(places))
         if addresses:
             table[...] = addresses
         for array, values, name in contents.series_arrays():

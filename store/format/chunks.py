@@ -1,13 +1,13 @@
 """Checksums, chunk sizes, compression, and the names that arrays are stored under."""
 
 import re
-import zlib
 from collections.abc import Iterator
 from typing import Any, Literal
 
 import numpy as np
 import xxhash
 import zstandard
+from isal import isal_zlib  # writes the deflate format five times as fast as zlib
 
 from .schema import Array
 
@@ -50,7 +50,7 @@ def encode(chunk: np.ndarray, chunk_rows: int, codec: Codec) -> Any:
     data = chunk.reshape(-1).view(np.uint8).data
     if codec == "zstd":
         return zstandard.compress(data, 3)
-    return zlib.compress(data, 1) if codec == "deflate" else data
+    return isal_zlib.compress(data, 1) if codec == "deflate" else data
 
 
 def stored_size_limit(array: Array) -> int:
@@ -63,7 +63,7 @@ def decode(data: Any, array: Array, index: int, codec: Codec) -> np.ndarray:
     size = array.chunk_rows * array.row_bytes
     try:
         data = _decompress(data, size, codec) if codec else data
-    except (zstandard.ZstdError, zlib.error) as error:
+    except (zstandard.ZstdError, isal_zlib.error) as error:
         raise ValueError("cannot be decompressed") from error
     if len(data) != size:
         raise ValueError(f"holds {len(data):,} bytes instead of {size:,}")
@@ -79,7 +79,7 @@ def _decompress(data: Any, size: int, codec: Codec) -> bytes:
         if zstandard.frame_content_size(data) != size:
             raise ValueError("is compressed from another size than it should have")
         return zstandard.ZstdDecompressor().decompress(data, allow_extra_data=False)
-    stream = zlib.decompressobj()
+    stream = isal_zlib.decompressobj()
     values = stream.decompress(data, size + 1)
     if not stream.eof:
         raise ValueError("does not end where it should")

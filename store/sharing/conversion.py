@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 
+import numpy as np
 from msgspec.structs import replace
 
 from ...common.errors import InputError
@@ -12,7 +13,8 @@ from ...common.threads import map_in_order
 from ..array_writer import ArrayWriter
 from ..backends.container import Address, Container
 from ..backends.files import is_remote, is_web
-from ..errors import DamagedRunError, NotARunError, RunNotFoundError
+from ..backends.journal import CopySource
+from ..errors import DamagedRunError, NotARunError, RunNotFoundError, StorageError
 from ..format.contents import arrays_in
 from ..format.schema import AnyRecord, Array, Closed, Header, Scalars, Step
 from ..run import Run, open_run
@@ -66,7 +68,8 @@ def convert(
         labels: False leaves out the labels. True keeps those of tokens in a shared copy, and with them the text.
         skip_damaged: Leave out the steps that cannot be read.
         overwrite: Replace a run at `destination`.
-        progress: Called with the number of records that are copied, and their total.
+        progress: Called with the amount that is done, and the total. For HDF5 it counts twice: first the steps are
+            gathered, and then the file is written.
 
     Example:
         >>> convert("run.zarr", "for-review.h5", share=True, max_rows=1000)
@@ -87,17 +90,19 @@ def convert(
         view = SharedRun(view, None, asked)
         notes += view.left_out()
     compress = share if compress is None else compress
+    # What is slow to fetch again, or may have to be left out, is first copied to the parts, like any writer's chunks.
+    is_direct = target.format == "hdf5" and not skip_damaged and not is_remote(run.container.location)
     with create_run(
         destination,
         step_unit=run.step_unit,
         compress=compress,
         provenance=view.contents.header.provenance,
-        job=f"convert {view.digest} {compress} {skip_damaged}",
+        job=f"convert {view.digest} {compress} {skip_damaged} {is_direct}",
         overwrite=overwrite,
         resume=True,
     ) as writer:
         try:
-            _Copy(view, writer, skip_damaged).run(progress)
+            _Copy(view, writer, skip_damaged, is_direct).run(progress)
         except DamagedRunError as damage:
             writer.discard()
             remedy = "" if skip_damaged else " --skip-damaged copies the steps that are whole."
@@ -122,8 +127,13 @@ def _check_destination(run: Run, target: Container, overwrite: bool) -> None:
 
 
 class _Copy:
-    def __init__(self, source: Run, writer: RunWriter, skip_damaged: bool) -> None:
+    def __init__(self, source: Run, writer: RunWriter, skip_damaged: bool, is_direct: bool) -> None:
         self._source, self._writer, self._skip_damaged = source, writer, skip_damaged
+        self._direct = {
+            path
+            for path, array in source.contents.arrays.items()
+            if is_direct and not isinstance(source.array(array), DerivedArray)
+        }
         self._copied = dict(writer.contents.arrays)  # by path, which a copy keeps
         self._locks: dict[str, threading.Lock] = {}  # by path too, since steps may share a head
 
@@ -145,6 +155,13 @@ class _Copy:
                     group, size = [], 0
                 if progress:
                     progress(number, len(records))
+        self._writer._close_copy(CopySource(self._direct, self._read_chunk, progress))
+
+    def _read_chunk(self, array: Array, index: int) -> np.ndarray:
+        try:
+            return self._source.array(array).chunk(index)
+        except OSError as error:  # or else the writer would report it as a failure to write
+            raise StorageError(f"Cannot read {self._source.address} ({error.strerror or error}).") from error
 
     def _copy_record(self, record: AnyRecord) -> AnyRecord:
         try:
@@ -168,6 +185,8 @@ class _Copy:
         return self._copied[array.path]
 
     def _write(self, array: Array) -> Array:
+        if array.path in self._direct:
+            return array
         values, folder = self._source.array(array), self._writer.container.folder
         if not isinstance(values, DerivedArray):
             folder.copy_chunks(array, values.chunk)

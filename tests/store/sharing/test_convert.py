@@ -1,7 +1,8 @@
+import h5py
 import numpy as np
 import pytest
 
-from penult.store import ConflictError, DamagedRunError, InputError, convert, create_run, open_run, verify
+from penult.store import ConflictError, DamagedRunError, InputError, StorageError, convert, create_run, open_run, verify
 from penult.store.backends.local import LocalFiles
 from penult.store.sharing import conversion
 
@@ -106,6 +107,38 @@ def test_a_copy_that_was_stopped_while_sealing_is_finished_by_repeating_it(tmp_p
             verify(tmp_path / "copy.h5")
     assert verify(convert(source, tmp_path / "copy.h5")).whole
     assert sorted(path.name for path in tmp_path.iterdir()) == ["copy.h5", "source.zarr"]
+
+
+def test_a_local_run_goes_straight_into_its_hdf5_file(tmp_path, source):
+    seen, parts = [], tmp_path / "copy.h5.parts"
+
+    def look(done, total):
+        seen.append((done, total, (parts / "activations").exists()))
+
+    copy = convert(source, tmp_path / "copy.h5", share=True, progress=look)
+    assert not any(went_through_parts for *_, went_through_parts in seen)
+    chunks = sum(len(array.checksums) for array in copy.contents.arrays.values())
+    assert seen[-1][:2] == (chunks, chunks) and verify(copy).whole
+    with h5py.File(tmp_path / "copy.h5") as file:  # HDF5's own zlib
+        np.testing.assert_array_equal(file["activations/train/penultimate/3"], activations(3))
+
+
+def test_values_that_do_not_compress_are_copied_whole(tmp_path, run_path):
+    values = np.random.default_rng(0).integers(2**32, size=(1024, 1024), dtype=np.uint32).view(np.float32)
+    with create_run(tmp_path / "noise.zarr") as writer:
+        writer.add(1, values)
+    assert convert(tmp_path / "noise.zarr", run_path, compress=True).activations(1)[:].tobytes() == values.tobytes()
+
+
+def test_a_source_that_cannot_be_read_is_not_blamed_on_the_destination(tmp_path, source, monkeypatch):
+    def read(files, key, limit, real=LocalFiles.read):
+        if key.startswith("activations"):
+            raise PermissionError(13, "Permission denied")
+        return real(files, key, limit)
+
+    monkeypatch.setattr(LocalFiles, "read", read)
+    with pytest.raises(StorageError, match=r"Cannot read .*source.zarr \(Permission denied"):
+        convert(source, tmp_path / "copy.h5")
 
 
 def test_a_folder_is_not_given_a_file_s_name(tmp_path, source):
