@@ -15,6 +15,7 @@ from typer.core import TyperCommand, TyperGroup
 
 from ..common.errors import InputError, PenultError
 from . import commands
+from .interrupts import stopping_quietly, watch_for_interrupts
 from .output import note
 
 
@@ -32,6 +33,10 @@ class _Command(TyperCommand):
             if count > 1 and not option.multiple and not getattr(option, "is_flag", False):
                 raise InputError(f"{option.opts[0]} takes one value, not {count}: run the command once for each.")
         return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        with stopping_quietly():  # before Typer sees the interrupt
+            return super().invoke(ctx)
 
 
 class _Commands(TyperGroup):
@@ -75,7 +80,11 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    """Run the process's own command line, or else `arguments`."""
+    if arguments is None:
+        arguments = sys.argv[1:]
+        if "--help" not in arguments:
+            watch_for_interrupts()
     atexit.register(gc.freeze)  # the last search for garbage would be a sixth of a short command's time
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Names may be in any script, which the encoding of a pipe on Windows cannot hold.
@@ -86,7 +95,8 @@ def main(arguments: list[str] | None = None) -> None:
     notes.setLevel(logging.INFO)
     notes.propagate = False  # some frameworks add a handler to the root logger, which would repeat each note
     try:
-        build_app(arguments[0] if arguments else None)(arguments, prog_name="penult")
+        with stopping_quietly():
+            build_app(arguments[0] if arguments else None)(arguments, prog_name="penult")
     except ModuleNotFoundError as error:
         if error.name != "torch":
             raise

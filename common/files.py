@@ -1,5 +1,6 @@
 """The one way to replace a file: the old one stays whole until the new one is, and the new one is as private."""
 
+import atexit
 import errno
 import os
 import shutil
@@ -8,6 +9,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 StrPath = str | os.PathLike[str]
@@ -20,17 +22,25 @@ _IN_USE_SECONDS = 10.0
 
 
 @contextmanager
+def temporary(path: Path) -> Iterator[Path]:
+    """Deletes the file when the block ends, or when the program exits inside it, as a command may after Ctrl-C."""
+    delete = atexit.register(partial(path.unlink, missing_ok=True))
+    try:
+        yield path
+    finally:
+        atexit.unregister(delete)
+        delete()
+
+
+@contextmanager
 def replacing(path: StrPath) -> Iterator[Path]:
     """A draft to fill, with the same suffix, which becomes `path` if the block ends well. A link is written through."""
     target = Path(os.path.realpath(path))
-    draft = target.with_name(f"{DRAFT_PREFIX}{uuid.uuid4().hex[:12]}{target.suffix}")
-    try:
+    with temporary(target.with_name(f"{DRAFT_PREFIX}{uuid.uuid4().hex[:12]}{target.suffix}")) as draft:
         # Until it has the old file's permissions, nobody else may read it.
         draft.touch(0o600 if target.exists() else 0o666, exist_ok=False)
         yield draft
         move_into_place(draft, target)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def replace_file(path: StrPath, content: bytes) -> None:

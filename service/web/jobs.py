@@ -109,9 +109,11 @@ class Jobs:
         if warm:
             with suppress(WorkerDiedError):
                 worker.call(load_analyses)
-        while (job := self._queues[lane].get()) and not self._closed:
+        while job := self._queues[lane].get():
             job.answer.set_running_or_notify_cancel()
             answer = job.compute(worker)
+            if self._closed:
+                answer = Answer.failure(503, "The server is stopping.")
             with self._lock:
                 job.progress, job.finished_at = 1.0, time.monotonic()
                 self._unfinished[lane] -= 1

@@ -3,13 +3,22 @@
 import socket
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from typing import cast
 
 import uvicorn
+from fastapi import FastAPI
 
 from ...common.errors import InputError
 from ...store import Address
 from .app import create_app
 from .guards import Access
+
+
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Ends the jobs first, or else it would wait for the requests that wait for them."""
+        cast(FastAPI, self.config.app).state.dispatcher.jobs.close()
+        await super().shutdown(sockets)
 
 
 def serve(
@@ -55,4 +64,4 @@ def serve(
         secret = f"?token={access.token}" if access.token and not token else ""
         announce(f"http://{shown}:{listener.getsockname()[1]}/{secret}")
         config = uvicorn.Config(app, log_level="warning", ws="none", server_header=False, timeout_graceful_shutdown=2)
-        uvicorn.Server(config).run([listener])
+        _Server(config).run([listener])

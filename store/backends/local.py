@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from ...common.files import copy_permissions, move_into_place
+from ...common.files import copy_permissions, move_into_place, temporary
 from ..errors import RunBusyError
 from ..format.manifest import HEAD_KEY
 from .files import CLAIM_KEY, TEMPORARY_SUFFIX, Files, LinkError
@@ -134,12 +134,9 @@ class LocalFiles:
     @contextmanager
     def staged(self, scratch: Files) -> Iterator[Path]:
         assert isinstance(scratch, LocalFiles)
-        path = Path(scratch._path("sealing" + TEMPORARY_SUFFIX))
-        try:
+        with temporary(Path(scratch._path("sealing" + TEMPORARY_SUFFIX))) as path:
             yield path
             move_into_place(path, self.root)
-        finally:
-            path.unlink(missing_ok=True)
 
     def walk(self, prefix: str = "") -> Iterator[str]:
         for folder, _, names in os.walk(self._path(prefix)):

@@ -204,7 +204,7 @@ def test_ctrl_c_stops_at_once_and_keeps_runs_and_steps(root, tmp_path, penult, m
         time.sleep(0.5)  # for the results that are on their way
         family = psutil.Process(client.pid).children()
         os.killpg(client.pid, signal.SIGINT)  # as a terminal does
-        assert client.communicate()[1] == "Stopped. What is done is kept: repeat the command to go on.\n"
+        assert client.communicate()[1] == "Stopped. What is stored is kept: repeat the command to go on.\n"
     assert client.returncode == 130
     wait_for(lambda: not any(each.is_running() and each.status() != "zombie" for each in family))
 

@@ -27,4 +27,4 @@ def serving(root, cache, *options, **environment):
                 yield client
         finally:
             process.send_signal(signal.SIGINT)
-    assert process.returncode == 0
+    assert process.returncode in (0, 130)  # the second if a busy machine gave it no time to tidy up

@@ -1,0 +1,74 @@
+"""Ctrl-C ends any command within two seconds.
+
+KeyboardInterrupt alone cannot promise that. It waits for a call into BLAS, a compiled loop or a request to return,
+and the program's exit then waits for every thread. So a command gets a second to tidy up, and is then ended where it
+stands. That loses nothing: runs, results and output files are all written so that they outlast a kill.
+"""
+
+import atexit
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+_STOPPED = "Stopped. What is stored is kept: repeat the command to go on.\n"
+_STATUS = 128 + signal.SIGINT
+_SHOW_CURSOR = "\x1b[?25h\n"  # which a progress bar hides
+
+_interrupted, _said_stopped = threading.Event(), threading.Event()
+
+
+def watch_for_interrupts() -> None:
+    """For the rest of the process's life, so only for a process that is the command."""
+    if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        return  # a shell's background job ignores Ctrl-C
+    show_cursor = _SHOW_CURSOR * os.isatty(2)
+    script = os.path.join(os.path.dirname(__file__), "watchdog.py")
+    watchdog = subprocess.Popen(
+        [sys.executable, "-I", "-S", script, str(os.getpid()), show_cursor + _STOPPED],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+    )
+    assert watchdog.stdin and watchdog.stdout
+    signals, orders = watchdog.stdin.fileno(), watchdog.stdout.fileno()
+
+    def exit_when_told() -> None:
+        if os.read(orders, 1):
+            os.write(2, (show_cursor + _STOPPED * (not _said_stopped.is_set())).encode())
+            atexit._run_exitfuncs()  # deletes temporary files
+            os._exit(_STATUS)
+
+    @atexit.register
+    def dismiss() -> None:
+        watchdog.kill()
+        watchdog.wait()
+
+    if os.name == "posix":
+        os.set_blocking(signals, False)
+    # Python writes to this the moment that a signal arrives, whatever the program is busy with.
+    signal.set_wakeup_fd(signals)
+    signal.signal(signal.SIGINT, _interrupt)
+    threading.Thread(target=exit_when_told, daemon=True).start()
+
+
+def _interrupt(*details: object) -> NoReturn:
+    _interrupted.set()
+    raise KeyboardInterrupt
+
+
+@contextmanager
+def stopping_quietly() -> Iterator[None]:
+    """Turns Ctrl-C into one line and the usual exit status, also where a library has made another error of it."""
+    try:
+        yield
+    except (KeyboardInterrupt, Exception) as error:
+        if not isinstance(error, KeyboardInterrupt) and not _interrupted.is_set():
+            raise
+        _said_stopped.set()
+        sys.stderr.write(_STOPPED)
+        raise SystemExit(_STATUS) from None
