@@ -5,7 +5,7 @@ SOURCES := common store capture analyze service studies cli
 
 BENCH_WORK ?= build/benchmarks
 
-.PHONY: setup demo test test-oldest check bench
+.PHONY: setup demo test test-oldest check docs bench
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -18,6 +18,10 @@ $(BIN)/python:
 	$(INSTALL) '.[torch,cluster,test]'
 	touch $@ .venv/demo.ready
 
+.venv/docs.ready: .venv/test.ready
+	$(INSTALL) '.[docs]'
+	touch $@
+
 .venv/bench.ready: .venv/test.ready
 	$(INSTALL) '.[bench]'
 	touch $@
@@ -29,7 +33,7 @@ $(BIN)/python:
 		|| $(BIN)/playwright install chromium
 	touch $@
 
-setup: .venv/bench.ready
+setup: .venv/docs.ready .venv/bench.ready
 
 demo: .venv/demo.ready
 	$(BIN)/penult demo
@@ -37,12 +41,13 @@ demo: .venv/demo.ready
 test: .venv/browser.ready
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --quiet
 
-# The same, with every dependency at the lowest version that pyproject.toml allows.
+# The same, with every dependency at the lowest version that pyproject.toml allows, and the oldest Transformers.
 test-oldest: .venv/browser.ready
 	$(BIN)/uv venv --quiet --clear --seed --python $(BIN)/python build/oldest
 	$(BIN)/uv pip compile --quiet --python build/oldest --resolution lowest-direct --no-deps --extra torch --extra cluster \
 		pyproject.toml --output-file build/oldest/bounds.txt
-	$(BIN)/uv pip install --quiet --python build/oldest --constraint build/oldest/bounds.txt --editable '.[torch,cluster,test]'
+	$(BIN)/uv pip install --quiet --python build/oldest --constraint build/oldest/bounds.txt \
+		--editable '.[torch,cluster,test]' transformers==4.57.1
 	build/oldest/bin/pytest --numprocesses 2 --dist loadfile --quiet
 
 # mypy has to see the source folders under their installed names.
@@ -53,6 +58,10 @@ check: .venv/test.ready
 	mkdir -p build/typed/penult
 	for folder in $(SOURCES); do ln -sfn ../../../$$folder build/typed/penult/$$folder; done
 	cd build/typed && MYPYPATH=. ../../$(BIN)/mypy --config-file ../../pyproject.toml $(SOURCES:%=-p penult.%)
+
+# The manual, the API reference and every command's help, as build/docs/index.html.
+docs: .venv/docs.ready
+	$(BIN)/python -m docs.site.build build/docs
 
 # Rewrites the figures in docs/benchmarks.md. That page explains CIFAR=, DATA=, RUNS= and ONLY=.
 bench: .venv/bench.ready

@@ -1,11 +1,9 @@
 """Every public function, class and method names its parameters, and has an example that runs.
 
-Public is what a package's `__init__.pyi` lists, unless its docstring begins "Internal": that is there for Penult's
-other packages, and the reference leaves it out. An example sees every public name, and what ready.py offers.
+An example may use every public name, and what ready.py offers.
 """
 
 import doctest
-import importlib
 import inspect
 import re
 from functools import cache
@@ -13,34 +11,12 @@ from functools import cache
 import pytest
 import uvicorn
 
+from docs.site.public import EXPORTS, docstring, is_public, methods
 from penult.capture import Recorder
 from penult.store import RunWriter
 from tests.project import ready
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-
-PACKAGES = [importlib.import_module(f"penult.{name}") for name in ("store", "capture", "analyze", "service", "studies")]
-EXPORTS = {name: (package, getattr(package, name)) for package in PACKAGES for name in package.__all__}
-
-
-def is_ours(thing):
-    return (inspect.isroutine(thing) or inspect.isclass(thing)) and thing.__module__.startswith("penult.")
-
-
-def is_public(thing):
-    return is_ours(thing) and not docstring(thing).startswith("Internal")
-
-
-def docstring(thing):
-    return (inspect.cleandoc(thing.__doc__ or "") if inspect.isclass(thing) else inspect.getdoc(thing)) or ""
-
-
-def methods(cls):
-    """Less those that a framework calls, and those that a public base class explains."""
-    bases = [base for base in cls.__mro__[1:] if not is_ours(base) or base.__name__ in EXPORTS]
-    names = (name for name in dir(cls) if name[0] != "_" and not any(hasattr(base, name) for base in bases))
-    found = {name: getattr(cls, name) for name in names}
-    return {name: each for name, each in found.items() if inspect.isfunction(each) or inspect.ismethod(each)}
 
 
 @cache
@@ -52,7 +28,7 @@ def documented():
             path = f"{package.__name__.removeprefix('penult.')}.{name}"
             found[path] = thing, None
             if inspect.isclass(thing):
-                found |= {f"{path}.{key}": (each, thing) for key, each in methods(thing).items() if is_public(each)}
+                found |= {f"{path}.{key}": (each, thing) for key, each in methods(thing).items()}
     return found
 
 
