@@ -23,8 +23,10 @@ TINY |= {"intermediate_size": 8, "max_position_embeddings": 24, "initializer_ran
 
 
 @pytest.fixture
-def tokenizer():
-    return transformers.BertTokenizer({word: number for number, word in enumerate(WORDS)})
+def tokenizer(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("vocabulary")
+    (folder / "vocab.txt").write_text("\n".join(WORDS))
+    return transformers.BertTokenizerFast.from_pretrained(folder)
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from penult.store import InputError, open_run
 from tests.capture.replaying.archives import assert_holds, replayed, trained
 
 SHARDED_SAVE = """
-import sys, torch.distributed as dist, torch.distributed.checkpoint as dcp
+import os, sys, torch.distributed as dist, torch.distributed.checkpoint as dcp
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor, init_device_mesh
 from tests.capture.replaying.archives import state
 
@@ -24,7 +24,7 @@ for epoch in (1, 2):
     weights = state(epoch).items()
     shards = {k: distribute_tensor(v, mesh, [Shard(v.ndim - 1) if v.ndim else Replicate()]) for k, v in weights}
     dcp.save({"model": shards}, checkpoint_id=f"{sys.argv[2]}/step_{epoch}00")
-dist.destroy_process_group()
+os._exit(0)  # in torch 2.6, destroying the process group can hang
 """
 
 
