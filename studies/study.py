@@ -11,7 +11,7 @@ from ..common.errors import InputError
 from ..common.files import DRAFT_PREFIX, replace_file
 from ..store import ConflictError, require_local
 from .data.datasets import DATASETS, load_dataset
-from .trials import Trainer
+from .trials import TrialRunner
 from .write_up import WriteUp
 
 # Each is a module of `papers`, with TITLE, DATASETS, SCALES and run().
@@ -32,8 +32,22 @@ def run_study(
 ) -> WriteUp:
     """Train what `folder` lacks, then write the study's tables, figures and results.md there.
 
-    `data` gives the folder of a data set by its name; any other is downloaded. `skip` leaves out the experiments on
-    some data sets. `progress` counts the epochs of the training under way.
+    Returns that page, with its text as `markdown` and each table as a DataFrame in `tables`.
+
+    Args:
+        name: "vovu", "diversity" or "memorization".
+        folder: An empty folder, or one that holds the same study at the same scale, which is then continued.
+        scale: "smoke" only checks the data and the device, "quick" takes minutes, and "paper" is the full protocol.
+        data: The folder of a data set by its name, as `load_dataset` takes them. Any other is downloaded.
+        skip: The names of data sets whose experiments are left out.
+        device: "cpu", "cuda" or "cuda:N". "auto" takes CUDA if there is one.
+        progress: Called with the numbers of epochs done and to do, for each training in turn.
+
+    Example:
+        >>> others = ["cifar10", "cifar100", "fashion-mnist"]
+        >>> results = run_study("diversity", "out", "smoke", data={"mnist": "images"}, skip=others)
+        >>> list(results.tables)
+        ['accuracy', 'definitions', 'decomposition']
     """
     _require_known("study", [name], STUDIES)
     paper, data = importlib.import_module(f".papers.{name}", __package__), data or {}
@@ -43,7 +57,7 @@ def run_study(
         raise InputError(f"Nothing is left of the {name} study without {' and '.join(paper.DATASETS)}: skip less.")
     require_local(folder, "A study's folder")
     folder, identity = Path(os.path.expanduser(folder)), f"{name} at {scale} scale"
-    trainer = Trainer(folder, _device(device), progress)
+    runner = TrialRunner(folder, _device(device), progress)
     _require_own(folder, identity)
     # All at once, so that missing data is found before any training.
     loaded = {each: load_dataset(each, data.get(each)) for each in wanted}
@@ -59,7 +73,7 @@ def run_study(
             for each in paper.DATASETS
         )
     )
-    paper.run(paper.SCALES[scale], loaded, trainer, page)
+    paper.run(paper.SCALES[scale], loaded, runner, page)
     page.save()
     return page
 

@@ -47,7 +47,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Trainer:
+class TrialRunner:
     """Runs go to `folder`/runs, and the state of an unfinished training to `folder`/unfinished."""
 
     folder: Path

@@ -51,21 +51,54 @@ class Variant(ABC):
 
 
 class ShuffleBytes(Variant):
-    """Each image's values in an order of its own, across channels too. Only their histogram is left."""
+    """Each image's values in an order of its own, across channels too. Only their histogram is left.
+
+    It takes one image, as a Pillow image, an array or a tensor, and keeps its type and shape.
+
+    Args:
+        seed: With the image's own bytes, seeds the draw. So an image becomes the same in every epoch.
+
+    Example:
+        >>> shuffled = ShuffleBytes()(np.arange(6).reshape(2, 3))
+        >>> shuffled.shape, sorted(shuffled.ravel().tolist())
+        ((2, 3), [0, 1, 2, 3, 4, 5])
+    """
 
     def _change(self, values: np.ndarray) -> np.ndarray:
         return self._own_random(values).permutation(values)
 
 
 class PermuteBytes(Variant):
-    """Every image's values in one and the same new order. Nothing is lost but which pixels are neighbours."""
+    """Every image's values in one and the same new order. Nothing is lost but which pixels are neighbours.
+
+    It takes one image, as a Pillow image, an array or a tensor, and keeps its type and shape.
+
+    Args:
+        seed: Chooses the order.
+
+    Example:
+        >>> permute, image = PermuteBytes(), np.arange(6).reshape(2, 3)
+        >>> np.array_equal(permute(image + 10), permute(image) + 10)
+        True
+    """
 
     def _change(self, values: np.ndarray) -> np.ndarray:
         return np.random.default_rng(self.seed).permutation(values)
 
 
 class Noise(Variant):
-    """Uniform random bytes in place of the image: 0 to 255 for integers, and 0 to 1 for floats."""
+    """Uniform random bytes in place of the image: 0 to 255 for integers, and 0 to 1 for floats.
+
+    It takes one image, as a Pillow image, an array or a tensor, and keeps its type and shape.
+
+    Args:
+        seed: With the image's own bytes, seeds the draw. So an image becomes the same in every epoch.
+
+    Example:
+        >>> image = torch.zeros(3, 32, 32)
+        >>> round(Noise()(image).mean().item(), 1), Noise()(image).equal(Noise()(image))
+        (0.5, True)
+    """
 
     def _change(self, values: np.ndarray) -> np.ndarray:
         noise = self._own_random(values).integers(0, 256, len(values))

@@ -59,7 +59,19 @@ DATASETS: dict[str, IdxSet | CifarSet] = {
 
 
 def load_dataset(name: str, folder: Path | str | None = None) -> ImageData:
-    """One of DATASETS, from its official files or an image folder. Without `folder` it is downloaded, once."""
+    """A public data set, in memory.
+
+    Args:
+        name: "fashion-mnist", "mnist", "cifar10" or "cifar100".
+        folder: Holds the official files, packed or not, or is a folder that `image_folder` reads. CIFAR may be the
+            Python or the binary version, and its pickles run no code. By default the data set is downloaded to the
+            cache folder, once, and kept only if its SHA-256 is the published one. Debian's package
+            dataset-fashion-mnist is used where it is installed.
+
+    Example:
+        >>> load_dataset("cifar10", "images").train_images.shape[1:]
+        (3, 32, 32)
+    """
     if name not in DATASETS:
         raise InputError(f"There is no data set {name!r}: choose from {', '.join(DATASETS)}.")
     dataset = DATASETS[name]

@@ -8,12 +8,23 @@ from typing import Self
 import numpy as np
 import xxhash
 
+from ...common.errors import InputError
+
 
 @dataclass(frozen=True)
 class ImageData:
-    """Images as float32 (samples, channels, height, width) from 0 to 1, and labels as class numbers.
+    """A labelled set of images. Its classes are mixed, so the first rows are a fair sample.
 
-    Classes are mixed, so the first rows are a fair sample. `source` says what the images were read from.
+    Args:
+        train_images, test_images: float32 from 0 to 1, by sample, channel, height and width.
+        train_labels, test_labels: Class numbers.
+        class_names: In the order of those numbers.
+        source: What the images were read from, in words.
+
+    Example:
+        >>> data = image_folder("images", (1, 8, 8))
+        >>> data.train_images.shape[1:], data.class_names[data.train_labels.max()]
+        ((1, 8, 8), 'zero')
     """
 
     train_images: np.ndarray
@@ -31,7 +42,7 @@ class ImageData:
         class_names: list[str],
         source: str,
     ) -> Self:
-        """`train` and `test` are each images as uint8, and their labels."""
+        """Internal: `train` and `test` are each images as uint8, and their labels."""
         return cls(
             train[0] / np.float32(255),
             train[1].astype(np.int64),
@@ -44,7 +55,20 @@ class ImageData:
     def subset(
         self, classes: int | None = None, train_per_class: int | None = None, test_per_class: int | None = None
     ) -> Self:
-        """The first so many classes, with at most so many images of each. None takes all."""
+        """A smaller data set. None takes all.
+
+        Args:
+            classes: Keep the first so many classes.
+            train_per_class, test_per_class: Keep the first so many images of each class.
+
+        Example:
+            >>> len(image_folder("images").subset(train_per_class=5).train_labels)
+            10
+        """
+        sizes = {"classes": classes, "train_per_class": train_per_class, "test_per_class": test_per_class}
+        for name, size in sizes.items():
+            if size is not None and size < 1:
+                raise InputError(f"{name} must be 1 or more, or None for all, not {size}.")
         names = self.class_names[:classes]
         train = _first_of_each(self.train_labels, len(names), train_per_class)
         test = _first_of_each(self.test_labels, len(names), test_per_class)
@@ -58,7 +82,11 @@ class ImageData:
         )
 
     def transformed(self, transform: Callable[[np.ndarray], np.ndarray]) -> Self:
-        """With `transform` applied to each image, of training and test data alike."""
+        """A copy with `transform` applied to each image, of training and test data alike.
+
+        Example:
+            >>> control = image_folder("images").transformed(ShuffleBytes())
+        """
         train, test = (
             np.stack([transform(image) for image in images]) for images in (self.train_images, self.test_images)
         )
@@ -66,6 +94,7 @@ class ImageData:
 
     @cached_property
     def fingerprint(self) -> str:
+        """A checksum of the images and labels."""
         digest = xxhash.xxh3_64()
         for array in (self.train_images, self.train_labels, self.test_images, self.test_labels):
             digest.update(np.ascontiguousarray(array).data)

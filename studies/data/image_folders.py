@@ -19,7 +19,18 @@ def is_image_folder(folder: Path) -> bool:
 
 
 def image_folder(folder: Path | str, shape: tuple[int, int, int] = (3, 32, 32)) -> ImageData:
-    """The images in `folder`/train/CLASS/ and `folder`/test/CLASS/, brought to (1 or 3 channels, height, width)."""
+    """Your own images as a data set, in memory: up to 2^31 values, or 699,050 colour images of 32 by 32.
+
+    Args:
+        folder: Holds train/CLASS/ and test/CLASS/ (or val/CLASS/), with the same classes. Images of more than 8 bits
+            a channel are refused.
+        shape: The channels (1 or 3), height and width that every image is brought to.
+
+    Example:
+        >>> data = image_folder("images", (1, 16, 16))
+        >>> data.class_names, data.source
+        (['one', 'zero'], 'an image folder, resized to 16 x 16')
+    """
     from ...capture import images_by_class
 
     folder = Path(os.path.expanduser(folder))

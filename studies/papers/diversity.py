@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from ..data.datasets import DATASETS as KNOWN
 from ..data.image_data import ImageData
 from ..settings import Setting
-from ..trials import Recording, Trainer, Trial
+from ..trials import Recording, Trial, TrialRunner
 from ..write_up import WriteUp
 from . import diversity_findings
 
@@ -18,27 +18,29 @@ _MLP = Setting(widths=(256, 128), epochs=100, learning_rate=0.01, batch_size=128
 
 
 @dataclass(frozen=True)
-class Protocol:
+class DiversityProtocol:
     mlp: Setting
     seeds: int
     probe_rows: int
 
 
 SCALES = {
-    "smoke": Protocol(replace(_MLP, widths=(24, 16), epochs=10, train_samples=200, batch_size=16), 1, probe_rows=100),
-    "quick": Protocol(replace(_MLP, epochs=40), seeds=2, probe_rows=2000),
-    "paper": Protocol(_MLP, seeds=5, probe_rows=5000),
+    "smoke": DiversityProtocol(
+        replace(_MLP, widths=(24, 16), epochs=10, train_samples=200, batch_size=16), 1, probe_rows=100
+    ),
+    "quick": DiversityProtocol(replace(_MLP, epochs=40), seeds=2, probe_rows=2000),
+    "paper": DiversityProtocol(_MLP, seeds=5, probe_rows=5000),
 }
 
 
-def run(protocol: Protocol, data: dict[str, ImageData], trainer: Trainer, page: WriteUp) -> None:
+def run(protocol: DiversityProtocol, data: dict[str, ImageData], runner: TrialRunner, page: WriteUp) -> None:
     def trial(name: str, seed: int) -> Trial:
         recording = Recording(f"{name}-seed{seed}", {"train": protocol.probe_rows}, layers="hidden")
         setting = replace(protocol.mlp, seed=seed, centre_inputs=name.startswith("cifar"))
         return Trial(setting, (recording,), capture_untrained=True)
 
     runs = {
-        KNOWN[name].title: [trainer.run(trial(name, seed), images)[0] for seed in range(protocol.seeds)]
+        KNOWN[name].title: [runner.run(trial(name, seed), images)[0] for seed in range(protocol.seeds)]
         for name, images in data.items()
     }
     diversity_findings.against_accuracy(page, runs)

@@ -9,7 +9,7 @@ from ...analyze import METHODS
 from ...store import Run
 from ..data.image_data import ImageData
 from ..settings import Setting
-from ..trials import Recording, Trainer, Trial
+from ..trials import Recording, Trial, TrialRunner
 from ..variants import Noise, PermuteBytes, ShuffleBytes
 from ..write_up import WriteUp
 from . import memorization_findings, memorization_pictures
@@ -31,7 +31,7 @@ _SMALL_NET = replace(_SGD, network="small-net", optimiser="rmsprop", learning_ra
 
 
 @dataclass(frozen=True)
-class Protocol:
+class MemorizationProtocol:
     networks: dict[int, tuple[Setting, ...]]  # by number of classes
     train_images: int | None  # in all, shared equally among the classes; None takes every image
     test_per_class: int | None
@@ -51,7 +51,7 @@ _QUICK_TNET = _shortened(_TNET, 12, 8)
 _QUICK = (_shortened(_VGG, 80, 8), _shortened(_SMALL_NET, 64, 4), _QUICK_TNET, _shortened(_CONVNET, 64, 4))
 
 SCALES = {
-    "smoke": Protocol(
+    "smoke": MemorizationProtocol(
         {2: (_shortened(_SMALL_NET, 2, 8),), 3: (_shortened(_TNET, 3, 8),)},
         24,
         4,
@@ -60,7 +60,7 @@ SCALES = {
         12,
         ("pca", "svd"),
     ),
-    "quick": Protocol(
+    "quick": MemorizationProtocol(
         dict.fromkeys(range(2, 11), (_QUICK_TNET,)) | {2: _QUICK, 10: _QUICK},
         train_images=600,
         test_per_class=60,
@@ -68,7 +68,7 @@ SCALES = {
         captures=16,
         pictured_per_class=200,
     ),
-    "paper": Protocol(
+    "paper": MemorizationProtocol(
         dict.fromkeys(range(2, 11), (_VGG, _SMALL_NET, _TNET, _CONVNET)),
         train_images=None,
         test_per_class=None,
@@ -79,7 +79,7 @@ SCALES = {
 }
 
 
-def run(protocol: Protocol, data: dict[str, ImageData], trainer: Trainer, page: WriteUp) -> None:
+def run(protocol: MemorizationProtocol, data: dict[str, ImageData], runner: TrialRunner, page: WriteUp) -> None:
     cifar = data["cifar10"]
     counts = [classes for classes in protocol.networks if classes <= len(cifar.class_names)]
     runs: dict[tuple[int, str, str], Run] = {}
@@ -97,7 +97,7 @@ def run(protocol: Protocol, data: dict[str, ImageData], trainer: Trainer, page: 
                     score_every_epoch=protocol.test_per_class is None,
                     capture_untrained=True,
                 )
-                (runs[classes, variant, setting.network],) = trainer.run(trial, images)
+                (runs[classes, variant, setting.network],) = runner.run(trial, images)
     memorization_findings.best_accuracy(page, runs)
     memorization_findings.curves(page, runs)
 

@@ -7,7 +7,7 @@ from typing import Any
 from ...store import Run
 from ..data.image_data import ImageData
 from ..settings import VOVU_PAPER, Setting
-from ..trials import Recording, Trainer, Trial
+from ..trials import Recording, Trial, TrialRunner
 from ..write_up import WriteUp
 from . import vovu_findings
 
@@ -34,7 +34,7 @@ _CNN = Setting(
 
 
 @dataclass(frozen=True)
-class Protocol:
+class VovuProtocol:
     table_one: Setting
     sample_sizes: tuple[int, ...]
     mlp: Setting  # the centre of the sweep
@@ -64,7 +64,7 @@ _GRID: tuple[dict[str, Any], ...] = (
 _SMOKE_MLP = replace(VOVU_PAPER, widths=(32, 24, 16), epochs=10, train_samples=200, batch_size=16)
 
 SCALES = {
-    "smoke": Protocol(
+    "smoke": VovuProtocol(
         _SMOKE_MLP,
         (50, 20),
         _SMOKE_MLP,
@@ -75,7 +75,7 @@ SCALES = {
         5,
         5,
     ),
-    "quick": Protocol(
+    "quick": VovuProtocol(
         VOVU_PAPER,
         _SAMPLE_SIZES,
         replace(VOVU_PAPER, train_samples=6000, epochs=60),
@@ -86,16 +86,16 @@ SCALES = {
         mlp_test_per_class=500,
         cnn_test_per_class=150,
     ),
-    "paper": Protocol(VOVU_PAPER, _SAMPLE_SIZES, VOVU_PAPER, _GRID, _CNN, cnn_seeds=5, probe_rows=5000),
+    "paper": VovuProtocol(VOVU_PAPER, _SAMPLE_SIZES, VOVU_PAPER, _GRID, _CNN, cnn_seeds=5, probe_rows=5000),
 }
 
 
-def run(protocol: Protocol, data: dict[str, ImageData], trainer: Trainer, page: WriteUp) -> None:
+def run(protocol: VovuProtocol, data: dict[str, ImageData], runner: TrialRunner, page: WriteUp) -> None:
     centres: dict[str, tuple[Run, Run]] = {}
     if fashion := data.get("fashion-mnist"):
-        last, hidden = trainer.run(_table_one(protocol, fashion), fashion)
+        last, hidden = runner.run(_table_one(protocol, fashion), fashion)
         fashion = fashion.subset(test_per_class=protocol.mlp_test_per_class)
-        mlps, centres["MLP"] = _sweep(protocol.mlp, protocol.mlp_changes, protocol, fashion, trainer)
+        mlps, centres["MLP"] = _sweep(protocol.mlp, protocol.mlp_changes, protocol, fashion, runner)
         vovu_findings.table_one(page, last, protocol.sample_sizes)
         vovu_findings.layers(page, hidden)
         vovu_findings.sweep(page, "mlp", "MLPs on Fashion-MNIST (Figures 2 and 3)", mlps)
@@ -105,7 +105,7 @@ def run(protocol: Protocol, data: dict[str, ImageData], trainer: Trainer, page: 
         changes = tuple(
             {"learning_rate": rate, "seed": seed} for seed in range(protocol.cnn_seeds) for rate in _CNN_RATES
         )
-        cnns, centres["CNN"] = _sweep(protocol.cnn, changes, protocol, cifar, trainer)
+        cnns, centres["CNN"] = _sweep(protocol.cnn, changes, protocol, cifar, runner)
         vovu_findings.sweep(page, "cnn", "The CNN on CIFAR-10 (Figure 4)", cnns)
     vovu_findings.dropout(page, centres)
 
@@ -115,7 +115,7 @@ def _fitted(setting: Setting, data: ImageData) -> Setting:
     return replace(setting, train_samples=min(setting.train_samples or 0, len(data.train_labels) * 11 // 12))
 
 
-def _table_one(protocol: Protocol, data: ImageData) -> Trial:
+def _table_one(protocol: VovuProtocol, data: ImageData) -> Trial:
     # Every epoch: the paper says every second one, but the p-values of its Table 1 are those of 100 points.
     rows = max(protocol.sample_sizes)
     last = Recording("table-1", {"train": rows, "validation": rows})
@@ -124,7 +124,7 @@ def _table_one(protocol: Protocol, data: ImageData) -> Trial:
 
 
 def _sweep(
-    centre: Setting, changes: tuple[dict[str, Any], ...], protocol: Protocol, data: ImageData, trainer: Trainer
+    centre: Setting, changes: tuple[dict[str, Any], ...], protocol: VovuProtocol, data: ImageData, runner: TrialRunner
 ) -> tuple[list[Run], tuple[Run, Run]]:
     """The runs of the centre and of each change to it; and the centre without and with dropout."""
 
@@ -132,7 +132,7 @@ def _sweep(
         parts = [setting.network, "x".join(map(str, setting.widths)), f"rate{setting.learning_rate:g}"]
         parts += [f"std{setting.initial_std}"] * bool(setting.initial_std) + ["dropout"] * bool(setting.dropout)
         recording = Recording("-".join([*parts, f"seed{setting.seed}"]), {"train": protocol.probe_rows})
-        return trainer.run(Trial(_fitted(setting, data), (recording,), capture_every=2), data)[0]
+        return runner.run(Trial(_fitted(setting, data), (recording,), capture_every=2), data)[0]
 
     settings = dict.fromkeys([centre, *(replace(centre, **change) for change in changes)])
     runs = [record(setting) for setting in settings]

@@ -291,6 +291,12 @@ def test_bad_image_folders_are_refused(photos, monkeypatch):
         image_folder(photos)
 
 
+@pytest.mark.parametrize("sizes", [{"classes": 0}, {"train_per_class": -1}, {"test_per_class": 0}])
+def test_a_subset_of_nothing_is_refused(digits, sizes):
+    with pytest.raises(InputError, match=f"{min(sizes)} must be 1 or more"):
+        digits.subset(**sizes)
+
+
 def test_a_subset_is_balanced_and_keeps_images_with_their_labels(digits):
     part = digits.subset(3, 5, 2)
     assert np.bincount(part.train_labels).tolist() == [5, 5, 5] and np.bincount(part.test_labels).tolist() == [2, 2, 2]

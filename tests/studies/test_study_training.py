@@ -11,7 +11,7 @@ from penult.studies import trials
 from penult.studies.networks import NETWORKS, build_network
 from penult.studies.papers import memorization, vovu
 from penult.studies.training import Setting, Training
-from penult.studies.trials import Recording, Trainer, Trial
+from penult.studies.trials import Recording, Trial, TrialRunner
 
 SETTING = Setting(
     widths=(16, 12),
@@ -87,12 +87,12 @@ def stopped_at(folder, digits, last, device=CPU):
             raise Stop
 
     with pytest.raises(Stop):
-        Trainer(folder, device, progress).run(TRIAL, digits)
+        TrialRunner(folder, device, progress).run(TRIAL, digits)
 
 
 def finished(folder, digits, device=CPU):
     trained = []
-    runs = Trainer(folder, device, lambda epoch, epochs: trained.append(epoch)).run(TRIAL, digits)
+    runs = TrialRunner(folder, device, lambda epoch, epochs: trained.append(epoch)).run(TRIAL, digits)
     assert not list(folder.glob("unfinished/*"))
     return runs, trained
 
@@ -140,9 +140,9 @@ def test_a_stopped_training_ends_exactly_as_an_unbroken_one(tmp_path, monkeypatc
 def test_other_data_or_settings_never_reuse_or_replace_a_run(tmp_path, digits):
     (run, _), _ = finished(tmp_path, digits)
     with pytest.raises(ConflictError, match="other data"):
-        Trainer(tmp_path, CPU).run(TRIAL, digits.subset(9))
+        TrialRunner(tmp_path, CPU).run(TRIAL, digits.subset(9))
     with pytest.raises(ConflictError, match="other settings"):
-        Trainer(tmp_path, CPU).run(replace(TRIAL, setting=replace(SETTING, widths=(16, 13))), digits)
+        TrialRunner(tmp_path, CPU).run(replace(TRIAL, setting=replace(SETTING, widths=(16, 13))), digits)
     assert open_run(run.address).scalars().equals(run.scalars())
 
 
