@@ -14,7 +14,17 @@ _LARGE_READ_BYTES = 2**26
 
 
 class LazyArray:
-    """Sliced like a NumPy array. Every read is checked, and damage raises DamagedRunError."""
+    """A stored array that is sliced like a NumPy array, and reads only the chunks that a slice touches.
+
+    Made by `Run.activations` and `Run.row_scores`. Every read is checked, and damage raises DamagedRunError.
+
+    Example:
+        >>> values = run.activations(12)
+        >>> values.shape, values[:100, :8].shape
+        ((300, 32), (100, 8))
+        >>> sum(len(block) for block in values.blocks()), values.chunk(0).shape
+        (300, (300, 32))
+    """
 
     def __init__(self, container: Container, array: Array, place: str) -> None:
         self._container, self._array, self._place = container, array, place
@@ -41,7 +51,7 @@ class LazyArray:
         return self._container.read_chunk(self._array, index, self._place)
 
     def blocks(self, rows: np.ndarray | None = None) -> Iterator[np.ndarray]:
-        """All rows, or the given ones in rising order, a chunk at a time."""
+        """Every row, a chunk of up to 4 MiB at a time. `rows` gives only these row numbers, which must rise."""
         if rows is None:
             return map(self.chunk, range(self.chunk_count))
         return map(self._read_rows, np.split(rows, np.flatnonzero(np.diff(rows // self.chunk_rows)) + 1))
@@ -94,7 +104,17 @@ class LazyArray:
 
 
 def sample_rows(rows: int, count: int | None, seed: int = 0) -> np.ndarray:
-    """A seeded choice of `count` out of `rows` row numbers, in order. A smaller choice is part of a larger one."""
+    """The rows that an analysis reads when it is given `max_rows`, in order. A smaller choice is part of a larger one.
+
+    Args:
+        rows: How many there are.
+        count: How many to choose. None gives all.
+        seed: Another seed gives another choice.
+
+    Example:
+        >>> set(sample_rows(1000, 10)) < set(sample_rows(1000, 100))
+        True
+    """
     if count is None or count >= rows:
         return np.arange(rows)
     return np.sort(np.random.default_rng(seed).permutation(rows)[:count])

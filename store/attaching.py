@@ -23,10 +23,24 @@ Progress = Callable[[int, int], None] | None
 
 
 class Attached(NamedTuple):
+    """What `attach` stored.
+
+    Attributes:
+        probe: Whose samples they are.
+        samples: How many were given something.
+        missing: How many of the probe's samples the source lacks.
+        previews: "texts", "thumbnails" or None.
+        columns: The names of the metadata columns.
+
+    Example:
+        >>> attach("run.zarr", "samples.csv", probe="val", id_column="id")
+        Attached(probe='val', samples=150, missing=0, previews='texts', columns=['age'])
+    """
+
     probe: str
-    samples: int  # that were given something
-    missing: int  # samples of the probe that the source lacks
-    previews: str | None  # "texts" or "thumbnails"
+    samples: int
+    missing: int
+    previews: str | None
     columns: list[str]
 
 
@@ -38,7 +52,7 @@ def attach(
     id_column: str | None = None,
     text_column: str | None = None,
     image_column: str | None = None,
-    columns: Iterable[str] | None = None,
+    metadata: Iterable[str] | str | None = None,
     progress: Progress = None,
 ) -> Attached:
     """Store previews and metadata for a probe's samples. What was stored for them under the same names is replaced.
@@ -51,11 +65,13 @@ def attach(
             to be the probe's data in its order.
         text_column: The column of texts to preview. By default `text`.
         image_column: A column of image paths, from the table's folder, to make thumbnails of.
-        columns: The columns to keep as metadata. By default all others but `label`.
+        metadata: The columns to keep as metadata. By default all others but `label`.
         progress: Called with the number of thumbnails made, and their total.
 
     Example:
-        >>> attach("run.zarr", "dev.csv", probe="validation", text_column="sentence")
+        >>> done = attach("run.zarr", "samples.csv", probe="val", id_column="id", metadata=["age"])
+        >>> open_run("run.zarr").metadata_columns("val")
+        ['site', 'age']
     """
     from ..common.tables import cells_of, is_table, read_table
 
@@ -63,16 +79,16 @@ def attach(
     opened, path = open_run(run), Path(os.path.expanduser(source))
     probe = opened.probe_name(probe)
     ids = list(dict.fromkeys(opened.scored_rows(probe).sample_ids.tolist()))
+    columns = [metadata] if isinstance(metadata, str) else None if metadata is None else list(metadata)
     if path.is_dir() and not is_table(path):
         if id_column or text_column or image_column or columns:
             raise InputError(f"{path} is a folder of images, which has no columns: give a table that lists them.")
-        root, metadata, text_column = path, {}, None
+        root, values, text_column = path, {}, None
         # An id comes from the run, which may be a stranger's, so it must not lead out of the folder.
         given = [id_ for id_ in ids if _lies_in(path, str(id_))]
         previews: Any = given
     else:
         table = read_table(path)
-        columns = None if columns is None else list(columns)
         if unknown := [
             name for name in [id_column, text_column, image_column, *(columns or ())] if name and name not in table
         ]:
@@ -87,19 +103,19 @@ def attach(
         if columns is None:
             used = id_column, text_column, image_column, _column_like(table, "label")
             columns = [name for name in table.columns if name not in used]
-        metadata = {name: np.array([*cells_of(table[name]), None], object)[chosen].tolist() for name in columns}
+        values = {name: np.array([*cells_of(table[name]), None], object)[chosen].tolist() for name in columns}
         shown = text_column or image_column
         previews = shown and [cell.strip() if isinstance(cell, str) else None for cell in table[shown].iloc[chosen]]
     if not given:
         raise InputError(f"{path} holds no sample of probe {probe!r}, whose ids are {listed(map(str, ids), 3)}.")
-    if not previews and not metadata:
+    if not previews and not values:
         raise InputError(f"{path} has no text and no other column to attach: name one with --text-column.")
     if previews and not text_column:
         previews = on_threads(lambda name: _thumbnail_of(root / name) if name else None, previews, progress=progress)
     with create_run(run) as writer:
-        writer.annotate(probe, given, previews=previews, metadata=metadata)
+        writer.annotate(probe, given, previews=previews, metadata=values)
     kind = None if not previews else "texts" if text_column else "thumbnails"
-    return Attached(probe, len(given), len(ids) - len(given), kind, list(metadata))
+    return Attached(probe, len(given), len(ids) - len(given), kind, list(values))
 
 
 def _column_like(table: "pd.DataFrame", usual: str) -> str | None:

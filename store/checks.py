@@ -13,6 +13,7 @@ from .sharing.scrubbing import relative_ids
 
 
 def checked_step(step: Any) -> int:
+    """Internal: a step as a whole number, or InputError."""
     try:
         number = int(step) if isinstance(step, float) and step.is_integer() else operator.index(step)
     except TypeError:
@@ -23,12 +24,14 @@ def checked_step(step: Any) -> int:
 
 
 def checked_name(name: Any, kind: str) -> str:
+    """Internal: the name of a `kind` of thing, such as a probe, or InputError."""
     if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME_LENGTH:
         raise InputError(f"The name of a {kind} must be text of 1 to {MAX_NAME_LENGTH} characters, not {name!r:.80}.")
     return name
 
 
 def checked_scalar(name: str, value: Any) -> Scalar:
+    """Internal: a value of a series as the manifest spells it, or InputError."""
     checked_name(name, "series")
     try:
         number = float(value.item() if hasattr(value, "item") else value)

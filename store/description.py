@@ -41,8 +41,8 @@ def overview(run: Run) -> dict[str, Any]:
         run: An open run.
 
     Example:
-        >>> overview(open_run("run.zarr"))["steps"]
-        [1, 2, 3]
+        >>> overview(open_run("run.zarr"))["steps"][-3:]
+        [10, 11, 12]
     """
     contents = run.contents
 

@@ -37,7 +37,7 @@ def find_runs(root: Address) -> dict[str, str]:
 
     Example:
         >>> find_runs("sweep")
-        {'lr-0.1/run.zarr': 'sweep/lr-0.1/run.zarr'}
+        {'lr-0.002.zarr': 'sweep/lr-0.002.zarr', 'lr-0.01.zarr': 'sweep/lr-0.01.zarr', ...}
     """
     return survey_runs(root).runs
 
@@ -49,6 +49,7 @@ def survey_runs(root: Address) -> RunSurvey:
         root: A folder, an s3:// prefix, or one run.
 
     Example:
+        >>> open("sweep/cut-off.h5", "w").close()
         >>> survey_runs("sweep").unusable
         {'cut-off.h5': 'It is empty: copy the run again.'}
     """

@@ -28,10 +28,20 @@ if TYPE_CHECKING:
 
 
 class Head(NamedTuple):
-    """The linear layer that reads a recorded layer."""
+    """The linear layer that reads a recorded layer.
 
-    weight: np.ndarray  # outputs by units
-    bias: np.ndarray  # zeros for a layer that has none
+    Attributes:
+        weight: Outputs by units.
+        bias: Zeros for a layer that has none.
+
+    Example:
+        >>> weight, bias = run.head(12)
+        >>> (run.activations(12)[:] @ weight.T + bias).shape  # the logits
+        (300, 10)
+    """
+
+    weight: np.ndarray
+    bias: np.ndarray
 
 
 class ScoredRows(NamedTuple):
@@ -60,7 +70,8 @@ def open_run(run: Address | Run, *, history: int | None = None) -> Run:
 
     Example:
         >>> run = open_run("run.zarr")
-        >>> run.activations(run.steps[-1], probe="train")[:100]
+        >>> run.activations(run.steps[-1], probe="train")[:100].shape
+        (100, 32)
     """
     if isinstance(run, Run):
         return run if history is None else Run(run.container.location, history)
@@ -68,9 +79,55 @@ def open_run(run: Address | Run, *, history: int | None = None) -> Run:
 
 
 class Run:
-    """A snapshot of a run: `refresh` shows what was recorded since. It holds no open file, and can be pickled.
+    """A run as it was when it was opened. Made by `open_run`. It holds no open file, and can be pickled.
 
-    Wherever `probe` or `layer` is None, the default one is meant.
+    Where `probe` or `layer` is left out, the default is meant: see `probe_name` and `layer_name`.
+
+    Attributes:
+        address: Its path or address, without credentials.
+        format: "zarr" or "hdf5".
+        steps: The recorded steps, in order.
+        step_unit: What they count, such as "epoch" or "update".
+        probes: Each `Probe`, by name.
+        layers: Each `Layer`, by name.
+        provenance: Where it came from: see `Provenance`.
+        superseded: For each rewind, the steps that it set aside.
+
+    Example:
+        What it holds:
+
+        >>> run = open_run("run.zarr")
+        >>> run.probe_name(), run.layer_name(), run.steps_with("val")[-1], ("val", "1") in run.recorded_at(12)
+        ('train', 'penultimate', 12, True)
+        >>> run.step_info(12).checkpoint, run.is_finite(12), run.refresh().steps[-1]
+        ('epoch_12.pt', True, 12)
+
+        Activations and heads:
+
+        >>> run.activations(12, probe="val")[:100].shape
+        (100, 32)
+        >>> run.head(12).weight.shape, run.head_outputs(12), run.why_no_head(12)
+        ((10, 32), 10, None)
+
+        Samples:
+
+        >>> run.labels("val").shape, run.sample_ids("val")[:3].tolist()
+        ((150,), [0, 1, 2])
+        >>> run.class_names(), run.positions(), run.token_names()  # this run has none of these
+        (None, None, None)
+        >>> len(run.scored_rows("val").sample_ids)
+        150
+        >>> run.has_previews("val"), len(run.previews("val", [0, 1]))
+        (True, 2)
+        >>> run.metadata_columns("val"), run.metadata("val").loc[0, "site"]
+        (['site'], 'north')
+
+        Series:
+
+        >>> len(run.series("val_loss")), "val_loss" in run.scalars()
+        (12, True)
+        >>> run.series_values("lr")[12], run.series_info["val_loss"].direction
+        (0.05, 'lower')
     """
 
     def __init__(self, address: Address, history: int | None = None) -> None:
@@ -81,6 +138,7 @@ class Run:
 
     @classmethod
     def showing(cls, container: Container, manifest: Manifest, contents: Contents) -> Run:
+        """Internal: what a writer has committed, without reading its manifest again."""
         run = cls.__new__(cls)
         run.container, run.address, run._history, run._manifest = container, container.address, None, manifest
         run._show(contents)
@@ -164,7 +222,7 @@ class Run:
         return self.container.files.requests_at_once
 
     def keeping_chunks(self) -> AbstractContextManager[None]:
-        """Inside this block, a remote run's chunks are fetched once, however often they are read."""
+        """Internal: inside this block, a remote run's chunks are fetched once, however often they are read."""
         return self.container.keeping_chunks()
 
     def probe_name(self, probe: str | None = None) -> str:
@@ -200,19 +258,19 @@ class Run:
         return self._step(step).activations[key]
 
     def array(self, array: Array) -> LazyArray:
-        """The values of one of the manifest's entries."""
+        """Internal: the values of one of the manifest's entries."""
         return LazyArray(self.container, array, self.contents.places[array.path])
 
     def _whole(self, array: Array | None) -> np.ndarray | None:
         return self.array(array)[:] if array else None
 
     def steps_with(self, probe: str | None = None, layer: str | None = None) -> list[int]:
-        """The steps that hold activations of this probe and layer."""
+        """The steps that hold activations of `probe` at `layer`."""
         key = self.probe_name(probe), self.layer_name(layer)
         return [step for step in self.steps if key in self.contents.steps[step].activations]
 
     def recorded_at(self, step: int) -> set[tuple[str, str]]:
-        """The probes and layers, in pairs, whose activations a step holds: none if there is no such step."""
+        """The probes and layers, in pairs, whose activations `step` holds: none if there is no such step."""
         return set(self.contents.steps[step].activations) if step in self.contents.steps else set()
 
     @property
@@ -221,76 +279,90 @@ class Run:
         return [step for step in self.steps if not all(entry.finite for entry in self._step(step).activations.values())]
 
     def step_info(self, step: int) -> StepInfo:
+        """The `epoch`, number of `updates` and `checkpoint` of `step`, each None where it is not known."""
         return self._step(step).info
 
     def activations(self, step: int, probe: str | None = None, layer: str | None = None) -> LazyArray:
-        """Rows by units. Nothing is read until it is sliced."""
+        """Rows by units, of `probe` at `layer` and `step`. Nothing is read until it is sliced."""
         return self.array(self._entry(step, probe, layer).array)
 
     def is_finite(self, step: int, probe: str | None = None, layer: str | None = None) -> bool:
-        """False for a diverged step, whose activations hold NaN or infinity."""
+        """False if the activations of `probe` at `layer` hold NaN or infinity at `step`."""
         return self._entry(step, probe, layer).finite
 
     def head_arrays(self, step: int, layer: str | None = None) -> tuple[LazyArray, LazyArray | None] | None:
-        """The head's weight and bias, unread."""
+        """Internal: the head's weight and bias, unread."""
         head = self._step(step).heads.get(self.layer_name(layer))
         if not head or not head.weight:
             return None
         return self.array(head.weight), self.array(head.bias) if head.bias else None
 
     def head(self, step: int, layer: str | None = None) -> Head | None:
-        """The linear layer that reads `layer`. Where there is none, `why_no_head` gives the reason."""
+        """The linear layer that reads `layer` at `step`. Where there is none, `why_no_head` gives the reason."""
         if not (arrays := self.head_arrays(step, layer)):
             return None
         weight, bias = arrays
         return Head(weight[:], np.zeros(len(weight), weight.dtype) if bias is None else bias[:])
 
     def why_no_head(self, step: int, layer: str | None = None) -> str | None:
+        """Why `layer` has no head at `step`, or None if it has one."""
         head = self._step(step).heads.get(self.layer_name(layer))
         return None if head and head.weight else (head and head.absent_because) or "no head was stored"
 
     def head_outputs(self, step: int, layer: str | None = None) -> int | None:
-        """How many outputs the head has, where that is known: also at a step that does not keep a large head."""
+        """How many outputs the head of `layer` has, if known. A `step` that does not keep a large head still knows."""
         head = self._step(step).heads.get(self.layer_name(layer))
         return (head.weight.shape[0] if head.weight else head.outputs) if head else None
 
     def output_totals(self, step: int, probe: str | None = None, layer: str | None = None) -> LazyArray | None:
-        """Outputs by `OUTPUT_TOTALS`, over all of the probe's rows, at a step that does not keep a large head."""
+        """Internal: outputs by `OUTPUT_TOTALS`, over all of the probe's rows, at a step without its large head."""
         totals = self._entry(step, probe, layer).totals
         return self.array(totals) if totals else None
 
     def head_digest(self, step: int, layer: str | None = None) -> str | None:
+        """Internal: equal digests mean equal heads."""
         arrays = self.head_arrays(step, layer)
         return "".join(array.digest for array in arrays if array is not None) if arrays else None
 
     def labels(self, probe: str | None = None) -> np.ndarray | None:
-        """Class numbers (rows,), with -100 for none, or soft, multi-label or regression targets (rows, targets)."""
+        """A class number for each row of `probe`, or -100 for none. Other kinds of label are rows by targets."""
         return self._whole(self.probes[self.probe_name(probe)].labels)
 
     def labels_digest(self, probe: str | None = None) -> str | None:
+        """Internal: equal digests mean equal labels."""
         array = self.probes[self.probe_name(probe)].labels
         return content_digest(array) if array else None
 
     def class_names(self, probe: str | None = None) -> list[str] | None:
+        """The names of the classes of `probe`, by class number, if they were stored."""
         names = self.probes[self.probe_name(probe)].class_names
         return None if names is None else list(names)
 
     def sample_ids(self, probe: str | None = None) -> np.ndarray:
-        """Which sample each row came from: integers or text. Row numbers, if none were stored."""
+        """Which sample each row of `probe` came from: integers or text. Row numbers, if no ids were stored."""
         record = self.probes[self.probe_name(probe)]
         return read_ids(self.array, record.sample_ids) if record.sample_ids else np.arange(record.rows)
 
     def positions(self, probe: str | None = None) -> np.ndarray | None:
-        """For token tasks, each row's position in its sample."""
+        """Where the rows of `probe` are tokens, each one's position in its sample."""
         return self._whole(self.probes[self.probe_name(probe)].positions)
 
     def row_scores(self, step: int, probe: str | None = None) -> LazyArray | None:
-        """`scored_rows` by `ROW_SCORES`: loss, margin, confidence, prediction and rival. None if none were stored."""
+        """For each of the `scored_rows` of `probe` at `step`: loss, margin, confidence, prediction and rival class.
+
+        None if they were not stored, as where the stored head gives them: `samples` works either way.
+
+        Example:
+            >>> with Recorder(model, "new.zarr", val_set, max_samples=50, score_all=True) as recorder:
+            ...     scores = recorder.capture(1)
+            >>> open_run("new.zarr").row_scores(1).shape
+            (150, 5)
+        """
         array = self._step(step).scores.get(self.probe_name(probe))
         return self.array(array) if array else None
 
     def scored_rows(self, probe: str | None = None) -> ScoredRows:
-        """The ids, labels and positions that go with `row_scores`."""
+        """The ids, labels and positions that go with `row_scores`. They may cover all that `probe` was drawn from."""
         record = self.probes[self.probe_name(probe)]
         rows = record.scored
         ids = read_ids(self.array, rows.sample_ids) if rows.sample_ids else np.arange(rows.rows)
@@ -301,18 +373,20 @@ class Run:
         return [record for record in self.contents.annotations if record.probe == name]
 
     def has_previews(self, probe: str | None = None) -> bool:
+        """Whether any sample of `probe` has a text or a thumbnail."""
         return any(record.texts or record.images for record in self._annotations(probe))
 
     def previews(self, probe: str | None, sample_ids: Iterable[int | str]) -> list[str | bytes | None]:
-        """For each id its text, or the bytes of its thumbnail, or None."""
+        """For each of the `sample_ids` of `probe`: its text, or the bytes of its thumbnail, or None."""
         return read_previews(self.array, self._annotations(probe), list(sample_ids))
 
     def metadata_columns(self, probe: str | None = None) -> list[str]:
+        """The names of the metadata columns of `probe`."""
         records = self._annotations(probe)
         return list(dict.fromkeys(name for record in records for name in (*record.metadata, *record.text_metadata)))
 
     def metadata(self, probe: str | None = None) -> pd.DataFrame:
-        """The stored columns, indexed by the ids of the samples that have any."""
+        """The metadata of `probe`, indexed by the ids of the samples that have any."""
         return metadata_table(self.array, self._annotations(probe))
 
     def token_names(self) -> list[str] | None:
@@ -340,7 +414,10 @@ class Run:
         return found
 
     def series(self, name: str, origin: Origin | None = None) -> pd.Series:
-        """One series, indexed by the steps that have a value. By default from the origin in `series_info`."""
+        """The series `name`, indexed by the steps that have a value.
+
+        `origin` is "logged" or "computed", for a name that has both. By default it is the one in `series_info`.
+        """
         import pandas as pd
 
         values = self.series_values(name, origin)
@@ -348,7 +425,7 @@ class Run:
         return pd.Series(np.array([values[step] for step in steps]), pd.Index(np.array(steps), name="step"), name=name)
 
     def series_values(self, name: str, origin: Origin | None = None) -> Mapping[int, float]:
-        """The same by step, without pandas."""
+        """`series(name, origin)` as a mapping from step to value, which needs no pandas."""
         origins = self.values_by_origin(name)
         if (used := origin or used_origin(name, origins, self.probes)) is None or used not in origins:
             self._known("series", name, self.series_info)
@@ -356,7 +433,7 @@ class Run:
         return origins[used]
 
     def values_by_origin(self, name: str) -> dict[Origin, Mapping[int, float]]:
-        """The logged and the computed values under one name, as far as there are any."""
+        """Internal: the logged and the computed values under one name, as far as there are any."""
         origins = self.contents.series.get(name, {})
         return {origin: MappingProxyType(values) for origin, values in origins.items() if values}
 

@@ -43,7 +43,13 @@ from .tasks.scoring import HeadScorer
 
 
 class StepWriter:
-    """Made by `RunWriter.step`. Nothing is visible until that block ends, and then all of it is."""
+    """One step that is being written. Made by `RunWriter.step`: all of it appears when that block ends, or none.
+
+    Example:
+        >>> with writer.step(2) as step:
+        ...     step.add(activations, weight=weight)
+        ...     step.log({"lr": 0.01})
+    """
 
     def __init__(
         self,
@@ -90,7 +96,7 @@ class StepWriter:
     def activations(
         self, probe: str = DEFAULT_PROBE, layer: str = DEFAULT_LAYER, rows: int | None = None
     ) -> ActivationWriter:
-        """Where to `append` this probe's and layer's rows, block by block."""
+        """Internal: where to `append` this probe's and layer's rows, block by block."""
         key = checked_name(probe, "probe"), checked_name(layer, "layer")
         if key in self._activations or (self._earlier and key in self._earlier.activations):
             raise self._conflict(
@@ -128,7 +134,7 @@ class StepWriter:
         fingerprint: str | None = None,
         drawn_from: int | None = None,
     ) -> Probe:
-        """State a probe. Later steps may repeat or complete the statement, but not contradict it."""
+        """Internal: state a probe. Later steps may repeat or complete the statement, but not contradict it."""
         probe = self._probe(checked_name(name, "probe"))
         if probe is None:
             names = [*self._contents.probes, *self._probes, name]
@@ -152,7 +158,7 @@ class StepWriter:
     def describe_data_set(
         self, probe: str, rows: int, *, labels: Labels | None = None, sample_ids: Any = None, positions: Any = None
     ) -> None:
-        """State the rows that a described probe is a sample of. Its row scores are then of all these rows."""
+        """Internal: state the rows that a described probe is a sample of. Its row scores are then of all these rows."""
         known = self._probe(probe)
         if known is None:
             raise InputError(f"Describe probe {probe!r} before its data set.")
@@ -195,7 +201,7 @@ class StepWriter:
         return self._probes[probe.name]
 
     def row_scores(self, probe: str, blocks: Any) -> None:
-        """Store each row's loss, margin, confidence, prediction and rival: an array, or an iterable of row blocks."""
+        """Internal: store each row's loss, margin, confidence, prediction and rival, from an array or row blocks."""
         path = self._claim_path(f"scores/{chunks.slug(checked_name(probe, 'probe'))}/{self._name}")
         what, known = f"The row scores of step {self.step} (probe {probe!r})", self._probe(probe)
         rows = known.scored.rows if known else None
@@ -208,7 +214,7 @@ class StepWriter:
         self._scores.append(RowScores(probe, writer.finish()))
 
     def output_totals(self, probe: str, layer: str, totals: Any) -> None:
-        """Store what diversity needs of a head that this step does not keep: outputs by `OUTPUT_TOTALS`."""
+        """Internal: store what diversity needs of a head that is not kept: outputs by `OUTPUT_TOTALS`."""
         values = as_floats(totals, "The totals of a head", np.dtype("float64"))
         if values.shape[1:] != (len(OUTPUT_TOTALS),) or not len(values) or (probe, layer) not in self._activations:
             raise InputError(f"Totals go with a step's activations, in the columns {', '.join(OUTPUT_TOTALS)}.")
@@ -216,11 +222,12 @@ class StepWriter:
         self._totals[probe, layer] = self._container.folder.write_array(path, values, ("output", "total"))
 
     def token_names(self, names: Iterable[str]) -> None:
-        """Store the text of each token, by its number, unless the run has its token names already."""
+        """Internal: store the text of each token, by its number, unless the run has its token names already."""
         if not self._contents.vocabulary and not self._vocabulary and (names := list(map(str, names))):
             self._vocabulary = [Vocabulary(write_strings(self._container.folder, "tokens", names, "token"))]
 
     def describe_layer(self, layer: Layer) -> None:
+        """Internal: state a layer. Later steps may repeat the statement, but not contradict it."""
         known = self._layer(checked_name(layer.name, "layer")) or layer
         for field, value in asdict(layer).items():
             if getattr(known, field) != value:
@@ -228,7 +235,7 @@ class StepWriter:
         self._layers[layer.name] = layer
 
     def head(self, layer: str, weight: Any, bias: Any = None) -> None:
-        """Store the linear layer that reads `layer`. Values that an earlier step stored are not stored again."""
+        """Internal: store the linear layer that reads `layer`, unless an earlier step stored the same values."""
         values = {"weight": as_floats(weight, "The head's weights")}
         if values["weight"].ndim != 2 or not values["weight"].size:
             raise InputError(f"The head's weight must be outputs by units, not shape {values['weight'].shape}.")
@@ -258,16 +265,21 @@ class StepWriter:
         self._heads[layer] = earlier if earlier and earlier.weight else StoredHead(layer, **arrays)
 
     def no_head(self, layer: str, reason: str, outputs: int | None = None) -> None:
-        """Say why `layer` has no head at this step. Metrics that need one are absent, with this reason."""
+        """Internal: say why `layer` has no head at this step. Metrics that need one are absent, with this reason."""
         self._heads[layer] = StoredHead(layer, absent_because=reason, outputs=outputs)
 
     def score(self, name: str, value: Any, role: str, **facts: Any) -> None:
-        """A value that was computed at this step, such as `test_loss`. `facts` are the fields of a `Declaration`."""
+        """Internal: a value that was computed at this step, such as `test_loss`. `facts` are a `Declaration`'s."""
         self._scalars["computed"][name] = checked_scalar(name, value)
         self._declared["computed"][name] = Declaration(checked_role(role), **facts)
 
     def log(self, scalars: Mapping[str, Any], declared: Mapping[str, Declaration] | None = None) -> None:
-        """Values that the training itself reported. None stands for no value."""
+        """Store values that the training reported at this step.
+
+        Args:
+            scalars: By name. None stands for no value.
+            declared: By name, what a series is, where its name does not say.
+        """
         self._scalars["logged"] |= {
             name: checked_scalar(name, value) for name, value in scalars.items() if value is not None
         }
@@ -307,9 +319,11 @@ class StepWriter:
             task: What the labels mean, such as "regression", where they do not show it.
 
         Example:
-            >>> with writer.step(1) as step:
-            ...     step.add(train_rows, labels=train_labels, weight=weight)
-            ...     step.add(test_rows, labels=test_labels, probe="test")
+            >>> with writer.step(2) as step:
+            ...     step.add(activations, labels=labels, weight=weight)
+            ...     step.add(activations[:20], labels=labels[:20], probe="test")
+            >>> list(writer.run.series_values("test_accuracy"))
+            [2]
         """
         if weight is not None:
             self.head(layer, weight, bias)
@@ -351,7 +365,7 @@ class StepWriter:
         return LazyArray(self._container, array, self._contents.places.get(array.path, f"step {self.step}"))[:]
 
     def finish(self) -> list[AnyRecord]:
-        """Write what is still in memory, and return the records that commit the step."""
+        """Internal: write what is still in memory, and return the records that commit the step."""
         entries = []
         for (probe, layer), writer in self._activations.items():
             rows, units = writer.shape

@@ -59,14 +59,17 @@ def create_run(
         compress: Compress the chunks, which makes reading slower.
         provenance: Where the run came from: `model`, `settings`, and the other fields of `Provenance`.
         overwrite: Replace an existing run, even a damaged one. What another tool wrote is never replaced.
-        keep_old: How long a run that is being overwritten stays. Until then an error or a kill leaves it whole.
+        keep_old: How long a run that is being overwritten stays: "until the first step", so that the new one can be
+            watched, or "until closed" without an error. Until then an error or a kill leaves it whole.
         job: Names all-or-nothing work, such as a copy. The result opens, and replaces an old run, only once it is
             closed without an error.
         resume: With `overwrite`, go on with what an interrupted attempt at the same `job` wrote.
 
     Example:
-        >>> with create_run("run.zarr") as writer:
+        >>> with create_run("new.zarr") as writer:
         ...     writer.add(1, activations, labels=labels, weight=weight)
+        >>> list(open_run("new.zarr").series_info)
+        ['train_loss', 'train_accuracy']
     """
     if dtype is not None and str(getattr(dtype, "__name__", dtype)) not in ("float16", "float32", "float64"):
         raise InputError(f"Activations are stored as float16, float32 or float64, not {dtype}.")
@@ -115,7 +118,18 @@ def _naming_write_errors(address: str, only: Collection[int] | None = None) -> I
 
 
 class RunWriter:
-    """Made by `create_run`. Every call that returns has been committed."""
+    """Adds to a run. Made by `create_run`. What a call has stored when it returns outlasts a kill or a full disk.
+
+    Example:
+        >>> writer = create_run("new.h5")
+        >>> for epoch in (1, 2, 3):
+        ...     writer.add(epoch, activations * epoch, labels=labels, weight=weight)
+        ...     writer.log(epoch, val_loss=1 / epoch)
+        >>> writer.rewind(2)
+        >>> writer.close()
+        >>> open_run("new.h5").steps
+        [1, 2]
+    """
 
     def __init__(self, journal: Journal, dtype: np.dtype | None) -> None:
         self._journal, self._dtype = journal, dtype
@@ -160,7 +174,7 @@ class RunWriter:
         return Run.showing(self.container, self._journal.manifest, self.contents)
 
     def commit(self, records: Sequence[AnyRecord]) -> None:
-        """Commit records whose chunks are written, all or none."""
+        """Internal: commit records whose chunks are written, all or none."""
         with self._writing():
             self._journal.commit(records)
         self._index_heads(array for record in records for array in arrays_in(record))
@@ -176,7 +190,20 @@ class RunWriter:
         checkpoint: str | None = None,
         checkpoint_digest: str | None = None,
     ) -> Iterator[StepWriter]:
-        """Write several probes, layers and scalars of a step so that they appear together or not at all."""
+        """Write several probes, layers and values of a step, so that they appear together or not at all.
+
+        Args:
+            step: Its number, in the run's step unit.
+            epoch, updates: How far the training had come. They let a log that counts in either unit be attached.
+            fingerprint: A checksum of the weights. Adding to a step that has another one is refused.
+            checkpoint: The file that holds these weights. Of an absolute path only the name is kept.
+            checkpoint_digest: A checksum of that file.
+
+        Example:
+            >>> with writer.step(2, checkpoint="epoch_2.pt") as step:
+            ...     step.add(activations, probe="train")
+            ...     step.add(activations[:20], probe="test")
+        """
         self._require_no_open_step()
         info = StepInfo(
             None if epoch is None else float(epoch),
@@ -217,12 +244,18 @@ class RunWriter:
         checkpoint: str | None = None,
         **details: Any,
     ) -> None:
-        """Store one probe's activations at one step. `details` are those of `StepWriter.add`: labels, weight, ..."""
+        """Store one probe's activations at one step.
+
+        Args:
+            step, epoch, updates, fingerprint, checkpoint: As for `RunWriter.step`.
+            activations: Rows by units, of any array library. For a step larger than memory, an iterable of row blocks.
+            **details: `labels`, `weight`, `bias`, `probe`, `layer` and the other options of `StepWriter.add`.
+        """
         with self.step(step, epoch=epoch, updates=updates, fingerprint=fingerprint, checkpoint=checkpoint) as writer:
             writer.add(activations, **details)
 
     def log(self, step: int, **scalars: Any) -> None:
-        """Store values that the training reported, such as `test_loss=0.41`. A later value replaces an earlier."""
+        """Store what the training reported at `step`: `scalars` such as `test_loss=0.41`. They replace earlier ones."""
         self.log_series({name: {step: value} for name, value in scalars.items()})
 
     def log_series(
@@ -276,12 +309,15 @@ class RunWriter:
             self.commit([write_annotations(self.container.folder, path, probe, ids, previews, columns)])
 
     def set_provenance(self, provenance: Provenance | Mapping[str, Any]) -> None:
-        """Replace what the run says of its training, as when it is taken up with more epochs."""
+        """Internal: replace what the run says of its training, as when it is taken up with more epochs."""
         if (cleaned := clean_provenance(provenance)) != self.contents.provenance:
             self.commit([NewProvenance(cleaned)])
 
     def rewind(self, to: int | None) -> None:
-        """Supersede every step and value after step `to`, or all of them if None. Nothing is deleted."""
+        """Set aside every step and value after step `to`, or all of them if that is None.
+
+        Nothing is deleted: `open_run(address, history=0)` still shows them.
+        """
         self._require_no_open_step()
         to = None if to is None else checked_step(to)
         logged = (step for origins in self.contents.series.values() for values in origins.values() for step in values)
@@ -292,7 +328,9 @@ class RunWriter:
         """Finish, and let other writers in. An HDF5 run becomes its single file."""
         self._end(self._journal.finish)
 
-    def _close_copy(self, source: CopySource) -> None:
+    def close_copy(self, source: CopySource) -> None:
+        """Internal: close, taking some chunks from `source`. If that proves damaged, the copy is removed."""
+
         def finish() -> None:
             try:
                 self._journal.finish(source)
@@ -303,7 +341,14 @@ class RunWriter:
         self._end(finish)
 
     def discard(self) -> None:
-        """Close, and remove the run if this writer or an earlier attempt at the same job began it."""
+        """Close, and remove the run if this writer, or an earlier attempt at the same job, began it.
+
+        Example:
+            >>> writer = create_run("trial.zarr")
+            >>> writer.discard()
+            >>> "trial.zarr" in find_runs(".")
+            False
+        """
         self._end(self._journal.discard if self.is_new or not self.contents.complete else self._journal.finish)
 
     def _end(self, last_writes: Callable[[], None]) -> None:

@@ -86,13 +86,18 @@ def run_batch(
             `keep_ids` also keeps the labels of tokens.
         overwrite: Replace a page or a table in `output` that no batch wrote.
         scheduler: A Dask `Client`, or a scheduler's address or .json file.
-        workers: Without a scheduler, so many processes: by default one for each core, up to 16. With 0, this one.
-        task_bytes: About how much of a run one task reads.
-        checkpoints: Folders that `replay(folder, address)` first turns into runs under `replay_to`.
+        workers: Without a scheduler, so many processes: by default one for each core, up to 16. With 0 the tasks run
+            in this process, where a debugger can reach them.
+        task_bytes: About how much of a run one task reads, in whole steps: 64 MiB. Raise it if a cluster's workers
+            wait for the client.
+        checkpoints: Checkpoint folders to turn into runs first, as from `find_checkpoint_folders`.
+        replay: The function that does so, given a folder and an address: `partial(replay, model=build, data=load)`.
+        replay_to: The folder or s3:// prefix for those runs. By default `runs` in `output`.
         progress: Called with the number of runs that are done, and their total.
 
     Example:
-        >>> run_batch("archive", "results", metrics=["vovu", "diversity"]).ranking
+        >>> run_batch("sweep", "results", metrics=["vovu", "diversity"], workers=0).summary
+        '3 runs: 3 analysed. Open ...index.html.'
     """
     asked = {"using": using, "objective": objective, "signal": signal, "maximize": maximize, "minimize": minimize}
     choice: dict[str, Any] = {name: value for name, value in asked.items() if value != _DEFAULTS.get(name)}

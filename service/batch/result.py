@@ -24,8 +24,23 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class BatchResult:
+    """What `run_batch` found and wrote.
+
+    Attributes:
+        folder: Where the results are. Its index.html shows them.
+        analysed: The runs that this call worked on. The others were up to date.
+
+    Example:
+        >>> done = run_batch("sweep", "results", metrics="vovu", workers=0)
+        >>> done.problems, len(done.ranking)
+        ({}, 3)
+        >>> vovu = done.table().query("kind == 'metric' and name == 'vovu'")
+        >>> vovu.pivot(index="step", columns="run", values="value").shape
+        (6, 3)
+    """
+
     folder: Path
-    analysed: list[str]  # the runs that this call worked on; the others were up to date
+    analysed: list[str]
     _runs: Mapping[str, Summary] = field(repr=False)
     _kind: str = field(repr=False)
     _unreplayed: Mapping[str, str] = field(repr=False)  # the reasons in full, each in place of its run's first problem
@@ -51,17 +66,30 @@ class BatchResult:
         return ranking_table(self._runs, self.comparison, f"test_{self._kind}")
 
     def table(self) -> pd.DataFrame:
-        """The tidy table, read from results.parquet."""
+        """All results as one long table, read from results.parquet. A row holds one `value` or one `text`.
+
+        Its other columns are `run`, `kind`, `name`, `statistic` and `step`. By `kind`:
+
+        - "metric" and "series": `name` is the metric or series, with a row for each `step`.
+        - "correlation": `name` is the signal, and `statistic` is "against" or a column of `correlate`.
+        - "verdict": `name` is step, checkpoint, state, since, confidence, evidence, regret, first_good or last_good.
+        - "ranking": `name` is rank, p_best, group, ranked_by or score.
+        - "problem": `name` is "partial" or "failed", and `text` says why.
+        """
         import pandas as pd
 
         return pd.read_parquet(self.folder / "results.parquet").astype({"step": "Int64"})
 
     @property
     def summary(self) -> str:
-        total, fresh = len(self._runs), len(self.analysed)
-        kept = f", {total - fresh:,} up to date" if fresh < total else ""
-        troubled = f", {len(self.problems):,} with problems" if self.problems else ""
-        return f"{counted(total, 'run')}: {fresh:,} analysed{kept}{troubled}. Open {self.folder / INDEX}."
+        """One line that counts each run once."""
+        failed = {name for name, run in self._runs.items() if run.status == "failed"}
+        fresh = set(self.analysed) - failed
+        partial = sum(self._runs[name].status == "partial" for name in fresh)
+        parts = [f"{len(fresh):,} analysed" + f" ({partial:,} only in part)" * bool(partial)]
+        others = {"up to date": len(self._runs) - len(fresh) - len(failed), "failed": len(failed)}
+        parts += [f"{count:,} {state}" for state, count in others.items() if count]
+        return f"{counted(len(self._runs), 'run')}: {', '.join(parts)}. Open {self.folder / INDEX}."
 
 
 def write_out(result: BatchResult, folder: Folder, title: str) -> None:

@@ -33,12 +33,14 @@ def create_app(
     Args:
         root: A folder or bucket prefix that holds runs, or one run.
         access: Who may ask. By default it answers to loopback names only.
-        workers: Processes for quick jobs, and as many for slow ones.
-        queue_size: The most unfinished jobs of each kind.
+        workers: Processes for quick jobs, such as metrics, and as many for slow ones, such as t-SNE.
+        queue_size: How many jobs of each kind may wait. Further requests get status 429.
         warm: Start the processes for quick jobs now, and not with the first request.
 
     Example:
-        >>> site.mount("/penult", create_app("runs"))
+        >>> from fastapi import FastAPI
+        >>> site = FastAPI()
+        >>> site.mount("/penult", create_app("sweep"))
     """
     dispatcher = Dispatcher(root, workers, queue_size, warm)
 

@@ -37,17 +37,18 @@ def serve(
 
     Args:
         root: A folder or bucket prefix that holds runs, or one run.
-        host: The address to listen on. Beyond loopback, clients need a token.
+        host: The address to listen on. If other machines can reach it, clients need a token.
         port: 0 takes a free one.
-        token: By default one is made where it is needed.
+        token: The secret that clients must send. By default one is made where it is needed, and announced.
         no_token: Let anyone who can connect read every run.
         allowed_hosts: Further names to answer to, as behind a proxy.
-        workers: Processes for quick jobs, and as many for slow ones.
-        queue_size: The most unfinished jobs of each kind.
+        workers: Processes for quick jobs, such as metrics, and as many for slow ones, such as t-SNE.
+        queue_size: How many jobs of each kind may wait. Further requests get status 429.
         announce: Gets the address to open.
 
     Example:
-        >>> serve("runs", port=8080)
+        >>> serve("sweep", port=0)
+        http://127.0.0.1:.../
     """
     access = Access.for_host(host, token, no_token, allowed_hosts)
     app = create_app(root, access, workers=workers, queue_size=queue_size, warm=True)

@@ -31,7 +31,7 @@ DRAFTS = "manifest/draft-"
 
 
 def files_at(address: Address, suffix: str = "") -> Files:
-    """The storage at an address, or at the same address with `suffix` added to its last part."""
+    """Internal: the storage at an address, or at the same address with `suffix` added to its last part."""
     if is_remote(address):
         from .remote.files import RemoteFiles
 
@@ -42,17 +42,17 @@ def files_at(address: Address, suffix: str = "") -> Files:
 
 
 def shown_address(address: Address) -> str:
-    """A run's address as messages give it: without credentials."""
+    """Internal: a run's address as messages give it: without credentials."""
     return Container(address).address
 
 
 def absolute_address(address: Address) -> str:
-    """Where a run can be opened from any working directory. It may hold credentials, so never show it."""
+    """Internal: where a run can be opened from any working directory. It may hold credentials, so never show it."""
     return Container(address).location
 
 
 def change_stamp(path: str) -> object:
-    """Changes whenever the run at a local path may have, and costs less than opening it."""
+    """Internal: changes whenever the run at a local path may have, and costs less than opening it."""
     stamps = []
     for file in (path, f"{path}/{HEAD_KEY}", f"{path}{PARTS_SUFFIX}/{HEAD_KEY}"):
         with suppress(OSError):

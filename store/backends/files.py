@@ -64,6 +64,7 @@ class Files(FileTree, Protocol):
 
 
 def is_remote(address: str | os.PathLike[str]) -> bool:
+    """Internal: whether an address is in a bucket or on the web."""
     return isinstance(address, str) and "://" in address
 
 
@@ -73,7 +74,7 @@ def is_web(address: str | os.PathLike[str]) -> bool:
 
 
 def require_local(path: str | os.PathLike[str], what: str) -> None:
-    """Refuses an address, even one that `Path` has robbed of a slash. It is not quoted, since it may hold a secret."""
+    """Internal: refuses an address, even one that `Path` has robbed of a slash, without quoting any secret in it."""
     if re.match(rf"([^/]*=)?{SCHEME}", os.fspath(path)):
         raise InputError(f"{what} must be on a local disk, not at an s3:// or web address: copy the file over.")
 

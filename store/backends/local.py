@@ -19,7 +19,7 @@ _NO_FILE_LOCKS = (errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOLCK, errno.ENOSYS)
 
 @contextmanager
 def sole_writer(path: str | os.PathLike[str], busy: str) -> Iterator[None]:
-    """Hold a lock file, or raise RunBusyError with the message `busy`."""
+    """Internal: hold a lock file, or raise RunBusyError with the message `busy`."""
     import filelock
 
     with ExitStack() as held:

@@ -18,6 +18,7 @@ Codec = Literal["zstd", "deflate"] | None
 
 
 def checksum(data: Any) -> str:
+    """Internal: 16 hexadecimal digits that tell these bytes from others."""
     return xxhash.xxh3_64_hexdigest(data)
 
 
@@ -87,7 +88,7 @@ def _decompress(data: Any, size: int, codec: Codec) -> bytes:
 
 
 def slug(name: str) -> str:
-    """A name as one part of a path that is safe on every file system, including those that ignore case."""
+    """Internal: a name as one part of a path that is safe on every file system, even one that ignores case."""
     reserved = ("zarr.json", "step", "con", "prn", "aux", "nul")
     if re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,63}(?<!\.)", name) and name not in reserved:
         return name

@@ -1,4 +1,4 @@
-"""The records of a run's manifest, with the limits that a reader enforces. docs/format.md specifies them."""
+"""The records of a run's manifest, with the limits that a reader enforces. The manual specifies them."""
 
 import math
 from typing import Annotated, Literal
@@ -76,17 +76,34 @@ class Strings(ManifestPart, frozen=True):
 
 
 class Provenance(ManifestPart, frozen=True):
-    """Where a run came from. The list of fields is fixed, so that sharing a run shares nothing unforeseen."""
+    """Where a run came from. The list of fields is fixed, so that sharing a run shares nothing unforeseen.
 
-    source: str | None = None  # what wrote the run: "recorder", "replay", "import", ...
+    Attributes:
+        source: What wrote the run, such as "recorder", "replay" or "import".
+        model: The model's name.
+        signature: A checksum of the names and shapes of its weights.
+        parameters: How many weights it has.
+        initial_fingerprint: A checksum of the weights when recording began.
+        weights: Which of a checkpoint's weights were read, such as "raw" or "ema".
+        preprocessing: How the inputs were prepared.
+        settings: The training's own, such as its learning rate. `compare` shows those in which runs differ.
+        capture: The options that Penult recorded it with.
+        versions: Of Penult, Python and the frameworks.
+
+    Example:
+        >>> run.provenance.model, run.provenance.settings
+        ('Sequential', {'lr': 0.05})
+    """
+
+    source: str | None = None
     model: str | None = None
-    signature: str | None = None  # fingerprint of the names and shapes of the model's weights
+    signature: str | None = None
     parameters: int | None = None
-    initial_fingerprint: str | None = None  # of the weights when recording began
-    weights: str | None = None  # which of a checkpoint's weights were read, such as "raw" or "ema"
+    initial_fingerprint: str | None = None
+    weights: str | None = None
     preprocessing: dict[str, Setting] = {}
-    settings: dict[str, Setting] = {}  # the training's own
-    capture: dict[str, Setting] = {}  # the options that Penult recorded it with
+    settings: dict[str, Setting] = {}
+    capture: dict[str, Setting] = {}
     versions: dict[str, str] = {}
 
 
@@ -119,21 +136,44 @@ class DataSet(ManifestPart, frozen=True):
 
 
 class Probe(Record, frozen=True, tag="probe"):
+    """A fixed set of samples: the same rows, in the same order, at every step.
+
+    Attributes:
+        name: As in `run.probes`.
+        role: "train", "validation", "test" or "perturbed".
+        rows: How many it has: one for each sample, or for each token.
+        role_assumed: Neither its name nor the user gave the role.
+        task: What its labels mean, such as "single-label" or "regression".
+        loss: The name of the loss that it is scored by.
+        chance_loss: For a loss of the user's, what it gives for the best constant output.
+        fingerprint: A checksum of the inputs.
+        class_names: By class number.
+        labels, sample_ids, positions: Where these are stored. The `Run` methods of the same names read them.
+        ids_replaced: The sample ids are numbers that stand in for the real ones, as in a shared copy.
+        drawn_from: How many samples there were to choose from.
+        data_set: All the rows that it was drawn from, if the row scores cover them all.
+
+    Example:
+        >>> probe = run.probes["val"]
+        >>> probe.role, probe.rows, probe.task
+        ('validation', 150, 'single-label')
+    """
+
     name: Name
     role: Role
     rows: Rows
     role_assumed: bool = False
     task: Name | None = None
     loss: str | None = None
-    chance_loss: float | None = None  # what a given loss gives for the best constant output
-    fingerprint: str | None = None  # of the inputs
+    chance_loss: float | None = None
+    fingerprint: str | None = None
     class_names: tuple[str, ...] | None = None
     labels: Array | None = None
     sample_ids: Array | None = None
     positions: Array | None = None
-    ids_replaced: bool = False  # by numbers that say nothing, in a shared copy
-    drawn_from: Annotated[int, Meta(ge=1)] | None = None  # how many samples there were to choose from
-    data_set: DataSet | None = None  # if set, the row scores are of these rows
+    ids_replaced: bool = False
+    drawn_from: Annotated[int, Meta(ge=1)] | None = None
+    data_set: DataSet | None = None
 
     @property
     def scored(self) -> "Probe | DataSet":
@@ -167,9 +207,25 @@ class Vocabulary(Record, frozen=True, tag="vocabulary"):
 
 
 class Layer(Record, frozen=True, tag="layer"):
+    """A place in the network whose activations are recorded.
+
+    Attributes:
+        name: As in `run.layers`.
+        units: Its width.
+        last: The linear layer that reads it gives the model's output.
+        module, side: The module whose "input" or "output" it is.
+        reader: The linear module that reads it, which is stored as its head.
+        pooling: How feature maps or tokens were reduced to rows.
+
+    Example:
+        >>> layer = run.layers["penultimate"]
+        >>> layer.units, layer.last
+        (32, True)
+    """
+
     name: Name
     units: Annotated[int, Meta(ge=1, le=MAX_COLUMNS)]
-    last: bool = False  # the linear layer that reads it gives the model's output
+    last: bool = False
     module: str | None = None
     side: Literal["input", "output"] | None = None
     reader: str | None = None
@@ -214,14 +270,26 @@ class Step(Record, frozen=True, tag="step"):
 
 
 class Declaration(ManifestPart, frozen=True):
-    """What is known of a series. A later declaration replaces the fields that it states."""
+    """What a series is, where its name does not say. A later declaration replaces only the fields that it states.
+
+    Attributes:
+        role: The data that it describes: "train", "validation", "test" or "perturbed".
+        kind: Such as "loss", "accuracy" or "f1".
+        direction: Which is better, "lower" or "higher".
+        rows: How many rows each value is taken over, which tells how noisy it is.
+        monitored: The framework chooses its own best checkpoint by it.
+        probe: The probe that it was computed on.
+
+    Example:
+        >>> writer.log_series({"reward": {1: 0.7}}, declared={"reward": Declaration("validation", direction="higher")})
+    """
 
     role: Role | None = None
-    kind: Name | None = None  # such as "loss", "accuracy" or "f1"
-    direction: Literal["lower", "higher"] | None = None  # which is better
-    rows: Annotated[int, Meta(ge=1)] | None = None  # how many rows each value is taken over
-    monitored: bool | None = None  # the framework chooses its own best checkpoint by it
-    probe: Name | None = None  # that it was computed on
+    kind: Name | None = None
+    direction: Literal["lower", "higher"] | None = None
+    rows: Annotated[int, Meta(ge=1)] | None = None
+    monitored: bool | None = None
+    probe: Name | None = None
 
 
 class Scalars(Record, frozen=True, tag="scalars"):

@@ -55,7 +55,7 @@ def import_arrays(
         run: The run to write. An existing one takes new probes and layers.
         labels: One for each row.
         class_names: In the order of the head's outputs.
-        sample_ids: A number or a name for each row.
+        sample_ids: A number or a name for each row. The command calls this `--ids`.
         weight: The head's weight at each step.
         bias: The head's bias. By default the one beside the weight.
         fixed_head: One head serves every step.
@@ -63,7 +63,7 @@ def import_arrays(
         probe: The probe's name. By default from the files' names, else "train".
         layer: The layer's name.
         task: Such as "single-label", "multi-label" or "regression". By default the one that the labels fit.
-        roles: By probe, "train", "validation" or "test".
+        roles: By probe, "train", "validation" or "test". By default its name tells.
         steps: The step numbers, in place of those that the files give.
         step_unit: "epoch" or "update". By default from the files' names, else "epoch".
         dtype: Store float16 or float32.
@@ -75,7 +75,8 @@ def import_arrays(
         progress: Called with the steps done and their total.
 
     Example:
-        >>> run = import_arrays("dumps/epoch_*.npy", "run.zarr", labels="labels.npy")
+        >>> import_arrays("dumps/epoch_*.npy", "new.zarr", labels="labels.npy").steps
+        [1, 2, 3]
     """
     columns = {"labels": labels, "class_names": class_names, "sample_ids": sample_ids}
     companions: Any = columns | {"weight": weight, "bias": bias}

@@ -66,16 +66,17 @@ def attach_log(
             "mmengine" or "plain".
         step_column: The column that holds the run's step numbers.
         offset: Added to the log's numbers as written.
-        join: What a step with no value of its own gets. "auto": the latest of a finer series, unless that measures
-            held-out data; "last": the latest since the step before; "exact": none. "mean" always takes the mean
-            since the step before.
+        join: What a step gets if the log has no value exactly there. "exact": nothing. "last": the latest value since
+            the step before. "auto": the same, but only of a training series that is logged more often than the run
+            has steps. With "mean", every step gets the mean of the values since the step before.
         part: Which training to take, from 1, where the log's numbers start again.
         replace: Take off all logs that were attached before.
         roles: By series, "train", "validation" or "test", in place of what its name suggests.
         declared: By series, its role, kind, direction or row count.
 
     Example:
-        >>> attach_log("run.zarr", "history.csv", offset=1, roles={"holdout_loss": "validation"})
+        >>> attach_log("run.zarr", "history.csv").series
+        {'val_f1': JoinedSeries(role='validation', logged=12, steps=12, join='exact')}
     """
     if join not in RULES:
         raise InputError(f"{join!r} is not a way to join: use one of {', '.join(RULES)}.")
@@ -104,8 +105,9 @@ def remove_log(run: Address | RunWriter, logs: Address | Iterable[Address]) -> l
         logs: Each the path by which a log was attached, its file's name, or the name of one logged series.
 
     Example:
-        >>> remove_log("run.zarr", "metrics.csv")
-        ['train_loss', 'val_loss']
+        >>> attached = attach_log("run.zarr", "history.csv")
+        >>> remove_log("run.zarr", "history.csv")
+        ['val_f1']
     """
     stored = _opened(run)
     attached = stored.attached_logs
@@ -137,7 +139,10 @@ def declare_series(run: Address | RunWriter, declared: Mapping[str, Declaration]
         declared: By series, its role, kind, direction or row count. What is left None stays as it is.
 
     Example:
-        >>> declare_series("run.zarr", {"reward": Declaration("validation", direction="higher")})
+        >>> writer.log(1, reward=0.7)
+        >>> declare_series(writer, {"reward": Declaration("validation", direction="higher")})
+        >>> writer.run.series_info["reward"].direction
+        'higher'
     """
     told = checked_declarations(declared, None, _opened(run).series_info)
     with _writer(run) as writer:

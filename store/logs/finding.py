@@ -18,7 +18,9 @@ def find_log(checkpoints: str | os.PathLike[str]) -> Path | None:
         checkpoints: The folder, or one checkpoint in it.
 
     Example:
-        >>> attach_log("run.zarr", find_log("lightning_logs/version_0/checkpoints"))
+        >>> pd.read_csv("history.csv").to_csv("checkpoints/metrics.csv", index=False)
+        >>> find_log("checkpoints").name
+        'metrics.csv'
     """
     folder = Path(os.path.abspath(checkpoints))
     folder = folder.parent if folder.is_file() else folder

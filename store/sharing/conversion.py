@@ -55,7 +55,7 @@ def convert(
     Args:
         source: A run or its address.
         destination: A .zarr or .h5 path, or an s3:// address.
-        compress: Lossless. By default only with `share`.
+        compress: Without loss: deflate in HDF5, Zstandard in Zarr. By default only with `share`, as it slows reading.
         steps: Only these steps.
         probes: Only these probes.
         max_rows: Only a seeded sample of each probe's rows.
@@ -72,7 +72,9 @@ def convert(
             gathered, and then the file is written.
 
     Example:
-        >>> convert("run.zarr", "for-review.h5", share=True, max_rows=1000)
+        >>> copy = convert("run.zarr", "for-review.h5", share=True, max_rows=100)
+        >>> copy.activations(12).shape, copy.has_previews()
+        ((100, 32), False)
     """
     run = open_run(source)
     target = Container(destination)
@@ -155,7 +157,7 @@ class _Copy:
                     group, size = [], 0
                 if progress:
                     progress(number, len(records))
-        self._writer._close_copy(CopySource(self._direct, self._read_chunk, progress))
+        self._writer.close_copy(CopySource(self._direct, self._read_chunk, progress))
 
     def _read_chunk(self, array: Array, index: int) -> np.ndarray:
         try:

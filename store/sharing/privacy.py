@@ -101,7 +101,12 @@ def shared_view(
 
 
 class SharedRun(RunView):
-    """Made by `shared_view`."""
+    """A `Run` without its private parts. Made by `shared_view`.
+
+    Example:
+        >>> run.metadata_columns(), shared_view(run).metadata_columns()
+        (['site'], [])
+    """
 
     _choices: Disclosure
 
@@ -215,7 +220,7 @@ class SharedRun(RunView):
         return _passing(record, *("source", "source_digest") * self._choices.settings, declared=declared)
 
     def left_out(self) -> Iterator[str]:
-        """Sentences on what the receiver may miss."""
+        """Internal: sentences on what the receiver may miss."""
         if self.hidden_texts:
             heads = "" if self._choices.heads else ", and the heads are left out"
             yield (

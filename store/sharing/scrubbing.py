@@ -97,6 +97,7 @@ def _settings(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def clean_provenance(provenance: Provenance | Mapping[str, Any] | None) -> Provenance:
+    """Internal: as it is stored, with settings flattened, and without absolute paths and credentials."""
     fields = msgspec.structs.asdict(provenance) if isinstance(provenance, Provenance) else dict(provenance or {})
     if unknown := fields.keys() - Provenance.__struct_fields__:
         raise InputError(f"Provenance has no field {min(unknown)!r}: put your own values under 'settings'.")

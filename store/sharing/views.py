@@ -126,14 +126,5 @@ class RunView(Run):
 
 
 def named_view(run: Run | Address, name: str) -> Run:
-    """The whole run, with `name` in place of its address in every note and error.
-
-    Args:
-        run: A run or its address.
-        name: What to call it.
-
-    Example:
-        >>> named_view("/srv/runs/a.zarr", "a.zarr").address
-        'a.zarr'
-    """
+    """Internal: the whole run, with `name` in place of its address in every note and error."""
     return RunView(open_run(run), name)

@@ -117,7 +117,7 @@ def test_bad_runs_are_reported_and_the_rest_finish(archive, out, penult):
         writer.add(1, np.full((5, 3), np.nan))
     done = penult("batch", archive, "-o", out, "-m", "vovu", "--workers", 0)
     assert done.code == 1
-    assert done.out.startswith("7 runs: 7 analysed, 4 with problems.")
+    assert done.out.startswith("7 runs: 5 analysed (2 only in part), 2 failed.")
     assert [line.partition(":")[0] for line in done.err.splitlines()] == [
         f"{name}.zarr" for name in ("diverged", "empty", "flipped", "torn")
     ]
@@ -135,7 +135,7 @@ def test_what_should_have_been_a_run_is_listed_with_its_reason(archive, out, pen
     (archive / "cut.h5").touch()
     (archive / "linked.zarr").symlink_to(record(archive.parent / "elsewhere.zarr"))
     done = penult("batch", archive, "-o", out, "-m", "vovu", "--workers", 0)
-    assert done.code == 1 and done.out.startswith("6 runs: 6 analysed, 3 with problems.")
+    assert done.code == 1 and done.out.startswith("6 runs: 3 analysed, 3 failed.")
     problems = pd.read_csv(out / "ranking.csv", index_col="run")["problem"].dropna()
     for name, word in {"headless.zarr": "manifest", "cut.h5": "empty", "linked.zarr": "link"}.items():
         assert word in problems[name] and f"{name}: {problems[name]}" in done.err
