@@ -1,9 +1,5 @@
-"""Runs the Compose file's own commands as processes on loopback, which needs no Docker engine.
+"""Runs the Compose file's own commands as processes on loopback, which needs no Docker engine."""
 
-PENULT_IMAGE_FOLDER names an environment that docker/install.sh made, to run them there.
-"""
-
-import os
 import re
 import socket
 import subprocess
@@ -23,7 +19,7 @@ from penult.store import create_run
 from tests.docs_examples import ROOT
 
 SERVICES = yaml.safe_load((ROOT / "docker/compose.yaml").read_text())["services"]
-PROGRAMS = Path(os.environ.get("PENULT_IMAGE_FOLDER", sys.prefix), "bin")
+PROGRAMS = Path(sys.prefix, "bin")
 
 
 def test_data_is_read_only_and_only_the_service_is_published():
