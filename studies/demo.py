@@ -5,27 +5,31 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Literal
 
-from ..analyze import best_step, correlate, metrics
-from ..analyze.curves.turning import best_of
+import numpy as np
+
+from ..analyze import best_step, samples
 from ..capture import Recorder
 from ..common.errors import InputError
+from ..common.wording import counted
 from ..store import ConflictError, Run, RunNotFoundError, open_run
 from .data import datasets
-from .demo_picture import save_curves
-from .training import VOVU_PAPER, Setting, Training
+from .settings import VOVU_PAPER, Setting
+from .training import Training
 
 Dataset = Literal["digits", "fashion-mnist"]
 
-# A few hundred images are soon fitted, after which the network only grows surer of its mistakes.
+# The network first learns the digits, and then memorises the wrong labels.
 DIGITS = Setting(
-    widths=(256, 128, 64),
-    epochs=100,
-    optimiser="rmsprop",
-    learning_rate=0.0005,
-    batch_size=16,
+    widths=(128, 64),
+    epochs=60,
+    learning_rate=0.05,
+    batch_size=100,
     initial_std=0.1,
-    train_samples=300,
+    centre_inputs=True,
+    train_samples=500,
+    wrong_labels=0.1,
 )
+_DIGITS_WITH_VALIDATION = 1_000  # the other 797 are the test set
 
 
 def record_demo(
@@ -36,15 +40,17 @@ def record_demo(
         raise InputError("The digits come with scikit-learn: a data folder is for fashion-mnist.")
     _require_free(address)
     setting = DIGITS if dataset == "digits" else VOVU_PAPER
-    images = datasets.digits(setting.train_samples) if dataset == "digits" else datasets.fashion_mnist(data)
+    images = datasets.digits(_DIGITS_WITH_VALIDATION) if dataset == "digits" else datasets.fashion_mnist(data)
     training = Training(setting, images)
+    true_labels = images.train_labels[: setting.train_samples]
     with Recorder(
         training.model,
         address,
-        probes={"train": training.train_set, "test": training.test_set},
+        probes={"train": training.train_set, "val": training.validation_set, "test": training.test_set},
         class_names=images.class_names,
         settings={"demo": dataset, **asdict(setting)},
         previews=True,
+        metadata={"train": {"true_label": true_labels}} if setting.wrong_labels else None,
         overwrite=True,
     ) as recorder:
         for epoch in training.epochs():
@@ -63,23 +69,29 @@ def _require_free(address: Path) -> None:
         raise ConflictError(f"{address} is a run that the demo did not make: give the demo another folder.")
 
 
-def findings(run: Run, picture: Path, overwrite: bool = False) -> list[str]:
-    """What the run shows, in plain words. Also draws its curves to `picture`."""
-    scores, settings = run.scalars(), run.provenance.settings
-    best, last = best_of(scores["test_loss"], lower_is_better=True), run.steps[-1]
-    lowest, final = scores["test_loss"][best], scores["test_loss"][last]
-    verdict = best_step(run, using="train")
-    signals = metrics(run, ["vovu", "diversity"])
-    table = correlate(run, "test_loss", ["vovu", "diversity"])
-    save_curves(run, signals, picture, verdict.step, overwrite)
-    evidence = "does follow test loss" if table["p_value"]["vovu"] < 0.05 else "is not shown to follow test loss"
-    return [
-        f"Trained for {last} epochs on {settings['train_samples']:,} {settings['demo']} images.",
-        f"Test loss was lowest at epoch {best} ({lowest:.3f}) and ended {final / lowest - 1:.0%} higher ({final:.3f}), "
-        f"while training loss went from {scores['train_loss'][best]:.3f} to {scores['train_loss'][last]:.3f}.",
-        f"From training data alone: {verdict.summary}",
-        f"VOVU's correlation with test loss is r = {table['pearson']['vovu']:.2f} over the whole run, and "
-        f"{signals['vovu'].loc[best:].corr(scores['test_loss']):.2f} from epoch {best} on. Diversity's is "
-        f"{table['pearson']['diversity']:.2f}, and the bare epoch number's {table['pearson']['step']:.2f}. Allowing "
-        f"for such trends, VOVU {evidence} (p = {table['p_value']['vovu']:.2g}).",
-    ]
+def verdict_finding(run: Run) -> str:
+    """The step to keep, with and without validation data, beside what the test data says."""
+    loss, verdict, unaided = run.series("test_loss"), best_step(run), best_step(run, using="train")
+    return (
+        f"{verdict.summary}\n"
+        f"From training data alone (--using train), Penult would keep epoch {unaided.step}. The test loss is "
+        f"{loss[verdict.step]:.3f} at epoch {verdict.step}, {loss[unaided.step]:.3f} at epoch {unaided.step}, and "
+        f"{loss.iloc[-1]:.3f} at the end."
+    )
+
+
+def label_finding(run: Run) -> tuple[str, bool]:
+    """Which labels look wrong, beside those that the demo changed; and whether any do."""
+    table = samples(run)
+    suspects = table[table["suspect"]].sort_values("suspicion", ascending=False)
+    lines = [f"Penult suspects {len(suspects):,} of the {counted(len(table), 'training label')}."]
+    if "true_label" in table:
+        changed = np.asarray(table["label"] != table["true_label"])
+        found = np.count_nonzero(changed & table["suspect"])
+        lines[0] += f" The demo had changed {changed.sum():,} in secret, and {found:,} of those are among them."
+    for worst in suspects[:1].itertuples():
+        lines.append(
+            f"The most suspect is image {worst.sample_id}: it is labelled {worst.label_name}, and is likely "
+            f"{worst.suggested_label_name}."
+        )
+    return "\n".join(lines), not suspects.empty

@@ -17,6 +17,7 @@ from ..views.plain import Data, Progress
 from ..views.representation import structure
 from .charts import Curve, curves_figure, heatmap_figure, new_axes
 from .embeddings import class_pairs_figure, embedding_figure, short_label
+from .suspects import suspects_figure
 
 _MOST_CLASSES = 20
 _MOST_CLASS_CURVES = 5
@@ -113,6 +114,10 @@ def _map(asked: PlotRequest) -> Figure:
     return figure
 
 
+def _suspects(asked: PlotRequest) -> Figure:
+    return suspects_figure(asked.run, analyze.samples(asked.run, asked.probe, progress=asked.progress))
+
+
 def _confusion(asked: PlotRequest) -> Figure:
     matrix = analyze.confusion(asked.run, asked.step, probe=asked.probe)
     names = np.array([short_label(str(name), 18) for name in matrix.attrs["class_names"] or matrix.index])
@@ -203,6 +208,7 @@ PANELS: dict[str, Callable[[PlotRequest], Figure]] = {
     "accuracy": _scores("accuracy"),
     "embedding": _embedding,
     "map": _map,
+    "suspects": _suspects,
     "confusion": _confusion,
     "classes": _classes,
     "transfer": _transfer,

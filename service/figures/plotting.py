@@ -42,8 +42,8 @@ def plot(
     Args:
         runs: A run or its address. Several are overlaid, and a mapping gives them names of your own.
         path: Its suffix chooses the format: .pdf, .svg or .png.
-        panel: One of loss (the default), accuracy, embedding, map, confusion, classes, transfer, correlations, units,
-            spectrum, cka and pairs.
+        panel: One of loss (the default), accuracy, embedding, map, suspects, confusion, classes, transfer,
+            correlations, units, spectrum, cka and pairs. Suspects shows the 12 most suspect labels with their previews.
         curves: Metrics or series to draw by step, in place of a panel.
         probe: By default the training probe, or a held-out one for confusion and classes.
         layer: By default the last hidden layer.

@@ -1,25 +1,29 @@
-import json
+import re
 
 import numpy as np
 from PIL import Image
+from sklearn.datasets import load_digits
 
+from penult.analyze import samples
 from penult.store import create_run, open_run
 
 
-def test_the_demo_overfits_and_reports_what_the_run_holds(tmp_path, penult):
+def test_the_demo_overfits_finds_its_wrong_labels_and_writes_the_report(tmp_path, penult):
     code, out, _ = penult("demo", tmp_path)
     run = open_run(tmp_path / "digits.zarr")
-    loss = run.series("test_loss")
-    assert code == 0 and loss.iloc[-1] > 1.3 * loss.min()
-    assert f"lowest at epoch {loss.idxmin()} " in out and "From training data alone: Keep epoch" in out
+    loss, kept = run.series("test_loss"), int(re.search(r"Keep epoch (\d+)", out)[1])
+    assert code == 0 and loss.iloc[-1] > 1.3 * loss[kept]
+    assert f"The test loss is {loss[kept]:.3f} at epoch {kept}," in out
 
-    vovu = [run.activations(step)[:].astype(np.float64).var(axis=0).var() for step in run.steps]
-    expected = np.corrcoef(vovu, loss)[0, 1]
-    rows = json.loads(penult("correlate", run.address, "--against", "test_loss", "--format", "json").out)
-    np.testing.assert_allclose(next(row["pearson"] for row in rows if row["signal"] == "vovu"), expected, rtol=1e-9)
-    assert f"r = {expected:.2f} over" in out
+    truth = load_digits().target[np.random.default_rng(0).permutation(1797)[:500]]
+    wrong, suspect = run.labels("train") != truth, samples(run)["suspect"].to_numpy()
+    assert f"had changed {wrong.sum()} in secret, and {(wrong & suspect).sum()} of those" in out
+    assert (wrong & suspect).sum() > 0.7 * max(wrong.sum(), suspect.sum())
+    worst, likely = map(int, re.search(r"image (\d+): .* is likely (\d)", out).groups())
+    assert wrong[worst] and truth[worst] == likely
 
-    assert np.asarray(Image.open(tmp_path / "digits-curves.png")).std() > 0
+    for picture in "curves", "suspects":
+        assert np.asarray(Image.open(tmp_path / f"digits-{picture}.png")).std() > 0
     assert "digits-report.html" in out.splitlines()[-1]
     assert "Keep epoch" in (tmp_path / "digits-report.html").read_text(encoding="utf-8")
 

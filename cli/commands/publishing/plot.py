@@ -8,7 +8,10 @@ from ....common.errors import InputError
 from ...options import LayerOption, MethodOption, OverwriteOption, StepOption, list_option, output_option, probe_option
 from ...output import progress, say
 
-_PANELS = "loss, accuracy, embedding, map, confusion, classes, transfer, correlations, units, spectrum, cka or pairs"
+_PANELS = (
+    "loss, accuracy, embedding, map, suspects, confusion, classes, transfer, correlations, units, spectrum, cka or "
+    "pairs"
+)
 _INCHES = {"in": 1, "cm": 1 / 2.54, "mm": 1 / 25.4}
 
 

@@ -38,7 +38,7 @@ def command(
             id_column=id_column,
             text_column=text_column,
             image_column=image_column,
-            columns=None if metadata == ["all"] else metadata,
+            metadata=None if metadata == ["all"] else metadata,
             progress=report,
         )
     stored = " and ".join(filter(None, [done.previews, listed(done.columns)]))
