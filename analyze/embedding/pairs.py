@@ -9,6 +9,7 @@ import numpy as np
 from ...common.errors import InputError
 from ...common.threads import on_threads, one_blas_thread
 from ..cache import cached
+from ..wide_rows import row_products
 from .geometry.eigen import largest_of_operator
 from .geometry.principal import pad_columns, principal_axes, project
 from .results import ClassPairs, Panel
@@ -63,10 +64,9 @@ def class_pairs(
 @one_blas_thread()
 def _panels(rows: Rows, classes: np.ndarray, pairs: list[tuple[int, int]]) -> list[Panel]:
     members = np.flatnonzero(np.isin(classes, pairs))
-    data, gram = rows.take(members), None
-    if len(data) <= min(data.shape[1], _MOST_GRAM_ROWS):  # then one product of the rows serves every panel
-        data = data - data.mean(axis=0, dtype=np.float64)
-        gram = data @ data.T
+    data = rows.take(members)
+    # With few rows, one product of them serves every panel.
+    gram = row_products(data) if len(data) <= min(data.shape[1], _MOST_GRAM_ROWS) else None
 
     def panel(pair: tuple[int, int]) -> Panel:
         inside = np.flatnonzero(np.isin(classes[members], pair))

@@ -33,6 +33,8 @@ def frame_quality(frame: Frame, quick: bool) -> Quality:
 @one_blas_thread()
 def score(rows: Rows, coords: np.ndarray, quick: bool = False) -> Quality:
     """`quick` scores fewer rows of a large matrix, for a method that would otherwise spend most of its time here."""
+    if not quick and rows.narrowed is not None:
+        rows = Rows(rows.narrowed)
     total = len(rows)
     count = max(1, min(NEIGHBOURS, (total - 1) // 2))
     affordable = min(_DISTANCES_HELD // total, _QUICK_PRODUCTS // math.prod(rows.shape) if quick else total)

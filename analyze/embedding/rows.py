@@ -13,6 +13,7 @@ from ...common.threads import map_in_order
 from ...store import LazyArray
 from ..blocks import take, unit_rows
 from ..lazy_property import lazy_property
+from ..wide_rows import is_wide, narrowed
 from .geometry.points import Points
 
 Result = TypeVar("Result")
@@ -105,8 +106,13 @@ class Rows:
             )
 
     @lazy_property
+    def narrowed(self) -> np.ndarray | None:
+        """If the rows are few and wide, narrow ones with the same distances, which are far quicker to search."""
+        return narrowed(self.take(np.arange(len(self)))) if is_wide(self.shape) else None
+
+    @lazy_property
     def points(self) -> Points:
         data, origin = np.empty(self.shape, np.float32), self.origin
         for _ in self.map(lambda span, block: np.subtract(block, origin, out=data[span], casting="same_kind")):
             pass
-        return Points(data, self.digest)
+        return Points(data, self.digest, self.narrowed)

@@ -14,6 +14,7 @@ from .. import cache as result_cache
 from ..blocks import spans
 from ..measure.absent import Absent
 from ..measure.probe_layer import DIVERGED
+from ..wide_rows import is_wide
 from .hsic import UNDEFINED, cka_of, representation
 
 _VALUES_A_GROUP = 2**26  # two groups are in memory at a time
@@ -39,8 +40,9 @@ class CkaGrid:
         self, down: list[Member], across: list[Member], progress: Callable[[int, int], None] | None = None
     ) -> np.ndarray:
         symmetric = _digests(down) == _digests(across)
-        widest = max((member.activations.shape[1] for member in down + across), default=1)
-        size = min(_MOST_A_GROUP, max(1, _VALUES_A_GROUP // (len(self._rows) * widest)))
+        count, widths = len(self._rows), {member.activations.shape[1] for member in down + across}
+        widest = max((count if is_wide((count, width)) else width for width in widths), default=1)
+        size = min(_MOST_A_GROUP, max(1, _VALUES_A_GROUP // (count * widest)))
         groups = [spans(len(side), size) for side in (down, across)]
         blocks: list[Any] = [*combinations_with_replacement(groups[0], 2)] if symmetric else [*product(*groups)]
         values = np.full((len(down), len(across)), np.nan)

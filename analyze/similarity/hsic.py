@@ -8,6 +8,7 @@ import numpy as np
 from ...common.threads import map_in_order, on_threads, one_blas_thread
 from ..blocks import centred, spans, take
 from ..measure.absent import Absent
+from ..wide_rows import is_wide, narrowed, rows_with_products
 
 FEWEST_ROWS = 4
 UNDEFINED = "the rows are too few or too evenly spread to show any structure"
@@ -21,13 +22,16 @@ def representation(rows: np.ndarray) -> np.ndarray:
     """Rows as `cka_of` takes them. With few rows the debiasing cancels much, so those keep double precision."""
     if len(rows) < FEWEST_ROWS:
         raise Absent(f"there are fewer than {FEWEST_ROWS} rows")
-    values = centred(rows, np.float64 if rows.size <= _DOUBLE_UP_TO_VALUES or len(rows) < 512 else np.float32)
+    precision = np.float64 if rows.size <= _DOUBLE_UP_TO_VALUES or len(rows) < 512 else np.float32
+    values = centred(narrowed(rows) if is_wide(rows.shape) else rows, precision)
     norms = np.vecdot(values, values)
     if not norms.any():
         raise Absent("every unit is constant")
     if norms.max() > _OUTLIER * np.median(norms):  # the mean has carried the outlier into every other row
         values = np.subtract(rows, np.median(rows, axis=0), dtype=np.float64)
         values /= np.abs(values).max()
+        if is_wide(rows.shape):
+            values = rows_with_products(values @ values.T)
     return values
 
 

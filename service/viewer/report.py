@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ...analyze.embedding.checks import whole_number
+from ...analyze.wide_rows import keeping_products
 from ...common.errors import InputError, PenultError
 from ...common.outputs import check_output, write_output
 from ...common.text import to_json
@@ -106,7 +107,7 @@ def report_html(
         raise InputError(answers.entries[0]["error"])
     for index, (run, verdict) in enumerate(zip(opened, verdicts, strict=True)):
         kept, shares = verdict["step"] if verdict else None, max(1, sum(map(len, shown)))
-        with run.keeping_chunks():
+        with run.keeping_chunks(), keeping_products():
             scope = ReportScope(run, shown[index], shares, len(opened), methods, frames, kept)
             _answer_all(scope, answers, part_of(progress, index, len(opened)))
     names = [run.name for run in opened]

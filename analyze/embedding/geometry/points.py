@@ -19,13 +19,15 @@ class Points:
     Centring and scaling keep squared distances inside single precision's range.
     """
 
-    def __init__(self, data: np.ndarray, digest: str) -> None:
-        """Takes over `data`, which is float32 and roughly centred."""
+    def __init__(self, data: np.ndarray, digest: str, narrowed: np.ndarray | None = None) -> None:
+        """Takes over `data`, which is float32 and roughly centred. `narrowed` has the same distances."""
         self._digest = digest
         self.scale = 2.0 ** math.frexp(max(data.max(), -data.min(), 1e-37))[1]  # a power of two loses no bits
         data /= self.scale
         self.first_rows, self.point_of_row = distinct_rows(data)
-        self.data = take(data, self.first_rows)
+        self.data = self._searched = take(data, self.first_rows)
+        if narrowed is not None:
+            self._searched = (narrowed[self.first_rows] / self.scale).astype(np.float32)
 
     def __len__(self) -> int:
         return len(self.data)
@@ -33,7 +35,7 @@ class Points:
     def neighbours(self, count: int) -> Neighbours:
         """Found once for a matrix, whichever methods ask."""
         shared = min(max(count, SHARED_NEIGHBOURS), len(self) - 1)
-        found = cached(("neighbours", self._digest, shared), lambda: find_neighbours(self.data, shared))
+        found = cached(("neighbours", self._digest, shared), lambda: find_neighbours(self._searched, shared))
         return Neighbours(*(part[:, :count] for part in found))
 
     @lazy_property
@@ -41,4 +43,4 @@ class Points:
         """The neighbours of a fixed sample of rows, as row numbers, which compare between steps."""
         sample = self.point_of_row[np.random.default_rng(0).permutation(len(self.point_of_row))[:256]]
         count = min(15, len(self) // 2)
-        return self.first_rows[nearest(self.data[sample], self.data, count, own=sample).indices]
+        return self.first_rows[nearest(self._searched[sample], self._searched, count, own=sample).indices]

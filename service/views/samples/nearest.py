@@ -37,6 +37,7 @@ def nearest(
     """For each row that `trajectory` places, the six others that are nearest in the layer itself."""
     from ....analyze import nearest as search
     from ....analyze.blocks import centred
+    from ....analyze.wide_rows import is_wide, narrowed
 
     step = run.steps[-1] if step is None else step
     activations = run.activations(step, probe, layer)
@@ -45,7 +46,9 @@ def nearest(
         raise InputError(f"Step {step} has no two finite rows to compare.")
     count = min(_NEIGHBOURS, len(rows) - 1)
     if row is None:
-        return {"step": step, "rows": rows[search.find_neighbours(centred(activations[rows]), count).indices]}
+        values = activations[rows]
+        values = centred(narrowed(values) if is_wide(values.shape) else values)
+        return {"step": step, "rows": rows[search.find_neighbours(values, count).indices]}
     if row >= len(activations):
         raise InputError(f"There is no row {row}: the probe has {len(activations):,}.")
     centre, others = activations[[row]].astype(np.float32), rows[rows != row]
