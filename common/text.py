@@ -15,7 +15,8 @@ def printable(text: str) -> str:
     return text.translate(_CONTROL_CHARACTERS)
 
 
-def _inert(cell: Any) -> Any:
+def inert(cell: Any) -> Any:
+    """A CSV cell that no spreadsheet takes for a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
 
@@ -23,8 +24,8 @@ def to_csv(table: pd.DataFrame) -> str:
     """CSV with the index as its first columns, in which no text opens as a spreadsheet formula."""
     flat = table.reset_index() if any(table.index.names) else table.copy()
     for name in flat.select_dtypes(exclude=["number", "bool"]):
-        flat[name] = flat[name].map(_inert)
-    return flat.rename(columns=_inert).to_csv(index=False, lineterminator="\n")
+        flat[name] = flat[name].map(inert)
+    return flat.rename(columns=inert).to_csv(index=False, lineterminator="\n")
 
 
 def to_json(value: Any) -> bytes:

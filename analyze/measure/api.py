@@ -13,14 +13,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...common.errors import InputError, PenultError
+from ...common.number_table import NumberTable
 from ...common.threads import map_in_order, on_threads, one_blas_thread
 from ...store import Address, DamagedRunError, Run, open_run
 from .. import cache as result_cache
+from ..wide_rows import keeping_products
 from .absent import Absent
 from .metric import Metric
 from .probe_layer import ProbeLayer
 from .registry import find_metrics
 from .scan import StepScan
+from .step_tables import cache_step_tables
 from .summary import OtherStepDamaged, StepSummary
 
 if TYPE_CHECKING:
@@ -34,8 +37,6 @@ _COMPILE_FROM_BYTES = 3 * 2**29
 _planned_bytes = 0
 # Steps that take more memory than this are worked on one at a time.
 _LARGE_STEP_BYTES = 2**28
-# With more, as in a language model, metrics of classes are slow and say little: most classes have hardly any rows.
-_MOST_CLASSES_BY_DEFAULT = 5_000
 
 
 def metrics(
@@ -73,7 +74,7 @@ def metrics(
     wanted = None if names is None else find_metrics(names)
     plan = MetricPlan(open_run(run), wanted, probe, layer, steps, max_rows, cache, reference)
     plan.fill(skip_damaged, progress)
-    return plan.table()
+    return plan.table().to_pandas()
 
 
 def _worth_compiling(job_bytes: int) -> bool:
@@ -110,12 +111,8 @@ class MetricPlan:
     ) -> None:
         self._probe_layer = probe_layer = ProbeLayer(run, probe, layer, max_rows, reference)
         self._only_applicable = wanted is None
-        self._left_out: list[str] = []
         if wanted is None:
             wanted = [each for each in find_metrics(None) if reference is not None or "reference" not in each.needs]
-            if probe_layer.class_count > _MOST_CLASSES_BY_DEFAULT:
-                self._left_out = [each.name for each in wanted if each.cost == "classes"]
-                wanted = [each for each in wanted if each.cost != "classes"]
         self.run, self.wanted, self._cache = run, wanted, cache
         self.probe, self.layer = probe_layer.probe, probe_layer.layer
         self._steps = {
@@ -151,6 +148,7 @@ class MetricPlan:
         return state
 
     @one_blas_thread()
+    @keeping_products()
     def fill(self, skip_damaged: bool, progress: Callable[[int, int], None] | None) -> None:
         """Compute and cache what is missing. Threads share out small steps, or the parts and metrics of a large one."""
         if not self.missing:
@@ -167,7 +165,7 @@ class MetricPlan:
 
         def measure(step: int) -> tuple[int, Values | DamagedRunError]:
             try:
-                return step, _evaluate(self.missing[step], scan(step), threads)
+                return step, _evaluate(self.missing[step], scan(step), threads, self._cache and self._only_applicable)
             except DamagedRunError as damage:
                 return step, damage
 
@@ -193,34 +191,29 @@ class MetricPlan:
             # Read again, since steps with equal content share an entry.
             result_cache.save(state.key, (result_cache.load(state.key) or {}) | lasting)
 
-    def table(self) -> pd.DataFrame:
-        import pandas as pd
-
+    def table(self) -> NumberTable:
         names = [metric.name for metric in self.wanted]
         whole = {step: state.values for step, state in self._steps.items() if step not in self._damaged}
-        numbers = [[np.nan if isinstance(row[name], str) else row[name] for name in names] for row in whole.values()]
-        table = pd.DataFrame(numbers, pd.Index(list(whole), dtype=np.int64, name="step"), names, dtype=float)
-        notes = [*self._damaged.values(), *_absence_notes(whole, names)]
+        columns = {
+            name: [math.nan if isinstance(value := row[name], str) else value for row in whole.values()]
+            for name in names
+        }
+        found = [name for name in names if not all(map(math.isnan, columns[name]))]
         if self._only_applicable and whole:
-            table = table.dropna(axis="columns", how="all")
-        notes += self._sampling_notes(table.columns[table.notna().any()])
-        if self._left_out:
-            count = self._probe_layer.class_count
-            notes.append(f"With {count:,} classes, these are computed only if named: {', '.join(self._left_out)}.")
+            columns = {name: columns[name] for name in found}
+        notes = [*self._damaged.values(), *_absence_notes(whole, names), *self._sampling_notes(found)]
         probe = self.run.probes[self.probe]
         if probe.role_assumed:
             notes.append(f"Probe {probe.name!r} was given no role, and is taken to be {probe.role} data.")
-        table.attrs = {"probe": self.probe, "layer": self.layer, "notes": notes, "damaged": list(self._damaged)}
-        return table
+        attrs = {"probe": self.probe, "layer": self.layer, "notes": notes, "damaged": list(self._damaged)}
+        return NumberTable("step", list(whole), columns, attrs)
 
     def _sampling_notes(self, names: Iterable[str]) -> list[str]:
         probe_layer, names = self._probe_layer, set(names)
-        weights = max((math.prod(probe_layer.head_shape(step)) for step in self._steps), default=0)
-        sampled = defaultdict(list)
+        head = max(map(probe_layer.head_shape, self._steps), default=(0, probe_layer.units))
+        sampled, held = defaultdict(list), probe_layer.held_count
         for metric in self.wanted:
-            count = (
-                min(probe_layer.held_count, metric.most_rows(weights)) if metric.most_rows else probe_layer.held_count
-            )
+            count = min(held, metric.most_rows(*head)) if metric.most_rows else held
             if metric.name in names and "rows" in metric.needs and count < probe_layer.count:
                 sampled[count].append(metric.name)
         return [
@@ -229,7 +222,7 @@ class MetricPlan:
         ]
 
 
-def _evaluate(wanted: list[Metric], scan: StepScan, threads: int) -> Values:
+def _evaluate(wanted: list[Metric], scan: StepScan, threads: int, with_tables: bool) -> Values:
     """The metrics of one step. Those of one module share most of their work, so they share a thread too."""
     totals = scan.totals(threads)
     summary = StepSummary(scan, totals)
@@ -242,7 +235,10 @@ def _evaluate(wanted: list[Metric], scan: StepScan, threads: int) -> Values:
         ]
 
     groups = [[*group] for _, group in groupby(wanted, key=lambda metric: metric.compute.__module__)]
-    return dict(chain(*on_threads(of_group, groups, threads)))
+    values = dict(chain(*on_threads(of_group, groups, threads)))
+    if with_tables:
+        cache_step_tables(scan, summary)
+    return values
 
 
 def _value(metric: Metric, summary: StepSummary) -> float | str:

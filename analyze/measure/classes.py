@@ -83,11 +83,13 @@ class ClassMoments:
             return
         present, starts, counts = np.unique(of_row[order], return_index=True, return_counts=True)
         means, scatter = np.empty((len(present), block.shape[1])), np.empty(len(present))
-        for place, members in enumerate(np.split(order, starts[1:])):
-            rows = block[members].astype(np.float64, copy=False)
-            means[place] = rows.sum(axis=0) / len(rows)
-            rows -= means[place]
-            scatter[place] = np.vdot(rows, rows)
+        for size in np.unique(counts):  # classes of one size go together, since there may be thousands
+            places = np.flatnonzero(counts == size)
+            rows = block[order[starts[places, None] + np.arange(size)]].astype(np.float64, copy=False)
+            means[places] = centres = np.ones(size) @ rows / size
+            rows -= centres[:, None]
+            offsets = rows.reshape(len(places), -1)
+            scatter[places] = np.vecdot(offsets, offsets)
         self.merge(ClassMoments(counts, means, scatter), present)
 
     def merge(self, other: ClassMoments, places: np.ndarray | slice = slice(None)) -> None:

@@ -6,12 +6,12 @@ from ...store import Head
 from ...store.tasks import logit_blocks
 from .absent import Absent
 
-_MULTIPLICATIONS_A_STEP = 2**36
+_MULTIPLICATIONS_A_STEP, _OUTPUTS_A_STEP = 2**36, 2**25
 
 
-def rows_through_head(weights: int) -> int:
-    """How many rows are classified by a head with this many weights."""
-    return max(1_000, _MULTIPLICATIONS_A_STEP // max(weights, 1))
+def rows_through_head(outputs: int, units: int) -> int:
+    """How many rows are classified by a head of this shape."""
+    return max(1_000, min(_MULTIPLICATIONS_A_STEP // units, _OUTPUTS_A_STEP) // max(outputs, 1))
 
 
 def require_finite(head: Head) -> Head:

@@ -9,8 +9,6 @@ from .summary import StepSummary
 
 MetricFunction = Callable[[StepSummary], float]
 Direction = Literal["lower", "higher"]
-# What the time grows with, beyond the one pass: nothing, a power of the units, the classes, or pairs of rows.
-Cost = Literal["pass", "units", "classes", "rows"]
 
 # What a metric may ask for beyond each unit's mean and variance, and what each need brings with it.
 NEEDS: dict[str, tuple[str, ...]] = {
@@ -45,16 +43,13 @@ class Metric:
     needs: frozenset[str]
     better: Direction | None = None
     scale_free: bool = False
-    cost: Cost = "pass"
-    most_rows: Callable[[int], int] | None = None
+    most_rows: Callable[[int, int], int] | None = None  # of the head's outputs and units
     version: str | None = None
     built_in: bool = False
 
     def __post_init__(self) -> None:
         if self.better not in (*get_args(Direction), None):
             raise InputError(f"better must be 'lower', 'higher' or None, not {self.better!r}.")
-        if self.cost not in get_args(Cost):
-            raise InputError(f"cost must be one of {', '.join(get_args(Cost))}, not {self.cost!r}.")
 
     @property
     def description(self) -> str:

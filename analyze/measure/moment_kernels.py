@@ -12,11 +12,19 @@ _ANY_ORDER = {"reassoc", "contract"}  # lets a sum use vector instructions, and 
 def shifted_sums(block: np.ndarray, shift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each column's sum and sum of squares of `block - shift`, in float64, with no copy of the block."""
     sums, squares = np.zeros(len(shift)), np.zeros(len(shift))
-    for row in range(block.shape[0]):
-        for unit in range(block.shape[1]):
-            difference = block[row, unit] - shift[unit]
-            sums[unit] += difference
-            squares[unit] += difference * difference
+    fours = len(block) - len(block) % 4
+    for row in range(0, fours, 4):  # four rows at a time, since storing the sums takes longer than adding to them
+        first, second, third, fourth = block[row], block[row + 1], block[row + 2], block[row + 3]
+        for unit in range(len(shift)):
+            origin = shift[unit]
+            a, b, c, d = first[unit] - origin, second[unit] - origin, third[unit] - origin, fourth[unit] - origin
+            sums[unit] += a + b + c + d
+            squares[unit] += a * a + b * b + c * c + d * d
+    for row in range(fours, len(block)):
+        for unit in range(len(shift)):
+            a = block[row, unit] - shift[unit]
+            sums[unit] += a
+            squares[unit] += a * a
     return sums, squares
 
 

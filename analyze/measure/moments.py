@@ -9,7 +9,7 @@ import numpy as np
 
 from ..blocks import spans
 
-_STRIP_VALUES = 2**16
+_STRIP_VALUES, _ROWS_FOR_ORIGIN = 2**16, 32
 _MOST_COMPILED_OUTPUTS = 40  # beyond these, BLAS wins back the cost of widening the block
 
 
@@ -20,6 +20,16 @@ def _widened(block: np.ndarray) -> Iterator[np.ndarray]:
         strip = buffer[: span.stop - span.start]
         strip[:] = block[span]
         yield strip
+
+
+def _origin(block: np.ndarray) -> np.ndarray:
+    """What to measure from: zero, which saves a pass, unless some unit stays far from zero for its spread.
+
+    Then it is the first row, from which a large mean cannot cancel the spread, and a constant unit has none at all.
+    """
+    first, some = block[0].astype(np.float64), block[:_ROWS_FOR_ORIGIN]
+    spread = np.subtract(some.max(axis=0), some.min(axis=0), dtype=np.float64)
+    return np.zeros_like(first) if (np.abs(first) <= 4 * spread).all() else first
 
 
 def _for_numba(values: np.ndarray) -> np.ndarray:
@@ -56,12 +66,13 @@ class Moments:
 
     @classmethod
     def of(cls, block: np.ndarray, *, covariance: bool = False, compiled: bool = False) -> Moments:
-        """The moments of rows in memory. `compiled` is four times as fast, once numba has loaded."""
-        # Measured from one of the rows, a large mean cannot cancel the spread, and a constant unit has none at all.
-        shift = block[0].astype(np.float64)
+        """The moments of rows in memory. `compiled` is several times as fast, once numba has loaded."""
+        shift = _origin(block)
+        is_shifted = shift.any()
         if covariance:
             shifted = block.astype(np.float64)
-            shifted -= shift
+            if is_shifted:
+                shifted -= shift
             sums, products = np.ones(len(block)) @ shifted, shifted.T @ shifted
         elif compiled:
             from .moment_kernels import shifted_sums
@@ -71,7 +82,7 @@ class Moments:
             sums, products = np.zeros(len(shift)), np.zeros(len(shift))
             for strip in _widened(block):
                 ones = np.ones(len(strip))
-                sums += ones @ np.subtract(strip, shift, out=strip)
+                sums += ones @ (np.subtract(strip, shift, out=strip) if is_shifted else strip)
                 products += ones @ np.square(strip, out=strip)
         offset = sums / len(block)
         add_products(products, sums, -offset)

@@ -79,7 +79,7 @@ class ProbeLayer:
     def previous(self, step: int) -> int | None:
         return self._previous.get(step)
 
-    def head_shape(self, step: int) -> tuple[int, ...]:
+    def head_shape(self, step: int) -> tuple[int, int]:
         return self.run.head_outputs(step, self.layer) or 0, self.units
 
     def stored_totals(self, step: int) -> LazyArray | None:
@@ -87,13 +87,6 @@ class ProbeLayer:
         if self.count < self._stored_rows or self.run.head_arrays(step, self.layer):
             return None
         return self.run.output_totals(step, self.probe, self.layer)
-
-    @lazy_property
-    def class_count(self) -> int:
-        """The most classes that a metric may meet, among the labels or as the outputs of a classifier."""
-        occurring = 0 if isinstance(self._classes, str) else len(self._classes.numbers)
-        is_classifier = self._task.has_classes and self.run.layers[self.layer].last
-        return max(occurring, *(self.head_shape(step)[0] * is_classifier for step in self.steps))
 
     def content(self, step: int) -> tuple[Any, ...]:
         """What every result at a step depends on."""

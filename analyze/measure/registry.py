@@ -11,7 +11,7 @@ from contextvars import ContextVar
 
 from ...common.errors import InputError, PenultError
 from . import signals  # noqa: F401 (fills BUILT_IN)
-from .metric import BUILT_IN, Cost, Direction, Metric, MetricFunction, with_implied
+from .metric import BUILT_IN, Direction, Metric, MetricFunction, with_implied
 
 _USERS: dict[str, Metric] = {}
 _loaded_plugins: set[str] = set()
@@ -25,7 +25,6 @@ def register_metric(
     needs: Iterable[str] | str = (),
     better: Direction | None = None,
     scale_free: bool = False,
-    cost: Cost = "pass",
     name: str | None = None,
     version: str | None = None,
     most_rows: Callable[[int], int] | None = None,
@@ -36,7 +35,6 @@ def register_metric(
         needs: What it reads beyond each unit's mean and variance, such as "covariance", "rows" or "head".
         better: Whether "lower" or "higher" is good, if either.
         scale_free: Whether it stays the same when a network is rescaled or widened, and so compares unlike ones.
-        cost: What its time grows with beyond the one "pass": a power of the "units", "classes", or pairs of "rows".
         name: By default the function's.
         version: The metric is cached only if it has one. Change it whenever the results would change.
         most_rows: If it samples rows: how many, given the number of weights in the head. A note then says so.
@@ -55,7 +53,8 @@ def register_metric(
             raise InputError(f"{chosen!r} cannot name a metric: pass name= with letters, digits and underscores.")
         if chosen in (*BUILT_IN, "step"):
             raise InputError(f"{chosen!r} is taken by Penult: rename the function, or pass another name=.")
-        _USERS[chosen] = Metric(chosen, function, with_implied(needs), better, scale_free, cost, most_rows, version)
+        of_shape = (lambda outputs, units: most_rows(outputs * units)) if most_rows else None
+        _USERS[chosen] = Metric(chosen, function, with_implied(needs), better, scale_free, of_shape, version)
         return function
 
     return register if function is None else register(function)

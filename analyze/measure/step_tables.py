@@ -1,10 +1,13 @@
 """Tables of one step: a row for each unit, or for each direction of the covariance."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from ...common.errors import InputError
 from ...common.threads import one_blas_thread
@@ -16,6 +19,9 @@ from .probe_layer import ProbeLayer
 from .scan import StepScan
 from .signals.units import unit_selectivity
 from .summary import StepSummary
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def unit_table(
@@ -39,29 +45,17 @@ def unit_table(
     Example:
         >>> unit_table("run.zarr").nlargest(10, "importance")
     """
+    import pandas as pd
+
     probe_layer = ProbeLayer(open_run(run), probe, layer, max_rows)
     step = probe_layer.steps[-1] if step is None else step
-    reasons = {need: probe_layer.why_absent(step, with_implied([need])) for need in ("head", "class_moments")}
-    needs = with_implied(["zeros", *(need for need, reason in reasons.items() if not reason)])
-
-    def columns(summary: StepSummary) -> dict[str, np.ndarray]:
-        spread = np.sqrt(summary.moments.variance)
-        found = {"mean": summary.moments.mean, "std": spread, "active": 1 - summary.zeros, "dead": spread == 0}
-        if "head" in needs:
-            weight = summary.head.weight
-            found["importance"] = spread * np.sqrt(np.einsum("ij,ij->j", weight, weight, dtype=np.float64))
-        if "class_moments" in needs:
-            found["selectivity"] = unit_selectivity(summary)
-            found["preferred_class"] = summary.class_numbers[summary.class_moments.means.argmax(axis=0)]
-        return found
-
-    table = pd.DataFrame(_of_step("units", probe_layer, step, needs, columns, cache)).rename_axis("unit")
+    table = pd.DataFrame(_of_step(_units(probe_layer, step), probe_layer, step, cache)).rename_axis("unit")
     if "preferred_class" in table:
         table["preferred_class"] = table["preferred_class"].astype("Int64").mask(table["dead"])
         if names := probe_layer.run.class_names(probe_layer.probe):
             table["class_name"] = table["preferred_class"].map(dict(enumerate(names)))
-    absent = {"importance": reasons["head"], "selectivity": reasons["class_moments"]}
-    notes = [f"No {column}: {reason}." for column, reason in absent.items() if reason]
+    reasons = _why_no_columns(probe_layer, step)
+    notes = [f"No {column}: {reason}." for column, reason in reasons.items() if reason]
     table.attrs = {"step": step, "probe": probe_layer.probe, "layer": probe_layer.layer, "notes": notes}
     return table
 
@@ -84,11 +78,11 @@ def spectrum(
     Example:
         >>> spectrum("run.zarr", 30).cumulative[10]  # the share of the variance in ten directions
     """
+    import pandas as pd
+
     probe_layer = ProbeLayer(open_run(run), probe, layer, max_rows)
     step = probe_layer.steps[-1] if step is None else step
-    values = _of_step(
-        "spectrum", probe_layer, step, frozenset(["spectrum"]), lambda summary: summary.eigenvalues, cache
-    )
+    values = _of_step(_SPECTRUM, probe_layer, step, cache)
     table = pd.DataFrame({"eigenvalue": values}, pd.RangeIndex(1, len(values) + 1, name="component"))
     table["share"] = values / values.sum()
     table["cumulative"] = (values.cumsum() / values.sum()).clip(0, 1)
@@ -96,24 +90,58 @@ def spectrum(
     return table
 
 
-def _of_step(
-    what: str,
-    probe_layer: ProbeLayer,
-    step: int,
-    needs: frozenset[str],
-    derive: Callable[[StepSummary], Any],
-    cache: bool,
-) -> Any:
+def cache_step_tables(scan: StepScan, summary: StepSummary) -> None:
+    """A pass for all metrics has gathered what these tables need, so the viewer need not read the step again."""
+    for contents in _SPECTRUM, _units(scan.probe_layer, scan.step):
+        if contents.needs <= scan.needs:
+            with suppress(Absent), np.errstate(all="ignore"):
+                cached(contents.key(scan.probe_layer, scan.step), partial(contents.derive, summary))
+
+
+class _Contents(NamedTuple):
+    name: str
+    needs: frozenset[str]
+    derive: Callable[[StepSummary], Any]
+
+    def key(self, probe_layer: ProbeLayer, step: int) -> tuple[Any, ...]:
+        return self.name, sorted(self.needs), probe_layer.content(step), probe_layer.context(step, self.needs)
+
+
+_SPECTRUM = _Contents("spectrum", frozenset(["spectrum"]), lambda summary: summary.eigenvalues)
+_COLUMN_NEEDS = {"importance": "head", "selectivity": "class_moments"}
+
+
+def _why_no_columns(probe_layer: ProbeLayer, step: int) -> dict[str, str | None]:
+    return {column: probe_layer.why_absent(step, with_implied(need)) for column, need in _COLUMN_NEEDS.items()}
+
+
+def _units(probe_layer: ProbeLayer, step: int) -> _Contents:
+    reasons = _why_no_columns(probe_layer, step)
+    needs = with_implied(["zeros", *(need for column, need in _COLUMN_NEEDS.items() if not reasons[column])])
+
+    def columns(summary: StepSummary) -> dict[str, np.ndarray]:
+        spread = np.sqrt(summary.moments.variance)
+        found = {"mean": summary.moments.mean, "std": spread, "active": 1 - summary.zeros, "dead": spread == 0}
+        if "head" in needs:
+            weight = summary.head.weight
+            found["importance"] = spread * np.sqrt(np.einsum("ij,ij->j", weight, weight, dtype=np.float64))
+        if "class_moments" in needs:
+            found["selectivity"] = unit_selectivity(summary)
+            found["preferred_class"] = summary.class_numbers[summary.class_moments.means.argmax(axis=0)]
+        return found
+
+    return _Contents("units", needs, columns)
+
+
+def _of_step(contents: _Contents, probe_layer: ProbeLayer, step: int, cache: bool) -> Any:
     def compute() -> Any:
-        scan = StepScan(probe_layer, step, needs)
+        scan = StepScan(probe_layer, step, contents.needs)
         with one_blas_thread(), np.errstate(all="ignore"):
-            return derive(StepSummary(scan, scan.totals(scan.threads)))
+            return contents.derive(StepSummary(scan, scan.totals(scan.threads)))
 
     try:
-        if reason := probe_layer.why_absent(step, needs):
+        if reason := probe_layer.why_absent(step, contents.needs):
             raise Absent(reason)
-        return cached(
-            (what, sorted(needs), probe_layer.content(step), probe_layer.context(step, needs)), compute, cache
-        )
+        return cached(contents.key(probe_layer, step), compute, cache)
     except Absent as reason:
-        raise InputError(f"No {what} at step {step}: {reason}. Choose another step or layer.") from None
+        raise InputError(f"No {contents.name} at step {step}: {reason}. Choose another step or layer.") from None

@@ -11,6 +11,7 @@ from ...common.errors import InputError
 from ...store import DamagedRunError, Head, sample_rows
 from ..blocks import spans, take
 from ..lazy_property import lazy_property
+from ..wide_rows import row_products
 from .absent import Absent
 from .classes import ClassMoments
 from .classifier import Classifier, require_finite, rows_through_head
@@ -70,8 +71,7 @@ class StepSummary:
         """The centred inner products of the units or of the rows, whichever are fewer. Both have one spectrum."""
         self._needs("spectrum")
         if self._probe_layer.is_wide:
-            rows = self._held_rows - self.moments.mean
-            return _read_only(rows @ rows.T)
+            return row_products(self._held_rows)
         live = np.flatnonzero(self.moments.mean_square)
         return _read_only(self.moments.scatter[np.ix_(live, live)])
 
@@ -213,7 +213,7 @@ class StepSummary:
     @lazy_property
     def predicted(self) -> tuple[np.ndarray, np.ndarray]:
         """Places among `rows`, which are all of them unless the head is very large, and the classes predicted there."""
-        places = sample_rows(len(self.rows), rows_through_head(self.head.weight.size))
+        places = sample_rows(len(self.rows), rows_through_head(*self.head.weight.shape))
         return _read_only(places), _read_only(self.classifier.predict(take(self.rows, places)))
 
     def _of_previous(self, read: Callable[[int], Shared | None]) -> Shared:

@@ -10,7 +10,7 @@ from ..metric import metric
 from ..summary import StepSummary
 
 
-@metric("previous", scale_free=True, cost="units")
+@metric("previous", scale_free=True)
 def cka(step: StepSummary) -> float:
     """Debiased linear CKA with the previous step: 1 where the representation only turned or was rescaled."""
     own, previous_rows = representation(step.rows), step.previous_rows
@@ -23,7 +23,7 @@ def cka(step: StepSummary) -> float:
     return value
 
 
-@metric("previous", "classifier", better="lower", most_rows=rows_through_head, scale_free=True, cost="classes")
+@metric("previous", "classifier", better="lower", most_rows=rows_through_head, scale_free=True)
 def prediction_changes(step: StepSummary) -> float:
     """The share of rows whose predicted class changed since the previous step."""
     (places, predicted), previous_head = step.predicted, step.previous_head

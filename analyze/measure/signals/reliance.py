@@ -12,17 +12,17 @@ from ..summary import StepSummary
 ORDERS = 10
 LEVELS = 20
 _OUTPUTS_AT_A_TIME = 2**16
-_MULTIPLICATIONS_AN_ORDER = 2**33
+_MULTIPLICATIONS_AN_ORDER, _OUTPUTS_AN_ORDER = 2**33, 2**22
 
 
-def _most_rows(weights: int) -> int:
-    return min(20_000, max(250, _MULTIPLICATIONS_AN_ORDER // max(weights, 1)))
+def _most_rows(outputs: int, units: int) -> int:
+    return min(20_000, max(250, min(_MULTIPLICATIONS_AN_ORDER // units, _OUTPUTS_AN_ORDER) // max(outputs, 1)))
 
 
-@metric("classifier", "classes", "rows", better="lower", most_rows=_most_rows, cost="classes")
+@metric("classifier", "classes", "rows", better="lower", most_rows=_most_rows)
 def sdr(step: StepSummary) -> float:
     """Single-direction reliance: one minus the area under accuracy as units are zeroed in random order."""
-    rows, labels = step.labelled_sample(_most_rows(step.head.weight.size))
+    rows, labels = step.labelled_sample(_most_rows(*step.head.weight.shape))
     units = rows.shape[1]
     zeroed = np.unique(np.arange(LEVELS + 1) * units // LEVELS)
     generator = np.random.default_rng(0)  # every step gets the same orders, so that their noise is no trend

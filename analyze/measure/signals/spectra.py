@@ -10,7 +10,7 @@ _SATURATION_SHARE = 0.99
 _ROUNDING = 1e-12  # of the largest eigenvalue
 
 
-@metric("spectrum", better="higher", cost="units")
+@metric("spectrum", better="higher")
 def rankme(step: StepSummary) -> float:
     """The effective rank: exp of the entropy of the uncentred activations' singular values."""
     if not step.moments.mean_square.any():
@@ -21,21 +21,21 @@ def rankme(step: StepSummary) -> float:
     return np.exp(-shares @ np.log(shares))
 
 
-@metric("spectrum", better="higher", cost="units")
+@metric("spectrum", better="higher")
 def participation_ratio(step: StepSummary) -> float:
     """The number of directions that share the variance: the eigenvalues' squared sum over their sum of squares."""
     step.require_spread()
     return step.gram.trace() ** 2 / np.vdot(step.gram, step.gram)
 
 
-@metric("spectrum", cost="units")
+@metric("spectrum")
 def saturation(step: StepSummary) -> float:
     """The share of directions that hold 99% of the variance."""
     held = np.cumsum(step.eigenvalues)
     return (np.searchsorted(held, (_SATURATION_SHARE - _ROUNDING) * held[-1]) + 1) / len(held)
 
 
-@metric("spectrum", cost="units")
+@metric("spectrum")
 def alpha(step: StepSummary) -> float:
     """The exponent of the power law by which the covariance's eigenvalues decay."""
     values = step.eigenvalues

@@ -28,7 +28,7 @@ def sparsity(step: StepSummary) -> float:
     return step.zeros.mean()
 
 
-@metric("covariance", better="lower", scale_free=True, cost="units")
+@metric("covariance", better="lower", scale_free=True)
 def unit_correlation(step: StepSummary) -> float:
     """The mean absolute correlation between units that are not constant."""
     step.require_spread()
@@ -51,7 +51,7 @@ def unit_selectivity(step: StepSummary) -> np.ndarray:
     return np.divide(top - others, total, out=np.zeros(len(top)), where=responds).clip(0, 1)
 
 
-@metric("class_moments", better="lower", scale_free=True, cost="classes")
+@metric("class_moments", better="lower", scale_free=True)
 def selectivity(step: StepSummary) -> float:
     """How much more a unit responds to its top class than to the others, from 0 to 1, averaged over units."""
     return unit_selectivity(step).mean()

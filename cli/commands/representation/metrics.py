@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ....common.errors import InputError
+from ....common.number_table import NumberTable
 from ...options import (
     RUN_HELP,
     CacheOption,
@@ -18,11 +19,9 @@ from ...options import (
 )
 from ...output import print_table, progress, say
 from ...steps import choose_steps
-from ...wide_table import fitting_columns, in_terminal, print_wide_table
+from ...wide_table import fitting_part, in_terminal, print_wide_table
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from ....analyze.curves.series import Kind
     from ....store import Role, Run
 
@@ -52,9 +51,9 @@ def command(
     format: FormatOption = Format.table,
 ) -> None:
     """Compute metrics at every step."""
-    from ....analyze.measure.api import metrics
+    from ....analyze.measure.api import MetricPlan
     from ....analyze.measure.probe_layer import ProbeLayer
-    from ....analyze.measure.registry import load_plugin
+    from ....analyze.measure.registry import find_metrics, load_plugin
     from ....store import open_run
 
     for path in plugin or ():
@@ -65,40 +64,36 @@ def command(
     if run is None:
         raise InputError("No run was named: give its path, or --list to see the metrics.")
     opened = open_run(run)
+    wanted = find_metrics(metric) if metric else None
+    chosen = choose_steps(ProbeLayer(opened, probe, layer).steps, steps, every)
     with progress("Computing metrics") as report:
-        table = metrics(
-            opened,
-            metric,
-            probe=probe,
-            layer=layer,
-            steps=choose_steps(ProbeLayer(opened, probe, layer).steps, steps, every),
-            max_rows=max_rows,
-            reference=reference,
-            skip_damaged=True,
-            cache=cache,
-            progress=report,
-        )
+        plan = MetricPlan(opened, wanted, probe, layer, chosen, max_rows, cache, reference)
+        plan.fill(skip_damaged=True, progress=report)
+    table = plan.table()
     is_overview = in_terminal(format) and not metric and not plugin and reference is None
     print_wide_table(_overview(opened, table) if is_overview else table, format)
     if table.attrs["damaged"]:
         raise typer.Exit(1)
 
 
-def _overview(run: "Run", table: "pd.DataFrame") -> "pd.DataFrame":
+def _overview(run: "Run", table: NumberTable) -> NumberTable:
     """The run's scores and its leading metrics, as far as they fit the terminal."""
     from ....analyze.curves.series import series_named
     from ....analyze.curves.signals import series_signal
 
     held_out: Role = "validation" if any(each.role == "validation" for each in run.series_info.values()) else "test"
     wanted: tuple[tuple[Role, Kind], ...] = ("train", "loss"), (held_out, "loss"), (held_out, "accuracy")
-    shown = table[sorted(table.columns, key=lambda name: (*_LEADING, name).index(name))]
-    for role, kind in reversed(wanted):
-        for name in series_named(run, role, kind)[:1]:
-            shown.insert(0, series_signal(name), run.series(name))
-    shown = shown.iloc[:, : fitting_columns(shown)]
-    if hidden := len(table.columns.difference(shown.columns)):
+    scores = {
+        series_signal(name): run.series(name).reindex(table.labels).tolist()
+        for role, kind in wanted
+        for name in series_named(run, role, kind)[:1]
+    }
+    leading_first = sorted(table.columns, key=lambda name: (*_LEADING, name).index(name))
+    columns = scores | {name: table.columns[name] for name in leading_first}
+    shown = fitting_part(table._replace(columns=columns))
+    if hidden := len(table.columns.keys() - shown.columns.keys()):
         more = f"{hidden} more metrics do not fit: name some with -m, or print all with --format csv."
-        shown.attrs["notes"] = [more, *table.attrs["notes"]]
+        shown.attrs["notes"].insert(0, more)
     return shown
 
 
@@ -116,5 +111,5 @@ def _explain(names: list[str] | None, format: Format) -> None:
     else:
         import pandas as pd
 
-        rows = [(m.name, m.better, m.scale_free, m.cost, " ".join(sorted(m.needs)), m.description) for m in found]
-        print_table(pd.DataFrame(rows, columns=["metric", "better", "scale_free", "cost", "needs", "meaning"]), format)
+        rows = [(m.name, m.better, m.scale_free, " ".join(sorted(m.needs)), m.description) for m in found]
+        print_table(pd.DataFrame(rows, columns=["metric", "better", "scale_free", "needs", "meaning"]), format)

@@ -151,12 +151,10 @@ def test_stored_totals_stand_in_for_a_head_that_was_not_kept(training, run_path)
     assert "too large" in metrics(run_path, "diversity", max_rows=100).attrs["notes"][0]
 
 
-def test_with_very_many_classes_their_metrics_wait_to_be_named(record):
-    path = record(steps=[1], weight=lambda weight: np.tile(weight, (600, 1)), bias=None)
-    table = metrics(path)
-    assert DEFAULT - set(table) == OF_LABELS | {"prediction_changes", "cka"}
-    assert "With 6,000 classes, these are computed only if named: selectivity, sdr" in " ".join(table.attrs["notes"])
-    assert metrics(path, "nc1").notna().all(axis=None)
+def test_with_very_many_classes_their_metrics_take_fewer_rows(record):
+    table = metrics(record(steps=[1], weight=lambda weight: np.tile(weight, (2_000, 1)), bias=None))
+    assert DEFAULT - set(table) == {"prediction_changes", "cka"}
+    assert "For sdr, a seeded sample of at most 250 of the 450 rows is used." in table.attrs["notes"]
 
 
 def test_an_encoders_output_is_not_read_as_classes(record):

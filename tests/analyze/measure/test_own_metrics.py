@@ -1,6 +1,7 @@
 """Users' own metrics, and the metrics command."""
 
 import json
+import subprocess
 import sys
 
 import pytest
@@ -80,9 +81,7 @@ def test_a_kept_exception_does_not_keep_blas_at_one_thread(record, fails):
         assert kept.value and {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"} == {2}
 
 
-@pytest.mark.parametrize(
-    "options", [{"name": "vovu"}, {"cost": "dear"}, {"name": "a,b"}, {"needs": "luck"}, {"better": "up"}]
-)
+@pytest.mark.parametrize("options", [{"name": "vovu"}, {"name": "a,b"}, {"needs": "luck"}, {"better": "up"}])
 def test_a_bad_registration_is_refused(options):
     with pytest.raises(InputError, match=next(iter(options.values()))):
         register_metric(lambda step: 0, **{"name": "mine"} | options)
@@ -127,6 +126,14 @@ def test_steps_are_chosen(record, penult, options, steps):
 def test_a_mistake_gets_one_sentence(record, penult, options, problem):
     code, out, err = penult("metrics", record(), *options.split())
     assert (code, out, err.count("\n")) == (1, "", 1) and problem in err
+
+
+def test_the_command_prints_what_pandas_would_without_importing_it(record):
+    path, names = record(), ["vovu", "cka"]
+    arguments = ["metrics", path, "-m", ",".join(names), "--format", "csv", "--no-cache"]
+    command = [sys.executable, "-X", "importtime", "-m", "penult.cli", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert done.stdout == metrics(path, names).to_csv(lineterminator="\n") and "pandas" not in done.stderr
 
 
 def test_a_wide_table_is_folded_to_the_terminal(record, penult, monkeypatch):

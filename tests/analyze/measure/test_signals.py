@@ -7,6 +7,7 @@ import pytest
 
 from penult.analyze import known_metrics, metrics
 from penult.analyze.measure import probe_layer, scan
+from penult.analyze.measure.signals import collapse
 from penult.store import create_run
 from penult.store.arrays import sample_rows
 from penult.store.format import chunks
@@ -83,6 +84,37 @@ def test_more_units_than_rows(measure):
     values = np.random.default_rng(0).gamma(0.5, size=(40, 90))
     wanted = definitions.unsupervised(values)
     assert measure(values, wanted) == pytest.approx(wanted, rel=1e-7)
+
+
+@pytest.mark.parametrize("outlier", [1, 1e6])
+def test_few_rows_of_very_many_units(tmp_path, outlier):
+    random = np.random.default_rng(0)
+    first = random.gamma(0.5, size=(40, 6)) @ random.gamma(0.5, size=(6, 2_500)) + random.normal(size=(40, 2_500))
+    second = np.maximum(first - 2, 0)
+    second[7] = second[3]
+    second[0] *= outlier
+    with create_run(tmp_path / "run.zarr") as writer:
+        writer.add(1, first)
+        writer.add(2, second)
+    singular = np.linalg.svd(second, compute_uv=False)[:-1]
+    shares = singular / singular.sum()
+    wanted = {"intrinsic_dimension": definitions.two_nn(second), "cka": definitions.cka(second, first)}
+    wanted["rankme"] = np.exp(-shares @ np.log(shares))
+    assert metrics(tmp_path / "run.zarr", wanted).loc[2].to_dict() == pytest.approx(wanted, rel=1e-5)
+
+
+@pytest.mark.parametrize("nearest", [1, 1e-4])
+def test_cdnv_over_many_classes_of_unequal_sizes(measure, monkeypatch, nearest):
+    monkeypatch.setattr(collapse, "_CLASSES_AT_A_TIME", 16)
+    random = np.random.default_rng(0)
+    labels = random.permutation(np.repeat(np.arange(70), random.integers(1, 6, 70)))
+    values, centres = random.normal(size=(len(labels), 12)), random.normal(size=(70, 12))
+    centres[60] = centres[2] + nearest * random.normal(size=12)
+    for label in range(70):
+        values[labels == label] += centres[label] - values[labels == label].mean(axis=0)
+    spread = [values[labels == label].var(axis=0).sum() for label in range(70)]
+    pairs = [(spread[i] + spread[j]) / 2 / np.sum((centres[i] - centres[j]) ** 2) for i in range(70) for j in range(i)]
+    assert measure(values, "cdnv", labels=labels)["cdnv"] == pytest.approx(np.mean(pairs), rel=1e-6)
 
 
 def test_few_rows_give_a_spectrum_without_a_covariance(measure, monkeypatch):

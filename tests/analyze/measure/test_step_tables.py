@@ -3,9 +3,10 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from penult.analyze import spectrum, unit_table
+from penult.analyze import metrics, spectrum, unit_table
 from penult.store import InputError
 from tests.analyze.measure import definitions
 
@@ -63,3 +64,13 @@ def test_a_diverged_or_dead_step_is_refused(record):
         spectrum(path, 1)
     with pytest.raises(InputError, match="diverged"):
         unit_table(path)
+
+
+def test_all_metrics_leave_both_tables_in_the_cache(record, reads):
+    path = record()
+    wanted = [table(path, 2, cache=False) for table in (unit_table, spectrum)]
+    metrics(path)
+    reads.clear()
+    for table, fresh in zip((unit_table, spectrum), wanted, strict=True):
+        pd.testing.assert_frame_equal(table(path, 2), fresh, rtol=1e-9)
+    assert (450, 32) not in reads
