@@ -21,9 +21,6 @@ def changes(
 ) -> pd.DataFrame:
     """A row for each sample that is right on one side and wrong on the other, largest change of loss first.
 
-    `change` is "mended" if the other side gets it right, and else "broken". `attrs["p_value"]` is McNemar's test of
-    whether one side is better.
-
     Args:
         run: A run, or its address.
         other: Another run with some of the same samples. By default the same run.
@@ -32,7 +29,14 @@ def changes(
         probe: By default a validation probe, else a test one, else the training probe.
         other_probe: By default the probe of the same name.
 
-    >>> changes("run.zarr", step=5, other_step=30).query("change == 'broken'")
+    Returns:
+        A table of `sample_id`, `label`, `prediction` and `loss`, with `other_prediction` and `other_loss` for the other
+        side. `change` is "mended" if the other side gets the sample right, and else "broken". `attrs["p_value"]` is
+        McNemar's test of whether one side is better. Two runs are compared on the sample ids that they share.
+
+    Example:
+        >>> changes("run.zarr", step=1, other_step=7)["change"].value_counts().to_dict()
+        {'mended': 100, 'broken': 4}
     """
     from scipy.special import bdtr
 

@@ -22,7 +22,9 @@ def classes(run: Run | Address, probe: str | None = None, *, progress: Progress 
         probe: By default a validation probe, else a test one, else the training probe.
         progress: Called with the number of steps done, and their total.
 
-    >>> classes("run.zarr").pivot(index="step", columns="label", values="loss").plot()
+    Example:
+        >>> classes("run.zarr").pivot(index="step", columns="label", values="loss").shape
+        (12, 10)
     """
     labelled = _Labelled(run, probe)
     return described(labelled.history(progress), labelled.scored.probe, None, labelled.scored.notes)
@@ -35,7 +37,7 @@ def class_summary(
     step: int | None = None,
     progress: Progress = None,
 ) -> pd.DataFrame:
-    """A row for each class at one step, lowest recall first. docs/samples.md has the columns.
+    """A row for each class at one step, with the weak classes first and then by recall.
 
     Args:
         run: A run, or its address.
@@ -43,7 +45,17 @@ def class_summary(
         step: By default the step to keep.
         progress: Called with the number of steps done, and their total.
 
-    >>> class_summary("run.zarr").sort_values("best_step")  # the classes that overfit first
+    Returns:
+        A table of `label`, `rows`, `loss`, `recall` and `precision`, and:
+
+        - `best_step`: the step of the class's lowest loss. The classes with the earliest overfit first.
+        - `confused_with`, `confused_share`: its most common wrong prediction, and the share of its rows that get it.
+        - `weak`: its error rate is over 1.5 times that of the other classes, by more than chance explains.
+
+    Example:
+        >>> class_summary("run.zarr")[["label", "rows", "recall", "confused_with"]].head(1).round(2)
+           label  rows  recall  confused_with
+        0      8    17    0.65              1
     """
     from scipy.special import bdtrc
 
@@ -69,12 +81,18 @@ def class_summary(
 def confusion(run: Run | Address, step: int | None = None, *, probe: str | None = None) -> pd.DataFrame:
     """How many rows of each label (the index) got each prediction (the columns), over the classes that occur.
 
+    At most 5,000 classes may occur. `attrs["class_names"]` has their names, if the run does.
+
     Args:
         run: A run, or its address.
         step: By default the step to keep.
         probe: By default a validation probe, else a test one, else the training probe.
 
-    >>> confusion("run.zarr", 12).loc[3, 5]  # threes that were taken for fives
+    Example:
+        >>> matrix = confusion("run.zarr", 12)
+        >>> matrix.shape, int(matrix.to_numpy().sum())
+        ((10, 10), 150)
+        >>> matrix.loc[3, 5]  # threes that were taken for fives
     """
     labelled = _Labelled(run, probe)
     scored = labelled.scored

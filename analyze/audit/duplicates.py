@@ -27,15 +27,29 @@ _APART = 1 / 3
 def duplicates(run: Run | Address, *, layer: str | None = None, progress: Progress = None) -> pd.DataFrame:
     """A row for each copy, paired with the first sample of its group. Training samples come first in a group.
 
-    `attrs["leaks"]` gives each held-out probe's scores with and without its copies of training samples.
+    Samples are compared by their activations at three steps, since different samples may meet at one step but copies
+    stay together. A sequence counts as the mean of its tokens.
 
     Args:
         run: A run, or its address.
         layer: The layer whose activations are compared. By default the last hidden one.
         progress: Called with the number of stages done, and their total.
 
-    >>> pairs = duplicates("run.zarr")
-    >>> pairs[pairs["leak"] | pairs["labels_differ"]]
+    Returns:
+        A table of each copy's `probe`, `row` and `sample_id`, the same with `other_` for its original, and:
+
+        - `distance`: as a share of the usual distance to a nearest neighbour.
+        - `identical`: they differ by no more than rounding. The other pairs are so near that they may be copies.
+        - `group`: the same for all copies of one sample.
+        - `leak`: a held-out copy of a training sample.
+        - `labels_differ`; and `text` and `other_text`, if the run holds texts.
+
+        `attrs["leaks"]` gives each held-out probe's scores with and without its leaks.
+
+    Example:
+        >>> duplicates("run.zarr").query("leak and identical")[["probe", "row", "other_probe", "other_row"]]
+          probe  row other_probe  other_row
+        0  test    0       train          1
     """
     run, report = open_run(run), progress or (lambda done, total: None)
     probes = real_probes(run, layer)
@@ -55,6 +69,7 @@ def duplicates(run: Run | Address, *, layer: str | None = None, progress: Progre
         | other.columns("other_")
         | {
             "distance": distances,
+            "identical": distances < _ROUNDING,
             "group": np.unique(originals, return_inverse=True)[1],
             "leak": (own.roles != "train") & (other.roles == "train"),
             "labels_differ": np.array([*map(_differ, own.labels(), other.labels())], bool),

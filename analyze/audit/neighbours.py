@@ -30,7 +30,14 @@ def neighbours(
         layer: By default the last hidden layer.
         count: How many neighbours.
 
-    >>> neighbours("run.zarr", 17, step=5, probe="test")
+    Returns:
+        A table of `probe`, `row`, `sample_id`, `label` and `distance`, with the run's previews and metadata.
+
+    Example:
+        >>> neighbours("run.zarr", 1, count=1)[["probe", "sample_id"]]  # its copy has leaked into the test data
+           probe  sample_id
+        0  train          1
+        1   test          0
     """
     if count < 1:
         raise InputError(f"Ask for at least one neighbour, not {count}.")

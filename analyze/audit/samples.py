@@ -21,7 +21,12 @@ def samples(
     step: int | None = None,
     progress: Progress = None,
 ) -> pd.DataFrame:
-    """A row for each sample, in the probe's order. Tokens are gathered by sequence. docs/samples.md has the columns.
+    """A row for each sample, in the probe's order. The tokens of a sequence count as one sample.
+
+    A margin is the label's logit less the highest other one (in regression, minus the error), so it is negative where
+    the network disagrees with the label. A sample is right if its margin is positive: that of its worst output for
+    several labels, and the mean over its tokens for a sequence. In regression it is right if its error is under half
+    that of guessing the mean.
 
     Args:
         run: A run, or its address.
@@ -29,8 +34,32 @@ def samples(
         step: The step of `prediction`, `loss` and `margin`. By default the step to keep.
         progress: Called with the number of steps done, and their total.
 
-    >>> table = samples("run.zarr")
-    >>> table[table["suspect"]].sort_values("suspicion", ascending=False)
+    Returns:
+        A table with these columns, and the run's previews (`text`) and metadata. A class is its number, and has a
+        `_name` column beside it if the run has class names.
+
+        - `sample_id`, `label`; and `prediction`, `loss` and `margin` at `step`. The loss is the task's usual one.
+        - `confidence`, `variability`: the mean and the deviation, over all steps, of the label's probability.
+        - `suspicion`: minus the mean margin over the steps in `attrs["judged_steps"]`, at which the network had
+          learned the task and had not yet memorised its labels. Higher is worse.
+        - `suspect`: whether the label is probably wrong. For classes, Penult estimates how many are, and flags the
+          most suspicious. In regression the error is over 7 times the median; with several labels the margin is
+          below minus half the median's size. Where each token has a label, the worst token decides, and `position`
+          names it. A language model's text is never suspect.
+        - `suggested_label`: where those steps disagree with the label, what most of them prefer. With several labels
+          it is the output to flip, and in regression the mean prediction.
+        - `learned_at`: the step from which the sample stays right. Empty if it is wrong at the last step.
+        - `forgotten`: how often it went from right to wrong.
+        - `memorised`: a training sample that was wrong up to the step to keep, and is right at the end.
+
+    Example:
+        >>> table = samples("run.zarr")
+        >>> worst = table[table["suspect"]].nlargest(3, "suspicion")
+        >>> worst[["sample_id", "label", "suggested_label"]]
+             sample_id  label  suggested_label
+        120        120      8                3
+        100        100      6                1
+        130        130      4                9
     """
     scored = ScoredProbe(run, probe)
     step, end = scored.checked_step(step), scored.steps.index(scored.kept_step)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...common.errors import InputError
 from ...common.threads import map_in_order
-from ...store import Address, DamagedRunError, Run, open_run
+from ...store import HELD_OUT_ROLES, Address, DamagedRunError, Run, group_rows, open_run
 from ...store.tasks import is_text, task_of
 from ..curves.row_scores import row_scores, steps_with_scores
 from ..verdict.api import best_step
@@ -25,7 +25,7 @@ def kept_step(run: Run, steps: Sequence[int]) -> int:
 
 def held_out_probe(run: Run) -> str:
     """The probe that best shows how the network does on new data."""
-    order = ("validation", "test", "train", "perturbed")
+    order = (*HELD_OUT_ROLES, "train", "perturbed")
     return min(run.probes, key=lambda name: order.index(run.probes[name].role), default=None) or run.probe_name()
 
 
@@ -129,12 +129,6 @@ class ScoredProbe:
     def notes(self) -> list[str]:
         covered = [] if self.record.data_set else coverage_notes(self.run, self.probe, len(self.first_rows))
         return [*covered, *(f"{damage} Step {step} is left out." for step, damage in sorted(self.damaged.items()))]
-
-
-def group_rows(sample_ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each sample's first row, and each row's sample. Samples are numbered in order of appearance."""
-    _, first, number = np.unique(sample_ids, return_index=True, return_inverse=True)
-    return np.sort(first), np.argsort(np.argsort(first))[number]
 
 
 def coverage_notes(run: Run, probe: str, samples: int) -> list[str]:

@@ -45,7 +45,14 @@ def slices(
         step: By default the step to keep.
         progress: Called with the number of stages done, and their total.
 
-    >>> slices("run.zarr")[["name", "rows", "loss", "other_loss"]]
+    Returns:
+        A table of at most five groups from each `source`: "metadata" (a value of a column, or one end of its range)
+        and "activations" (a region of them). It gives each one's `name`, `rows`, `error_rate`, and its `loss`, which
+        is over 1.5 times the `other_loss` of the rest. `p_value` allows for the thousands of groups that are tried,
+        so that a run with no bad slice shows one in about one case of twenty.
+
+    Example:
+        >>> slices("run.zarr")[["name", "rows", "loss", "other_loss"]]
     """
     run = open_run(run)
     scored = ScoredProbe(run, probe or held_out_probe(run))

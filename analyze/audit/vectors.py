@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from ...common.errors import InputError
-from ...store import Run
+from ...store import HELD_OUT_ROLES, Run, group_rows
 from ...store.tasks import is_text, task_of
-from .scores import coverage_notes, group_rows
+from .scores import coverage_notes
 
 _LEAST_VARIANCE = 0.01  # of the mean, so that whitening does not blow up rounding errors
 
@@ -58,10 +58,8 @@ class SampleVectors:
 
 def real_probes(run: Run, layer: str | None = None) -> list[SampleVectors]:
     """The probes of real samples, training data first. A perturbed probe is a copy by design."""
-    names = sorted(
-        run.probes, key=lambda name: ("train", "validation", "test", "perturbed").index(run.probes[name].role)
-    )
-    probes = [SampleVectors(run, name, layer) for name in names if run.probes[name].role != "perturbed"]
+    names = [name for role in ("train", *HELD_OUT_ROLES) for name, each in run.probes.items() if each.role == role]
+    probes = [SampleVectors(run, name, layer) for name in names]
     if not (held := [each for each in probes if each.steps]):
         raise InputError(f"{run.name} has no step with finite activations to compare its samples by.")
     return held

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ...common.errors import InputError
 from ...common.threads import on_threads, thread_count
-from ...store import Address, DamagedRunError, Run, open_run, sample_rows
+from ...store import HELD_OUT_ROLES, Address, DamagedRunError, Run, open_run, sample_rows
 from ..cache import cached
 from ..measure.classes import common_classes
 from ..measure.probe_layer import DIVERGED, check_sample_size
@@ -45,6 +45,8 @@ def transfer(
 ) -> pd.DataFrame:
     """How well a new classifier does on the activations: `knn_accuracy` and `linear_accuracy`, by step and layer.
 
+    kNN votes by cosine distance. The linear probe is a logistic regression on standardised units.
+
     Args:
         run: A run or its address.
         probe: The labelled rows to fit on. By default the training probe.
@@ -52,7 +54,7 @@ def transfer(
         folds: Cross-validate on `probe` alone, in so many folds.
         layers, steps: By default all.
         neighbours: How many vote in kNN.
-        max_rows: Of each probe, use a seeded sample of at most so many labelled rows.
+        max_rows: Of each probe, use a seeded sample of at most so many labelled rows. None takes all.
         skip_damaged: Leave NaN for a damaged step, and list it in `attrs["damaged"]`, in place of raising.
         cache: Use and fill the result cache.
         progress: Called with the work done and the total.
@@ -62,8 +64,10 @@ def transfer(
         accuracy of always naming their largest class as `chance`, and `notes`.
 
     Example:
-        >>> transfer("run.zarr").linear_accuracy.idxmax()
-        (12, 'backbone')
+        >>> table = transfer("encoder.zarr")
+        >>> table.attrs["held_out"], list(table.columns)
+        ('test', ['knn_accuracy', 'linear_accuracy'])
+        >>> step, layer = table["linear_accuracy"].idxmax()
     """
     run = open_run(run)
     probe = run.probe_name(probe)
@@ -120,7 +124,7 @@ def transfer(
 
 def _held_out(run: Run, probe: str, asked: str | None, folds: int | None) -> str | None:
     if asked is None:
-        roles = () if folds else ("validation", "test")
+        roles = () if folds else HELD_OUT_ROLES
         others = [name for role in roles for name, each in run.probes.items() if each.role == role and each.labels]
         return next((name for name in others if name != probe and run.steps_with(name)), None)
     if folds or run.probe_name(asked) == probe:

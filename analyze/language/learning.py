@@ -16,15 +16,21 @@ _DIFFICULTY_GROUPS = 20
 def token_changes(run: Run | Address, probe: str | None = None, *, step: int | None = None) -> pd.DataFrame:
     """A row for each token of the probe, from the one that a step learned most to the one that it forgot most.
 
-    `change` is the token's loss at the step less that at the step before, summed over the `count` places where it
-    occurs. `example` is the place that changed most in that direction, and `prediction` what the step says there.
-
     Args:
         run: A run, or its address.
         probe: By default a validation probe, else a test one, else the training probe.
         step: By default the last.
 
-    >>> token_changes("run.zarr", step=500).tail(10)
+    Returns:
+        A table of `token_id`, `token`, the `count` of places where it occurs, and its mean `loss_before` (at the step
+        before) and `loss`. `change` is their difference, summed over those places. `example` is the place that changed
+        most in that direction, `sample_id` its sequence, and `prediction` what the step says there.
+
+    Example:
+        >>> table = token_changes("lm.zarr", step=200)
+        >>> table.attrs["earlier_step"], len(table)
+        (100, 20)
+        >>> table.tail(3)  # the most forgotten
     """
     run = open_run(run)
     tokens = TokenProbe(run, probe or held_out_probe(run))
@@ -55,15 +61,20 @@ def token_changes(run: Run | Address, probe: str | None = None, *, step: int | N
 def memorised_sequences(run: Run | Address, probe: str | None = None, *, step: int | None = None) -> pd.DataFrame:
     """A row for each training sequence, the most memorised first.
 
-    `memorisation` is how far its loss lies below `expected_loss`: that of held-out tokens which the first step found
-    as hard as this sequence's. `recited` is its longest stretch of tokens that the model predicts without a miss.
-
     Args:
         run: A run, or its address.
         probe: By default the training probe.
         step: By default the last.
 
-    >>> memorised_sequences("run.zarr").head(10)["text"]
+    Returns:
+        A table of `sample_id`, `tokens`, `loss`, `accuracy` and `text`. `memorisation` is how far the loss lies below
+        `expected_loss`: that of held-out tokens which the first step found as hard as this sequence's. `recited` is the
+        longest stretch of tokens that the model predicts without a miss.
+
+    Example:
+        >>> table = memorised_sequences("lm.zarr")
+        >>> len(table), bool(table["memorisation"].is_monotonic_decreasing)
+        (40, True)
     """
     tokens = TokenProbe(run, probe)
     step, first, notes = _later_step(tokens, step), tokens.steps[0], tokens.notes

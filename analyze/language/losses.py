@@ -23,7 +23,14 @@ def perplexity(run: Run | Address, probe: str | None = None, *, progress: Progre
         probe: By default every probe with labels.
         progress: Called with the number of steps done, and their total.
 
-    >>> perplexity("run.zarr").pivot(index="step", columns="probe", values="perplexity")
+    Example:
+        >>> perplexity("lm.zarr").pivot(index="step", columns="probe", values="perplexity").round(1)
+        probe  train   val
+        step
+        100     11.4  11.6
+        200      7.0   7.4
+        300      5.1   5.6
+        400      4.2   4.7
     """
     run = open_run(run)
     names = [probe] if probe else [name for name in run.probes if not why_unscored(run, name)]
@@ -59,7 +66,9 @@ def token_loss(
         probe: By default a validation probe, else a test one, else the training probe.
         progress: Called with the number of steps done, and their total.
 
-    >>> token_loss("run.zarr", "frequency").pivot(index="step", columns="least", values="loss")
+    Example:
+        >>> token_loss("lm.zarr", "position").query("step == 400")[["least", "most", "tokens"]].to_numpy().tolist()
+        [[0, 0, 20], [1, 1, 20], [2, 3, 40], [4, 7, 80], [8, 15, 160]]
     """
     if by not in ("position", "frequency"):
         raise InputError(f"by is 'position' or 'frequency', not {by!r}.")

@@ -11,7 +11,7 @@ import pandas as pd
 
 from ...common.errors import InputError
 from ...common.wording import counted, listed
-from ...store import Address, DamagedRunError, Run, open_run, shown_address
+from ...store import Address, DamagedRunError, Run, find_runs, open_run, shown_address
 from ..correlation.significance import holm
 from ..curves.series import series_named
 from ..display import Displayed
@@ -30,19 +30,43 @@ _VERDICT_COLUMNS = ("step", "checkpoint", "state", "confidence")
 
 @dataclass(frozen=True)
 class Comparison(Displayed):
-    ranking: pd.DataFrame  # a row for each run, the best first
-    agreement: pd.DataFrame  # a row for each signal; empty without test scores
-    best: str | None  # the leader; None if nothing makes the runs comparable
-    tied: tuple[str, ...]  # the leader and the runs that cannot be told from it; empty if it leads clearly
+    """What `compare` found.
+
+    Attributes:
+        ranking: A row for each run, the best first. Tied runs share a `rank`, which is empty for a run that can be
+            compared with no other. `p_best` is the share of resamples of the held-out rows in which the run is the
+            best. `step`, `checkpoint`, `state` and `confidence` are from its own verdict. Then come the score that
+            ranks (named in `ranked_by`), the test score, which only checks it, and the settings. Runs whose scores are
+            not alike are ranked apart, each `group` from 1.
+        agreement: A row for each signal, with Kendall's `tau` between its order of the runs and the test score's: 1
+            is the same order. Empty unless three runs have a test score.
+        best: The leader's name. None if nothing makes the runs comparable.
+        tied: The leader and the runs that cannot be told from it. Empty if it leads clearly.
+        ranked_by: The score that ranks the first group.
+        settings: The columns of `ranking` that are settings in which the runs differ.
+        notes: What was left out or is in doubt, in sentences.
+        summary: The result in words.
+        damaged: The runs that could not be read, whole or in part.
+
+    Example:
+        >>> found = compare(find_runs("sweep"))
+        >>> found.best, found.ranked_by, found.settings
+        ('lr-0.05.zarr', 'validation_loss', ('lr',))
+    """
+
+    ranking: pd.DataFrame
+    agreement: pd.DataFrame
+    best: str | None
+    tied: tuple[str, ...]
     ranked_by: str | None
-    settings: tuple[str, ...]  # the columns of `ranking` that are settings in which the runs differ
+    settings: tuple[str, ...]
     notes: tuple[str, ...]
     summary: str
-    damaged: tuple[str, ...] = ()  # runs that could not be read, whole or in part
+    damaged: tuple[str, ...] = ()
 
 
 def compare(
-    runs: Sequence[Address | Run] | Mapping[str, Address | Run],
+    runs: Address | Sequence[Address | Run] | Mapping[str, Address | Run],
     *,
     using: Using = "auto",
     objective: Objective = "loss",
@@ -55,7 +79,7 @@ def compare(
     """Rank runs, each at the step that `best_step` keeps, and say which of them cannot be told apart.
 
     Args:
-        runs: Two or more runs or addresses. A mapping gives them their names.
+        runs: Two or more runs or addresses, or one folder of runs. A mapping gives them their names.
         using, objective: What chooses each run's step and ranks the runs, as for `best_step`.
         signal: Choose and rank by this metric instead, such as "vovu".
         maximize, minimize: Choose and rank by this series instead.
@@ -63,7 +87,11 @@ def compare(
         progress: Called with the number of runs that are judged, and their total.
 
     Example:
-        >>> compare(["run.zarr", "other.zarr"]).ranking[["rank", "p_best", "step"]]
+        >>> compare(["run.zarr", "other.zarr"]).ranking[["rank", "step"]]
+                    rank  step
+        run
+        run.zarr       1     7
+        other.zarr     2    12
     """
     question = Question(using, objective, signal, None, maximize, minimize)
     given, failures = _by_name(runs)
@@ -84,15 +112,17 @@ def compare(
 
 
 def _by_name(
-    runs: Sequence[Address | Run] | Mapping[str, Address | Run],
+    runs: Address | Sequence[Address | Run] | Mapping[str, Address | Run],
 ) -> tuple[dict[str, Run], dict[str, Exception]]:
     """The runs that open, and the damage of the others."""
     if not isinstance(runs, Mapping):
         given = [runs] if isinstance(runs, str | os.PathLike | Run) else runs
+        if len(given) == 1 and not isinstance(given[0], Run):
+            return _by_name(find_runs(given[0]))
         addresses = {run.address if isinstance(run, Run) else shown_address(run): run for run in given}
         runs = dict(zip(_distinct_ends([*addresses]), addresses.values(), strict=True))
     if len(runs) < 2:
-        raise InputError("A comparison needs two or more different runs.")
+        raise InputError("A comparison needs two or more different runs, or a folder that holds them.")
     opened, damage = {}, {}
     for name, run in runs.items():
         try:

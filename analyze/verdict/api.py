@@ -9,7 +9,7 @@ from typing import Any
 
 from ...common.errors import InputError
 from ...common.wording import listed
-from ...store import Address, Run, open_run
+from ...store import HELD_OUT_ROLES, Address, Run, open_run
 from ..curves.series import Criterion, choose_series, off_steps_note, probe_score, require_steps, series_named
 from ..curves.signals import series_behind, signal_name
 from ..curves.turning import best_of, regret
@@ -29,29 +29,61 @@ from .words import summary
 
 @dataclass(frozen=True)
 class Verdict(Displayed):
-    """What `best_step` found. `print(verdict.summary)` says it in words; `dataclasses.asdict` gives plain values."""
+    """What `best_step` found. `dataclasses.asdict` gives it as plain values.
+
+    Attributes:
+        step: The step to keep. Check `confidence` before you use it.
+        step_unit: "epoch" or "update".
+        checkpoint: That step's file, if the run names one.
+        objective: As it was asked, or the kind of the series that was named.
+        evidence: What chose the step, or why nothing could.
+        confidence: "high", "medium" or "low". With "none", no step can be recommended and `step` is the last sound one.
+        good_steps: The first and the last step that may be as good. Steps between them can be worse.
+        state: "still improving", "plateaued", "overfitting", "memorising", "diverged", "collapsed" or "unknown".
+        since: The step after which the run overfits, or at which it diverged or collapsed.
+        regret: How much worse the test score is at `step` than at its best, as a share. None without a test score.
+        curve: The values that chose, by step.
+        votes: From training data alone: the step that the estimate, and each perturbed probe, would keep.
+        damaged: The steps that could not be read.
+        notes: What was left out or is in doubt, in sentences.
+        summary: The verdict in three or four lines.
+        measure: What `curve` is, in the same words for every run, such as "validation_loss".
+        lower_is_better: The direction of `curve`.
+        probe: The probe whose rows `curve` rests on.
+        estimated: Whether `curve` is an estimate of a held-out score, made from training data.
+        temperature: For the objective "calibrated": divide the logits by this.
+        layer: An encoder's best layer, or the one that the signal was measured on.
+
+    Example:
+        >>> verdict = best_step("run.zarr")
+        >>> verdict.measure, verdict.curve[verdict.step] == min(verdict.curve.values())
+        ('validation_loss', True)
+        >>> print(verdict.summary)
+        Keep epoch ...
+        >>> pd.DataFrame([verdict.row()])
+    """
 
     step: int
     step_unit: str
     checkpoint: str | None
-    objective: str  # as asked, or the kind of the series that was named
-    evidence: str  # what chose the step, or why nothing could
+    objective: str
+    evidence: str
     confidence: Confidence
-    good_steps: tuple[int, int]  # the first and the last step that may be as good
+    good_steps: tuple[int, int]
     state: State
-    since: int | None  # the step after which it overfits, or at which it diverged or collapsed
-    regret: float | None  # how much worse the test score is at `step` than at its best
-    curve: dict[int, float]  # the evidence, by step
-    votes: dict[str, int]  # from training data: the step that the estimate, and each perturbed probe, names
-    damaged: tuple[int, ...]  # steps that could not be read
+    since: int | None
+    regret: float | None
+    curve: dict[int, float]
+    votes: dict[str, int]
+    damaged: tuple[int, ...]
     notes: tuple[str, ...]
     summary: str
-    measure: str | None = None  # what `curve` is, in the same words for every run
+    measure: str | None = None
     lower_is_better: bool = True
-    probe: str | None = None  # whose rows `curve` rests on
-    estimated: bool = False  # `curve` is an estimate of a held-out score, from training data
-    temperature: float | None = None  # that divides the logits, for the objective "calibrated"
-    layer: str | None = None  # of an encoder, or that the signal was measured on
+    probe: str | None = None
+    estimated: bool = False
+    temperature: float | None = None
+    layer: str | None = None
 
     def row(self) -> dict[str, Any]:
         """The verdict as one row of a table."""
@@ -77,19 +109,22 @@ def best_step(
 
     Args:
         run: A run, or its address.
-        using: "validation", "train" (training data alone), "activations" (the same, never with perturbed probes)
-            or "test". Otherwise test data only scores the choice.
+        using: "auto", "validation", "train" (training data alone), "activations" (the same, never with perturbed
+            probes) or "test". Unless it is "test", test data only checks the choice.
         objective: "loss", "accuracy", or "calibrated", which also fits a temperature to the validation rows.
         signal: A metric, such as "vovu", or a series that chooses instead.
         layer: The layer that the signal is measured on.
         maximize: A series whose highest value chooses, such as "eval_f1".
         minimize: A series whose lowest value chooses.
         until: Judge the run as it was at this step.
-        progress: Is told the number of steps read, and their total.
+        progress: Called with the number of steps read, and their total.
 
     Example:
-        verdict = best_step("run.zarr", objective="calibrated")
-        print(verdict.checkpoint, verdict.temperature)
+        >>> verdict = best_step("run.zarr")
+        >>> verdict.step, verdict.checkpoint
+        (7, 'epoch_7.pt')
+        >>> best_step("run.zarr", using="train").estimated
+        True
     """
     question = Question(using, objective, signal, layer, maximize, minimize)
     history = TrainingHistory(require_steps(open_run(run)), until, progress)
@@ -150,7 +185,7 @@ def read_ahead(
 ) -> None:
     """Put into the result cache the estimates that `best_step` needs of these steps, so that workers can share them."""
     history, question = TrainingHistory(open_run(run)), Question(using, objective)
-    if using in ("validation", "test") or objective == "calibrated" or not (probe := history.training_probe):
+    if using in HELD_OUT_ROLES or objective == "calibrated" or not (probe := history.training_probe):
         return
     validated = using == "auto" and any(about.role == question.role for about in history.run.series_info.values())
     if not validated and (found := estimator(history, probe)):
@@ -186,7 +221,7 @@ def _criterion(history: TrainingHistory, question: Question) -> Criterion | None
     if question.signal:
         signal = series_behind(run, signal_name(run, question.signal))
         about = run.series_info[signal] if signal else None
-        if not about or not about.direction or about.role not in ("validation", "test"):
+        if not about or not about.direction or about.role not in HELD_OUT_ROLES:
             return None
         lower = about.direction == "lower"
         return choose_series(run, maximize=None if lower else signal, minimize=signal if lower else None, steps=steps)
@@ -211,7 +246,8 @@ def _on_test_data(history: TrainingHistory, choice: Choice, kind: str | None) ->
         return _calibrated_on_test_data(history, step, choice.temperature)
     if curve is None or not math.isfinite(value := regret(curve, step, lower)):
         return None, ""
-    words = f"On test data its {kind} is " + (f"{value:.1%} off the best step's" if value else "the best")
+    side, extreme = ("above", "lowest") if lower else ("below", "highest")
+    words = f"On test data its {kind} is {f'{value:.1%} {side} ' if value else ''}the {extreme} of any step"
     if kind == "loss" and (names := series_named(run, "test", "accuracy")):
         accuracy = as_share(history.usable(run.series(names[0])))
         if (lost := accuracy.max() - accuracy.get(step, math.nan)) >= ACCURACY_TOLERANCE:
@@ -234,5 +270,5 @@ def _calibrated_on_test_data(history: TrainingHistory, step: int, temperature: f
         return None, ""
     return (
         value,
-        f"On test data its loss is {abs(value):.1%} {'above' if value > 0 else 'below'} the best uncalibrated.",
+        f"On test data its loss is {abs(value):.1%} {'above' if value > 0 else 'below'} the lowest uncalibrated.",
     )

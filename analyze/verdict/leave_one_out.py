@@ -1,4 +1,4 @@
-"""Estimates a step's held-out loss and accuracy from its training rows alone. docs/verdict.md gives the method.
+"""Estimates a step's held-out loss and accuracy from its training rows alone.
 
 A row's logits are predicted from those of the other rows, by kernel regression on the activations of one early step.
 The prediction stands for what the network would output had it not seen the row.

@@ -30,9 +30,13 @@ def should_stop(
         using, objective, maximize, minimize, until: As for `best_step`.
 
     Example:
-        recorder.capture(epoch)
-        if should_stop(recorder.address, patience=8):
-            break
+        >>> for epoch in range(1, 4):
+        ...     train_one_epoch(model)
+        ...     recorder.capture(epoch)
+        ...     if should_stop(recorder.address, patience=8):
+        ...         break
+        >>> should_stop("run.zarr", patience=2), should_stop("run.zarr", patience=2, until=4)
+        (True, False)
     """
     question = Question(using, objective, maximize=maximize, minimize=minimize)
     if patience < 1:

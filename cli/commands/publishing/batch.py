@@ -64,39 +64,35 @@ def command(
     if not data and (model or replay_to or replay_options):
         extra = f"{replay_options[0]!r} is one argument too many, unless it is for replay. " if replay_options else ""
         raise InputError(f"{extra}Replaying checkpoints needs --data.")
-    try:
-        from ....service.batch.api import run_batch
+    from ....service.batch.api import run_batch
 
-        replaying: dict[str, Any] = {}
-        if data:
-            from ...replay_task import replay_task
+    replaying: dict[str, Any] = {}
+    if data:
+        from ...replay_task import replay_task
 
-            sources = [f"--data={source}" for source in data] + [f"--model={model}"] * bool(model)
-            replaying["checkpoints"], replaying["replay"] = replay_task(root, [*sources, *(replay_options or ())])
-        with progress("Analysing") as advance:
-            done = run_batch(
-                root,
-                output,
-                metrics=metrics,
-                probe=probe,
-                layer=layer,
-                max_rows=max_rows,
-                against=against,
-                embeddings=embed or (),
-                audits=audit or (),
-                reports=reports,
-                overwrite=overwrite,
-                scheduler=scheduler,
-                workers=workers,
-                replay_to=replay_to,
-                progress=advance,
-                **vars(choice),
-                **vars(disclosures),
-                **replaying,
-            )
-    except KeyboardInterrupt:
-        note("Stopped. What is done is kept: repeat the command to go on.")
-        raise typer.Exit(130) from None
+        sources = [f"--data={source}" for source in data] + [f"--model={model}"] * bool(model)
+        replaying["checkpoints"], replaying["replay"] = replay_task(root, [*sources, *(replay_options or ())])
+    with progress("Analysing") as advance:
+        done = run_batch(
+            root,
+            output,
+            metrics=metrics,
+            probe=probe,
+            layer=layer,
+            max_rows=max_rows,
+            against=against,
+            embeddings=embed or (),
+            audits=audit or (),
+            reports=reports,
+            overwrite=overwrite,
+            scheduler=scheduler,
+            workers=workers,
+            replay_to=replay_to,
+            progress=advance,
+            **vars(choice),
+            **vars(disclosures),
+            **replaying,
+        )
     for name, problems in done.problems.items():
         note(f"{name}: {problems[0]}")
     say(done.summary)
