@@ -1,5 +1,6 @@
 """Decides which of a log's numbers stand for which of a run's steps, by what both declare and by their ranges."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from .axes import Axis, SeriesGroup
 
 # Two counts of updates whose epochs differ this much in length count different things.
 _OTHER_PACE = 1.4
+_COINCIDENCE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,21 +147,26 @@ def _pace(epochs: np.ndarray, updates: np.ndarray) -> float:
 
 
 def _on_checkpoints(match: Match) -> Match:
-    """Takes a row's second position where that shows every checkpoint to have been saved at a validation."""
+    """Moves validations to their other position where checkpoints were saved there, more than chance explains."""
     axis, scale = match
-    if axis.alternatives is None or scale.unit != "update":
+    if axis.alternatives is None or scale.unit != "update" or not len(axis.alternatives.rows):
         return match
-    rows = np.flatnonzero(np.isfinite(axis.alternatives))
-    waiting = {step for step in scale.known.tolist() if 0 < step <= axis.positions[rows].max()}
-    if len(waiting) < 2 or waiting <= set(axis.positions[rows].tolist()):
+    rows, others, groups = axis.alternatives
+    positions, last = axis.positions.copy(), axis.positions[rows].max()
+    saved = scale.known[(scale.known > 0) & (scale.known <= last)]
+    unexplained = np.setdiff1d(saved, positions[rows])
+    for group in np.unique(groups[np.isin(others, unexplained)])[::-1]:
+        moved = np.where(groups == group, others, positions[rows])
+        if np.isin(saved, moved).sum() > np.isin(saved, positions[rows]).sum():
+            positions[rows] = moved
+    left = len(np.setdiff1d(saved, positions[rows]))
+    explained = len(unexplained) - left
+    if not explained:
         return match
-    moves = {}
-    for first, second in sorted({*zip(axis.positions[rows], axis.alternatives[rows], strict=True)}, reverse=True):
-        moves[first] = second if first not in waiting and second in waiting else first
-        waiting.discard(moves[first])
-    positions = axis.positions.copy()
-    positions[rows] = [moves[position] for position in positions[rows]]
-    return match if waiting else Match(replace(axis, positions=positions), scale)
+    # Checkpoints on a schedule of their own meet so many validations with at most this probability.
+    chance = math.log(math.comb(len(unexplained), explained)) + explained * math.log(len(np.unique(others)) / last)
+    is_shown = chance < math.log(_COINCIDENCE) or (not left and len(saved) > 1)
+    return Match(replace(axis, positions=positions), scale) if is_shown else match
 
 
 def doubtful_shift(logged: np.ndarray, match: Match, checkpoints_from_zero: bool) -> int:

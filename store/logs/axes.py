@@ -8,6 +8,14 @@ import numpy as np
 from .table import Column
 
 
+class Alternatives(NamedTuple):
+    """Rows whose position is in doubt, each with the other position that it may have."""
+
+    rows: np.ndarray
+    positions: np.ndarray
+    groups: np.ndarray  # rows with the same number move together
+
+
 @dataclass(frozen=True, eq=False)
 class Axis:
     """One count that a log keeps."""
@@ -18,7 +26,7 @@ class Axis:
     shift: int = 0  # that was added to the numbers as written
     counts_completed: bool = False  # a framework's count, restated as epochs or updates completed
     is_assumed: bool = False  # the unit is one of several that the numbers might have
-    alternatives: np.ndarray | None = None  # for each row, a second position that it may have, or NaN
+    alternatives: Alternatives | None = None
     _moved: dict[int, "Axis"] = field(default_factory=dict, init=False)  # thousands of series may share one axis
 
     def moved(self, offset: int) -> "Axis":

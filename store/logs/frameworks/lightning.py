@@ -6,12 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from ....common.wording import listed
+from ...format.schema import HELD_OUT_ROLES
 from ...series import role_from_name
 from ..axes import Axis, SeriesGroup
 from ..table import Column, Table
+from .accumulation import LoggedRows, measured_updates
 from .plain import AFTER_TRAINING, Framework
 
-_HELD_OUT = ("validation", "test")
 _FROM_MONITORS = re.compile(r"lr-.*|DeviceStatsMonitor.*")  # these give the true step, and no epoch
 _BY_BATCH = re.compile(r".*_step(/dataloader_idx_\d+)?")
 
@@ -29,7 +30,7 @@ class Lightning(Framework):
         if (has_name := table.path.name == "metrics.csv") and has_settings:
             return True
         # It gives each logging call a row of its own, and sorts the columns.
-        training, held_out = (_rows_of(table, table.numbers, roles) for roles in (("train",), _HELD_OUT))
+        training, held_out = (_rows_of(table, table.numbers, roles) for roles in (("train",), HELD_OUT_ROLES))
         apart = training.any() and held_out.any() and not (training & held_out).any()
         return bool(apart and 0 in table.dense("epoch") and (has_name or table.names == sorted(table.names)))
 
@@ -42,7 +43,7 @@ class Lightning(Framework):
             for name, column in series.items()
             if np.isnan(epochs[column.rows]).mean() > 0.5 and not _FROM_MONITORS.fullmatch(name)
         }
-        if by_batch := [name for name in series if _BY_BATCH.fullmatch(name) and role_from_name(name) in _HELD_OUT]:
+        if by_batch := [name for name in series if _BY_BATCH.fullmatch(name) and role_from_name(name) in HELD_OUT_ROLES]:
             table.notes.append(f"Left out, as counted by batches of held-out data: {listed(by_batch)}.")
         own = {name: column for name, column in series.items() if name not in others and name not in by_batch}
         groups = _given_steps({name: column for name, column in others.items() if name not in by_batch}, steps)
@@ -63,14 +64,14 @@ def _given_steps(series: dict[str, Column], steps: np.ndarray) -> Iterator[Serie
     for name, column in series.items():
         if steps[column.rows[0]] != 0:
             yield SeriesGroup([epochs, updates], {name: column})
-        elif role_from_name(name) in _HELD_OUT and 1 in steps[column.rows]:
+        elif role_from_name(name) in HELD_OUT_ROLES and 1 in steps[column.rows]:
             yield SeriesGroup([epoch_index], {name: column})  # nobody validates after every update
         else:
             yield SeriesGroup([epoch_index, updates], {name: column})
 
 
 def _own_steps(table: Table, series: dict[str, Column], steps: np.ndarray, epochs: np.ndarray) -> SeriesGroup:
-    training, held_out = (_rows_of(table, series, roles) for roles in (("train",), _HELD_OUT))
+    training, held_out = (_rows_of(table, series, roles) for roles in (("train",), HELD_OUT_ROLES))
     counted = np.isfinite(steps + epochs)
     # An evaluation after training is logged one step on, and often measures the best checkpoint.
     numbers, ends = _epoch_ends(steps[counted], epochs[counted])
@@ -81,7 +82,12 @@ def _own_steps(table: Table, series: dict[str, Column], steps: np.ndarray, epoch
     updates = steps + 1
     if not (held_out & (steps == 1)).any():
         updates[held_out & (steps == 0)] = 0  # `validate` before `fit`
-    alternatives = _mind_accumulation(updates, epochs, held_out & counted & (updates > 0))
+    # Each logging call ends with the epoch. An epoch's means follow its last validation, and so say nothing of order.
+    calls = np.searchsorted(table.numbers["epoch"].rows if counted.any() else [], np.arange(table.rows))
+    by_batch = training & counted & ~np.isin(steps, ends)
+    updates, alternatives = measured_updates(
+        LoggedRows(updates, epochs, calls, held_out & counted & (updates > 0), by_batch)
+    )
     axes = [Axis("step", "update", updates, 1, counts_completed=True, alternatives=alternatives)]
     if len(ends) and (np.diff(ends) > 0).all():
         marks = np.concatenate([[steps[counted].min() if numbers[0] else 0], ends + 1])
@@ -99,27 +105,3 @@ def _epoch_ends(steps: np.ndarray, epochs: np.ndarray) -> tuple[np.ndarray, np.n
     ends = np.full(len(numbers), -np.inf)
     np.maximum.at(ends, np.searchsorted(numbers, epochs), steps)
     return numbers, ends
-
-
-def _mind_accumulation(updates: np.ndarray, epochs: np.ndarray, validated: np.ndarray) -> np.ndarray | None:
-    """Corrects `updates` for validations in the midst of gradient accumulation, and gives each one's other reading.
-
-    Such a validation is logged at the update that is still to come. If an epoch has one after every r updates, the
-    j-th is logged at ceil(j r) and measures floor(j r). So it is one lower wherever j r is surely no whole number.
-    """
-    marks = np.unique(np.column_stack([epochs, updates])[validated], axis=0)
-    numbers, firsts, sizes = np.unique(marks[:, 0], return_index=True, return_counts=True)
-    if not len(sizes) or sizes.max() == 1:
-        return None
-    alternatives = np.where(validated, updates - 1, np.nan)
-    first, last = np.flatnonzero(sizes == sizes.max())[[0, -1]]
-    epoch_length = (marks[firsts[last], 1] - marks[firsts[first], 1]) / max(numbers[last] - numbers[first], 1)
-    counts = marks[firsts[first] :, 1][: sizes.max()] - numbers[first] * epoch_length
-    ranks = np.arange(1, len(counts) + 1)
-    slowest, fastest = ((counts - 1) / ranks).max(), (counts / ranks).min()
-    if slowest < fastest and np.ptp(np.diff(marks[:, 1], prepend=0)):
-        lower = counts / ranks > fastest
-        lower[-1] &= counts[-1] < epoch_length  # an epoch's last batch always updates
-        rows = validated & np.isin(updates - epochs * epoch_length, counts[lower])
-        alternatives[rows], updates[rows] = updates[rows], updates[rows] - 1
-    return alternatives

@@ -167,6 +167,42 @@ def test_lightning_validating_while_it_accumulates(tmp_path, batches, every):
         assert_joined(trained, tmp_path, {step: {} for step in steps})
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_evenly_spaced_validations_are_placed_by_the_training_batch_that_follows_one(tmp_path):
+    """Each is logged at a multiple of 3, and measures the update before."""
+    options = {"accumulate_grad_batches": 3, "val_check_interval": 8, "limit_train_batches": 18, "max_epochs": 2}
+    trained = train_with_lightning(tmp_path, every_updates=1, batch_size=1, **options)
+    for log, path in trained.logs.items():
+        run = run_of(tmp_path / f"{log}.zarr", "update", {step: {} for step in trained.losses})
+        attach_log(run, path)
+        logged = dict(open_run(run).series("val/loss"))
+        assert [logged.get(step) for step in (2, 3, 8, 9)] == pytest.approx(
+            [trained.losses[2], None, trained.losses[8], None]
+        )
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_validation_is_at_the_checkpoint_that_was_saved_with_it(tmp_path, seed):
+    """Whatever the accumulation, with a single checkpoint too. Each value is the update that it measured."""
+    random = np.random.default_rng(seed)
+    batches, accumulated = int(random.integers(4000, 6000)), int(random.choice([1, 4, 16]))
+    interval, lines, validated, updates = batches // int(random.choice([2, 4])), ["epoch,step,val_loss"], [], 0
+    for epoch, batch in np.ndindex(2, batches):
+        steps = (batch + 1) % accumulated == 0 or batch + 1 == batches
+        if (batch + 1) % interval == 0:
+            validated.append(updates + steps)
+            lines.append(f"{epoch},{updates},{validated[-1]}")
+        updates += steps
+    (tmp_path / "metrics.csv").write_text("\n".join(lines))
+    (tmp_path / "hparams.yaml").touch()
+    saved = sorted(random.choice(validated[2:], 1 + seed % 2, replace=False).tolist())
+    run = run_of(tmp_path / "run.zarr", "update", {step: {} for step in saved})
+    attach_log(run, tmp_path / "metrics.csv")
+    logged = open_run(run).series("val_loss")
+    assert logged[saved].tolist() == saved
+    assert accumulated > 1 or logged.index.tolist() == validated
+
+
 @pytest.fixture(scope="module")
 def trainer_run(tmp_path_factory):
     from safetensors.torch import load_file
