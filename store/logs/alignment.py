@@ -149,7 +149,7 @@ def _pace(epochs: np.ndarray, updates: np.ndarray) -> float:
 def _on_checkpoints(match: Match) -> Match:
     """Moves validations to their other position where checkpoints were saved there, more than chance explains."""
     axis, scale = match
-    if axis.alternatives is None or scale.unit != "update" or not len(axis.alternatives.rows):
+    if axis.alternatives is None or scale.unit != "update":
         return match
     rows, others, groups = axis.alternatives
     positions, last = axis.positions.copy(), axis.positions[rows].max()

@@ -9,7 +9,7 @@ from .table import Column
 
 
 class Alternatives(NamedTuple):
-    """Rows whose position is in doubt, each with the other position that it may have."""
+    """The rows of validations, each with the other position that it may have, or else its own."""
 
     rows: np.ndarray
     positions: np.ndarray

@@ -31,10 +31,11 @@ def measured_updates(log: LoggedRows) -> tuple[np.ndarray, Alternatives | None]:
     is_late, groups = (each[numbers] for each in _by_spacing(marks))
     is_late |= np.isin(groups, np.setdiff1d(groups[is_before], groups[is_after]))
     is_late = is_before | (is_late & ~is_after)
-    updates, is_open = log.updates.copy(), ~(is_before | is_after)
+    updates = log.updates.copy()
     updates[rows] -= is_late
-    others = log.updates[rows] - ~is_late
-    return updates, Alternatives(rows[is_open], others[is_open], groups[is_open])
+    return updates, Alternatives(
+        rows, np.where(is_before | is_after, updates[rows], log.updates[rows] - ~is_late), groups
+    )
 
 
 def _order_at_update(log: LoggedRows, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

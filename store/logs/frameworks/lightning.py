@@ -43,7 +43,9 @@ class Lightning(Framework):
             for name, column in series.items()
             if np.isnan(epochs[column.rows]).mean() > 0.5 and not _FROM_MONITORS.fullmatch(name)
         }
-        if by_batch := [name for name in series if _BY_BATCH.fullmatch(name) and role_from_name(name) in HELD_OUT_ROLES]:
+        if by_batch := [
+            name for name in series if _BY_BATCH.fullmatch(name) and role_from_name(name) in HELD_OUT_ROLES
+        ]:
             table.notes.append(f"Left out, as counted by batches of held-out data: {listed(by_batch)}.")
         own = {name: column for name, column in series.items() if name not in others and name not in by_batch}
         groups = _given_steps({name: column for name, column in others.items() if name not in by_batch}, steps)
@@ -80,8 +82,10 @@ def _own_steps(table: Table, series: dict[str, Column], steps: np.ndarray, epoch
         series = {name: column.where(steps != ends[-1]) for name, column in series.items()}
         held_out, numbers, ends = held_out & (steps != ends[-1]), numbers[:-1], ends[:-1]
     updates = steps + 1
-    if not (held_out & (steps == 1)).any():
-        updates[held_out & (steps == 0)] = 0  # `validate` before `fit`
+    # A validation at step 0 ran before `fit`, unless one follows every update, in the first epoch as in the second.
+    first, second = (len(np.unique(steps[held_out & (epochs == epoch)])) for epoch in (0, 1))
+    if not (held_out & (steps == 1)).any() or (second and first == second + 1):
+        updates[held_out & (steps == 0)] = 0
     # Each logging call ends with the epoch. An epoch's means follow its last validation, and so say nothing of order.
     calls = np.searchsorted(table.numbers["epoch"].rows if counted.any() else [], np.arange(table.rows))
     by_batch = training & counted & ~np.isin(steps, ends)
