@@ -25,7 +25,7 @@ class TensorArray:
         self._tensor = tensor
         widen = tensor.dtype.is_floating_point and tensor.dtype not in _NUMPY_FLOATS
         self._read_as = torch.float32 if widen else tensor.dtype
-        self.dtype = torch.empty(0, dtype=self._read_as).numpy().dtype
+        self.dtype = torch.empty(0, dtype=self._read_as, device="cpu").numpy().dtype
         self.shape, self.ndim = tensor.shape, len(tensor.shape)
 
     def __len__(self) -> int:
@@ -45,6 +45,14 @@ def load_tensors(path: str | os.PathLike[str]) -> dict[str, TensorArray | np.nda
 
     A bare tensor has the name "". Nested keys and list positions are joined by "/".
     Lists of numbers or of text, such as labels, count as arrays.
+
+    Args:
+        path: The file.
+
+    Example:
+        >>> torch.save({"hidden": torch.ones(100, 32), "labels": [0, 1] * 50}, "dump.pt")
+        >>> {name: array.shape for name, array in load_tensors("dump.pt").items()}
+        {'hidden': (100, 32), 'labels': (100,)}
     """
     arrays: dict[str, TensorArray | np.ndarray] = {}
     visited = 0

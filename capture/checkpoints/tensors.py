@@ -68,7 +68,7 @@ def _read_remote_safetensors(path: Path) -> tuple[dict[str, StoredTensor], dict[
 
     def read(entry: dict[str, Any], place: Extent) -> torch.Tensor:
         empty = json.dumps({"": {"dtype": entry["dtype"], "shape": [0], "data_offsets": [0, 0]}}).encode()
-        data = torch.empty(place.end - place.start, dtype=torch.uint8)
+        data = torch.empty(place.end - place.start, dtype=torch.uint8, device="cpu")
         with path.open("rb") as file:
             file.seek(place.start)
             file.readinto(data.numpy().data)

@@ -99,8 +99,8 @@ class FileTensor(StoredTensor):
 
     def read(self) -> torch.Tensor:
         if not self.span:
-            return torch.empty(self.shape, dtype=self.dtype)
-        data = torch.empty(self.span, dtype=torch.uint8)
+            return torch.empty(self.shape, dtype=self.dtype, device="cpu")
+        data = torch.empty(self.span, dtype=torch.uint8, device="cpu")
         with self.archive.open() as file:
             offset, checksum = self.archive.locate(self.storage, file)
             file.seek(offset + self.start * self.dtype.itemsize)

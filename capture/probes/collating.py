@@ -18,7 +18,8 @@ UNFILLED = -1
 
 def collate(samples: list[Any]) -> Any:
     try:
-        with nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu"):
+        # In older releases, `get_default_device` does not see a `with torch.device(...)`.
+        with nullcontext() if torch.empty(0).is_cpu else torch.device("cpu"):
             samples = [_lists_as_tensors(sample) for sample in samples]
             if isinstance(samples[0], Mapping) and "input_ids" in samples[0]:
                 return {key: _padded(key, [sample[key] for sample in samples]) for key in samples[0]}

@@ -95,7 +95,7 @@ def test_optimiser_state_is_never_read(folder, out, monkeypatch):
     torch.save(optimizer.state_dict(), folder / "adam_2.pt")
     shapes, read = [], FileTensor.read
     monkeypatch.setattr(FileTensor, "read", lambda tensor: shapes.append(tensor.shape) or read(tensor))
-    assert_holds(replayed(folder, out), [1, 2, 3])
+    assert_holds(replayed(folder, out, task="single-label"), [1, 2, 3])  # or the last would also be read to settle that
     assert (1234,) not in shapes
     assert len(shapes) == 3 * len(model.state_dict())
 
@@ -190,3 +190,13 @@ def test_files_that_only_look_like_checkpoints_are_refused_by_name(folder):
     for name, named in {"script": "TorchScript", "pickle": "plain pickle", "pointer": "LFS", "other": "zip"}.items():
         with pytest.raises(CheckpointError, match=named):
             read_checkpoint(folder / f"{name}.pt")
+
+
+def test_another_default_device_does_not_make_a_checkpoint_look_damaged(folder, out):
+    """The meta device stands in for a GPU."""
+    model, saved = Net(), save_epochs(folder)
+    with torch.device("meta"):
+        run = replayed(saved, out, model=model)
+        bias = load_tensors(saved / "epoch_1.pt")["head.bias"][:]
+    assert_holds(run, (1, 2, 3))
+    assert bias.tolist() == state(1)["head.bias"].tolist()
