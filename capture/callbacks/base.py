@@ -76,7 +76,14 @@ class RecordingCallback:
             self.failures[step] = reason
 
     def close(self) -> None:
-        """Finish the run. The end of training does this, but the Trainer tells no callback of an exception."""
+        """Finish the run, as the end of training does.
+
+        The Trainer tells no callback of an exception, so in a notebook call this before you train again with a new one.
+
+        Example:
+            >>> callback = TrainerRecorder("new.zarr")
+            >>> callback.close()
+        """
         recorder, self._recorder = self._recorder, None
         if recorder:
             with self._surviving(self._last_step):

@@ -1,13 +1,14 @@
 """Finds the `loss_fn` under which Penult's loss is the one that a framework's own code gives."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.modules.module import register_module_forward_hook
 from torch.overrides import TorchFunctionMode
 
 from ...common.errors import InputError
@@ -26,7 +27,7 @@ _TRIAL_SAMPLES = 8
 def match_loss(
     model: nn.Module,
     data: Any,
-    losses_of: Callable[[Any], Iterable[Any]],
+    losses_of: Callable[[Any], list[Any]],
     precision: torch.dtype,
     options: Mapping[str, Any],
     declared: LossFunction | None = None,
@@ -47,8 +48,9 @@ def match_loss(
     placed = map_leaves(lambda leaf: leaf.to(device, copy=True) if torch.is_tensor(leaf) else leaf, batch)
     with _with_uneven_outputs(model):
         try:
-            with evaluating(model, 0), watcher:
-                theirs = [float(loss) for loss in losses_of(placed)]
+            with evaluating(model, 0), watcher, register_module_forward_hook(watcher.see_module):
+                # A step that hands its loss to a metric, or logs it later, is known by the losses that it calls.
+                theirs = [float(loss) for loss in losses_of(placed) or watcher.values[-1:]]
         except Exception as error:
             return None, f"it fails without gradients or outside the training ({type(error).__name__}: {error})"
         # The last loss to be called comes first, since the model may have computed one that is not used.
@@ -73,18 +75,29 @@ def _with_uneven_outputs(model: nn.Module) -> Iterator[None]:
     with ExitStack() as restore:
         for bias in biases[-1:]:
             restore.callback(setattr, bias, "data", bias.data)
-            bias.data = bias.data + torch.linspace(1, -1, len(bias)).to(bias)
+            bias.data = bias.data + torch.linspace(1, -1, len(bias), device=bias.device).to(bias)
         yield
 
 
 class _LossWatcher(TorchFunctionMode):
-    """PyTorch's loss modules call its loss functions, and those pass every setting on by name."""
+    """Notes each loss that is called: one of PyTorch's, or a module that makes one number of two tensors."""
 
     def __init__(self) -> None:
         super().__init__()
         self.called: list[LossFunction] = []
+        self.values: list[torch.Tensor] = []
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """PyTorch's loss modules call its loss functions, and those pass every setting on by name."""
+        value = function(*args, **kwargs or {})
         if torch_loss(function):
             self.called.append(partial(function, **(kwargs or {}) | {"reduction": "mean"}))
-        return function(*args, **kwargs or {})
+            self.values += [] if value.ndim else [value]
+        return value
+
+    def see_module(self, module: nn.Module, args: Any, value: Any) -> None:
+        is_metric = hasattr(module, "update")  # it would keep what it is shown
+        is_loss = len(args) == 2 and all(map(torch.is_tensor, (*args, value))) and not value.ndim
+        if is_loss and not is_metric and not torch_loss(module):
+            self.called.append(module)
+            self.values.append(value)

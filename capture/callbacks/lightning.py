@@ -4,7 +4,6 @@ import copy
 import importlib
 import importlib.util
 import inspect
-import logging
 import sys
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
@@ -22,8 +21,6 @@ from .evaluation_loss import match_loss
 
 _TRANSFER_HOOKS = ("on_before_batch_transfer", "on_after_batch_transfer")
 
-logger = logging.getLogger("penult")
-
 
 def _callback_classes() -> list[type]:
     """Lightning comes under two names, and each accepts only its own callbacks."""
@@ -35,16 +32,38 @@ def _callback_classes() -> list[type]:
 
 
 class LightningRecorder(RecordingCallback, *_callback_classes()):  # type: ignore[misc]
-    """Records a Lightning training, at the end of each epoch and at each validation.
+    """A callback that records a Lightning training, at the end of each epoch and at each validation.
+
+    Steps count updates, as `global_step` does. The run also gets what validation logs, which series is monitored, and
+    `hparams` as its settings. What cannot be recorded raises InputError before the first update.
 
     Args:
         address: Where the run goes.
-        probes: As for `Recorder`. By default, the trainer's own training and validation data.
-        every: Capture after so many updates, and at no other time.
-        **options: Those of `Recorder`.
+        probes: As for `Recorder`. By default "train" and "val", the trainer's own data after the batch transfer hooks.
+        every: Capture after every so many updates, and at no other time.
+        **options: Those of `Recorder`. By default the loss is the one that `validation_step` computes: a loss of
+            PyTorch's, or a module of your own. Give any other as `loss_fn`.
+
+    Attributes:
+        address: Where the run is.
+        failures: By step, why it was not recorded. Such a failure is logged, and training goes on.
 
     Example:
-        >>> trainer = lightning.Trainer(callbacks=[LightningRecorder("run.zarr")])
+        >>> import lightning
+        >>> class Classifier(lightning.LightningModule):
+        ...     def __init__(self):
+        ...         super().__init__()
+        ...         self.net = build()
+        ...     def training_step(self, batch):
+        ...         return torch.nn.functional.cross_entropy(self.net(batch[0]), batch[1])
+        ...     def validation_step(self, batch):
+        ...         self.log("val_loss", self.training_step(batch))
+        ...     def configure_optimizers(self):
+        ...         return torch.optim.Adam(self.parameters())
+        >>> trainer = lightning.Trainer(max_epochs=2, callbacks=[LightningRecorder("new.zarr")])
+        >>> trainer.fit(Classifier(), train_loader, val_loader)
+        >>> list(open_run("new.zarr").probes)
+        ['train', 'val']
     """
 
     _validated: int | None = None  # the last step at which a validation was logged
@@ -135,8 +154,10 @@ def _logged_loss(module: Any, data: Any, options: Mapping[str, Any]) -> LossFunc
     """The `loss_fn` that gives the loss which `validation_step` logs."""
     loss_fn, difference = match_loss(module, data, partial(_validation_losses, module), module.dtype, options)
     if difference:
-        # It may well be a total of many terms, so this is no error.
-        logger.warning("validation_step logs a loss of its own, and %s. To record it, give it as loss_fn=.", difference)
+        raise InputError(
+            f"validation_step computes its own loss, and {difference}: give LightningRecorder the loss to record as "
+            "loss_fn=, a function of the model's output and the labels, or pass task='none' to keep only the log."
+        )
     return loss_fn
 
 

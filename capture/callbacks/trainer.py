@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, Dataset
 from transformers import PreTrainedTokenizerBase, Trainer, TrainerCallback
 
 from ...common.errors import InputError
-from ..checkpoints.layouts.hugging_face import TRAINER_SETTINGS
+from ..checkpoints.layouts.hugging_face import TRAINER_SETTINGS, supported_transformers
 from ..model.declared import declared_by
 from ..probes.datasets import named_probes
 from ..scoring.choice import NO_TASK
@@ -22,20 +22,42 @@ _TIMINGS = ("_runtime", "_per_second", "_preparation_time")
 
 
 class TrainerRecorder(RecordingCallback, TrainerCallback):
-    """Records a training by the Trainer, at the end of each epoch and at each evaluation and save.
+    """A callback that records a Hugging Face Trainer, at the end of each epoch and at each evaluation and save.
+
+    Steps count updates, as `global_step` does. The run also gets the Trainer's log without its timings, which series
+    is monitored, and the main training arguments as its settings. What cannot be recorded raises InputError before the
+    first update.
 
     Args:
         address: Where the run goes.
-        probes: The trainer, for its training and evaluation sets, or data as for `Recorder`, which is collated as the
-            training's batches are. By default only the training set, since callbacks are not shown the other.
-        every: Capture after so many updates, and at no other time.
-        **options: Those of `Recorder`.
+        probes: The trainer, for its "train" and "eval" sets, or data as for `Recorder`, which is collated as the
+            training's batches are. By default only "train", since callbacks are not shown the other.
+        every: Capture after every so many updates, and at no other time.
+        **options: Those of `Recorder`. By default the loss is the Trainer's: the model's own, label smoothing, or the
+            loss that `compute_loss` or `compute_loss_func` calls. Give any other as `loss_fn`.
+
+    Attributes:
+        address: Where the run is.
+        failures: By step, why it was not recorded. Such a failure is logged, and training goes on.
 
     Example:
-        >>> trainer.add_callback(TrainerRecorder("run.zarr", trainer))
+        >>> import transformers
+        >>> config = transformers.BertConfig(vocab_size=20, hidden_size=12, num_hidden_layers=1, intermediate_size=12)
+        >>> texts = [{"input_ids": [1, word, 2], "labels": word % 2} for word in range(4, 20)]
+        >>> trainer = transformers.Trainer(
+        ...     transformers.BertForSequenceClassification(config),
+        ...     transformers.TrainingArguments("outputs", num_train_epochs=2, report_to="none"),
+        ...     train_dataset=texts,
+        ...     eval_dataset=texts,
+        ... )
+        >>> trainer.add_callback(TrainerRecorder("new.zarr", trainer))
+        >>> trainer.train()
+        >>> open_run("new.zarr").steps
+        [2, 4]
     """
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
+        supported_transformers()
         loader, probes = parts["train_dataloader"], self._probes
         if probes is None or hasattr(probes, "eval_dataset"):
             held_out = getattr(probes, "eval_dataset", None)

@@ -98,10 +98,21 @@ def with_trainer_files(files: CheckpointFiles, checkpoint: Checkpoint) -> Checkp
     return replace(checkpoint, framework="transformers", unit="update", step=step, updates=step)
 
 
+def supported_transformers() -> Any:
+    """The library. Older releases lack arguments that Penult passes, or ignore them."""
+    transformers = require("transformers", "it is a Transformers checkpoint")
+    if tuple(map(int, transformers.__version__.split(".")[:2])) < (4, 57):
+        raise InputError(
+            f"Penult needs Transformers 4.57 or later, and this is {transformers.__version__}: run "
+            "`pip install --upgrade transformers`."
+        )
+    return transformers
+
+
 @contextmanager
 def quietly() -> Iterator[Any]:
     """The library, without a progress bar and a loading report. What the report would list is refused here."""
-    transformers = require("transformers", "it is a Transformers checkpoint")
+    transformers = supported_transformers()
     logging = transformers.utils.logging
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
@@ -147,7 +158,9 @@ def pretrained(kind: Any, name: str | None, **options: Any) -> tuple[Any, list[s
         model, report = kind.from_pretrained(
             name, trust_remote_code=False, output_loading_info=True, ignore_mismatched_sizes=True, **options
         )
-    random = {*report["missing_keys"], *(mismatch[0] for mismatch in report["mismatched_keys"])}
+    # Since Transformers 5, each name comes with the two shapes.
+    mismatched = (each if isinstance(each, str) else each[0] for each in report["mismatched_keys"])
+    random = {*report["missing_keys"], *mismatched}
     return model, sorted(random), sorted(report["unexpected_keys"])
 
 

@@ -7,6 +7,7 @@ from lightning.pytorch.loggers import CSVLogger
 from numpy.testing import assert_allclose, assert_array_equal
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
+from torchmetrics import MeanMetric
 
 from penult.capture import Recorder
 from penult.capture.callbacks.lightning import LightningRecorder
@@ -162,16 +163,43 @@ class Regressor(L.LightningModule):
         return torch.optim.SGD(self.parameters(), 0.01)
 
 
-@pytest.mark.parametrize("loss", [nn.MSELoss(), nn.functional.l1_loss, nn.BCEWithLogitsLoss(), None])
-def test_the_loss_is_the_one_that_validation_logs(tmp_path, data, loss, caplog):
-    """Targets from 0 to 1 would otherwise be a question."""
-    model = Regressor(loss or (lambda z, y: (z - y).pow(4).mean()))
-    loader = DataLoader(TensorDataset(data[0], data[0][:, :1].sigmoid() * (1 if loss else 2)), 96)
+class Averaging(Regressor):
+    """It logs a metric, which is no number until the epoch ends."""
+
+    def __init__(self, loss):
+        super().__init__(loss)
+        self.mean = MeanMetric()
+
+    def validation_step(self, batch, batch_idx):
+        self.validated.append(batch_idx)
+        self.mean(self.training_step(batch))
+        self.log("val_loss", self.mean)
+
+
+class Quartic(nn.Module):
+    def forward(self, output, target):
+        return (output - target).pow(4).mean()
+
+
+def fit_regressor(model, x, y, callback):
+    loader = DataLoader(TensorDataset(x, y), 96)
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "num_sanity_val_steps": 0}
-    trainer = L.Trainer(max_epochs=1, accelerator="cpu", callbacks=[LightningRecorder(tmp_path / "r.zarr")], **quiet)
-    trainer.fit(model, loader, loader)
-    computed, logged = (
-        open_run(tmp_path / "r.zarr").series("val_loss", origin)[1] for origin in ("computed", "logged")
-    )
-    assert (computed == pytest.approx(logged, rel=1e-5), "loss_fn=" in caplog.text) == (bool(loss), not loss)
+    L.Trainer(max_epochs=1, accelerator="cpu", callbacks=[callback], **quiet).fit(model, loader, loader)
+    run = open_run(callback.address)
+    assert run.series("val_loss", "computed")[1] == pytest.approx(run.series("val_loss", "logged")[1], rel=1e-5)
+
+
+@pytest.mark.parametrize("module", [Regressor, Averaging])
+@pytest.mark.parametrize("loss", [nn.MSELoss(), nn.functional.l1_loss, nn.BCEWithLogitsLoss(), Quartic()])
+def test_the_loss_is_the_one_that_validation_logs(run_path, data, module, loss):
+    """Targets from 0 to 1 would otherwise be a question."""
+    fit_regressor(model := module(loss), data[0], data[0][:, :1].sigmoid(), LightningRecorder(run_path))
     assert model.validated == [0]
+
+
+def test_a_loss_that_cannot_be_matched_is_asked_for_before_the_first_update(run_path, data):
+    model, x = Regressor(Quartic().forward), data[0]
+    with pytest.raises(InputError, match=r"computes its own loss.*loss_fn="):
+        fit_regressor(model, x, x[:, :1], LightningRecorder(run_path))
+    assert model.global_step == 0 and not run_path.exists()
+    fit_regressor(model, x, x[:, :1], LightningRecorder(run_path, loss_fn=model.loss))

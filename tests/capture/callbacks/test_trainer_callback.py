@@ -145,3 +145,11 @@ def test_another_trainings_run_is_refused_before_the_first_update(tmp_path, trai
     with pytest.raises(ConflictError, match="weight_decay"):
         other.train()
     assert (other.state.global_step, open_run(tmp_path / "run.zarr").steps) == (0, [3])
+
+
+def test_an_old_transformers_is_refused_before_the_first_update(run_path, trainer, monkeypatch):
+    (training := trainer()).add_callback(TrainerRecorder(run_path))
+    monkeypatch.setattr("transformers.__version__", "4.45.2")
+    with pytest.raises(InputError, match=r"4\.57 or later, and this is 4\.45\.2"):
+        training.train()
+    assert training.state.global_step == 0
