@@ -16,11 +16,15 @@ from .forward_pass import ForwardPass, Rows
 from .given_probes import read_probes
 from .model.declared import configured
 from .model.isolation import evaluating
+from .model.linear import widened
 from .model.onednn import use_onednn
 from .model.weights import require_recordable, unwrap, weights_fingerprint
 from .options import CaptureOptions, check_options
 from .plan import Plan
+from .probes.held import HeldProbe
+from .scoring.classifier_signs import predicts_classes
 from .scoring.losses import function_name
+from .scoring.undeclared import judged_samples
 from .step_recording import StepRecording, step_bytes
 
 logger = logging.getLogger("penult")
@@ -50,6 +54,7 @@ class Engine:
         self._described_in: str | None = None  # the id of the run whose probes have been described
         self._large_head: _LargeHead | None = None
         self._warnings: set[str] = set()
+        self.doubts: dict[str, str] = {}  # by layer, why the training seems to make it no classifier's head
 
     def check_probes(self, writer: RunWriter) -> None:
         """Refuse a run whose probes of the same names hold other samples."""
@@ -97,7 +102,7 @@ class Engine:
         if any(map(nn.parameter.is_lazy, model.parameters())):
             raise InputError("The model has lazy layers without weights yet: run it once before the first capture.")
         with evaluating(model, self._seed):
-            plan = Plan(model, self._given, self._options)
+            plan = Plan(model, self._given, self._options, self.doubts)
         if plan.wiring.warning:
             self._warn_once(plan.wiring.warning)
         for name, probe in plan.probes.items():
@@ -138,6 +143,35 @@ class Engine:
             heads = {tap.name: forward.weights(tap).weight.detach().cpu().numpy() for tap in taps if tap.last}
         return activations, heads
 
+    def assumed_class_scores(self, model: nn.Module) -> tuple[np.ndarray, np.ndarray] | None:
+        """The outputs and labels of some samples, if only their width says that the outputs are class scores."""
+        with self._running(model) as (plan, forward):
+            if not plan.wiring.assumes_classes:
+                return None
+            probe = plan.probes[next(iter(plan.wiring.feeders))]
+            assert isinstance(probe.held, HeldProbe)
+            outputs: list[Any] = []
+            labels = []
+            for chunk, _ in probe.batching.batches(judged_samples(probe.held)):
+                outputs.append(forward.run(probe.feeder, chunk, []).output)
+                labels.append(probe.feeder.labels(chunk.batch))
+        return widened(torch.cat(outputs).flatten(1)).cpu().numpy(), torch.cat(labels).numpy()
+
+    def doubt_head(self, reason: str) -> None:
+        """From now on, the output is taken for class scores only if it predicts the labels."""
+        assert self._plan and self._plan.wiring.head_tap and self._plan.wiring.head_tap.reader
+        self.doubts[self._plan.wiring.head_tap.reader], self._plan = reason, None
+
+    def _warn_of_late_doubt(self, model: nn.Module) -> None:
+        """A run that began before the training did has its task already."""
+        tap = self._plan.wiring.head_tap if self._plan else None
+        reason = self.doubts.pop(tap.reader or "", None) if tap else None
+        if reason and (scores := self.assumed_class_scores(model)) and not predicts_classes(*scores):
+            self._warn_once(
+                f"The run scores the model's output as classes, but {reason}, and it does not predict the labels. If "
+                "it is an encoder's projection, record a new run with task='none'."
+            )
+
     def expected_bytes(self, model: nn.Module, steps: int, itemsize: int = 4) -> int:
         """What so many steps add to a run, if each activation takes `itemsize` bytes and every head changes."""
         with self._running(model) as (plan, forward):
@@ -159,6 +193,7 @@ class Engine:
         `info` is that of `RunWriter.step`: epoch, updates, checkpoint, checkpoint_digest.
         """
         model, step, before = unwrap(model), checked_step(step), writer.run
+        self._warn_of_late_doubt(model)
         fingerprint, is_first = fingerprint or weights_fingerprint(model), self._described_in != before.id
         with self._running(model) as (plan, forward):
             if not plan.wiring.bare_head_number:  # or else every product is watched
@@ -198,7 +233,7 @@ def unrecorded_loss(model: nn.Module, data: Any, options: Mapping[str, Any]) -> 
     kept: Any = {name: options[name] for name in options.keys() & _LOSS_OPTIONS} | {"perturb": False}
     check_options(kept)
     with configured(model, None), evaluating(model, 0):
-        plan = Plan(model, read_probes({"train": data}, kept), kept)
+        plan = Plan(model, read_probes({"train": data}, kept), kept, {})
         return ForwardPass(model, plan.wiring).scored(plan.probes["train"]).result().get("loss")
 
 

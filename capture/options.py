@@ -1,4 +1,4 @@
-"""The options that Recorder, its callbacks and replay share. docs/recording.md explains each."""
+"""The options that Recorder, its callbacks and replay share. Recorder's docstring explains each."""
 
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral

@@ -32,13 +32,15 @@ _SORTED_SAMPLES, _SORTED_TOKENS = 4096, 2**15
 class Plan:
     """`probes` are stored, `perturbed` copies are only scored, and `data_sets` give row scores beyond a probe's."""
 
-    def __init__(self, model: nn.Module, given: Mapping[str, GivenProbe], options: CaptureOptions) -> None:
+    def __init__(
+        self, model: nn.Module, given: Mapping[str, GivenProbe], options: CaptureOptions, doubts: Mapping[str, str]
+    ) -> None:
         self.given, self.options = given, options
         pad_token = max(declared_by(model).pad_token or 0, 0)
         for probe in given.values():
             for samples in filter(None, (probe.held, probe.whole)):
                 samples.fill_padding(pad_token)
-        self.wiring = find_wiring(model, {name: probe.held for name, probe in given.items()}, options)
+        self.wiring = find_wiring(model, {name: probe.held for name, probe in given.items()}, options, doubts)
 
         forward, planned = ForwardPass(model, self.wiring), {}
         self.data_sets: dict[str, PlannedProbe] = {}

@@ -25,7 +25,7 @@ from .probes.held import HeldProbe, ProbeSamples
 from .scoring.choice import NO_TASK, Evidence, choose_rule
 from .scoring.losses import MODEL_LOSS
 from .scoring.rows import RowRule
-from .scoring.undeclared import undeclared_task
+from .scoring.undeclared import Reading, undeclared_task
 
 # A batch's largest tensor should stay in a CPU's cache, and should keep an accelerator busy.
 _CPU_BATCH_BYTES = 2**23
@@ -52,9 +52,12 @@ class Wiring:
     sample_values: int  # in a traced sample's input
     batch_samples: float  # how many such samples make a batch
     warning: str | None  # why labels are not scored
+    assumes_classes: bool  # only its width says that `output` holds class scores
 
 
-def find_wiring(model: nn.Module, probes: Mapping[str, HeldProbe], options: CaptureOptions) -> Wiring:
+def find_wiring(
+    model: nn.Module, probes: Mapping[str, HeldProbe], options: CaptureOptions, doubts: Mapping[str, str]
+) -> Wiring:
     declared, requests = declared_by(model), requested_layers(options.get("layers"))
     tried = {name: _try_calling(model, declared, probe, options) for name, probe in probes.items()}
     # The probe that tells the most is traced: one with labels and, better still, with the model's own loss.
@@ -65,13 +68,14 @@ def find_wiring(model: nn.Module, probes: Mapping[str, HeldProbe], options: Capt
     given_task, loss_fn, head, output = options.get("task"), options.get("loss_fn"), seen.head, seen.output
     found = choose_rule(seen, given_task, loss_fn)
     uses_own_loss = seen.own_loss is not None and (loss_fn == MODEL_LOSS or not (found or given_task == NO_TASK))
-    warning = None
+    reading = Reading()
     if found and not found.task and seen.feeder.labels(seen.batch) is not None:
-        task, warning = undeclared_task(model, seen, found, {probes[name]: feeders[name] for name in order}, options)
-        found = replace(found, task=task)
+        fed = {probes[name]: feeders[name] for name in order}
+        reading = undeclared_task(model, seen, found, fed, options, doubts)
+        found = replace(found, task=reading.task)
     # Without a head, only labels or a task make the output more than an embedding.
     is_embedding = not head and not (found and (found.has_loss or loss_fn) and (found.task or seen.feeder.label_path))
-    found = None if warning or is_embedding else found
+    found = None if reading.warning or is_embedding else found
     if not found and uses_own_loss:
         head, output = head or last_linear(trace), None
     elif not found and not head:
@@ -106,7 +110,8 @@ def find_wiring(model: nn.Module, probes: Mapping[str, HeldProbe], options: Capt
         uses_own_loss=uses_own_loss,
         sample_values=1 if main is None else main[0].numel(),
         batch_samples=_batch_samples(device_of(model), trace, marks, max(units.values()), head_size),
-        warning=warning,
+        warning=reading.warning,
+        assumes_classes=reading.assumes_classes,
     )
 
 

@@ -19,10 +19,14 @@ _NEVER_SEARCHED = re.compile(r"^\.|\.zarr$|^(site-packages|node_modules|__pycach
 
 
 def find_checkpoint_folders(root: str | os.PathLike[str]) -> list[Path]:
-    """Every folder at or under `root` that holds the checkpoints of one training, each ready for `replay`.
+    """Every folder that holds the checkpoints of one training, each ready for `replay`.
 
-    for folder in find_checkpoint_folders("sweep"):
-        replay(folder, f"runs/{folder.name}.zarr", model=build, data=load)
+    Args:
+        root: The folder to search, itself included.
+
+    Example:
+        >>> [folder.name for folder in find_checkpoint_folders("checkpoints")]
+        ['checkpoints']
     """
     if not Path(root).is_dir():
         raise InputError(f"{root} is not a folder.")

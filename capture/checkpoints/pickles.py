@@ -43,7 +43,7 @@ class Inert:
 
 
 class InertUnpickler(pickle.Unpickler):
-    """`functions` stand in for the globals of the same dotted name."""
+    """Internal: reads a pickle without running it. `functions` stand in for the globals of the same dotted name."""
 
     def __init__(self, file: IO[bytes], functions: Mapping[str, Callable[..., Any]] | None = None) -> None:
         super().__init__(file, encoding="latin-1")
@@ -72,7 +72,7 @@ def fields(value: Any) -> Mapping[Any, Any]:
 
 
 def numpy_value(value: Any) -> np.ndarray | None:
-    """The NumPy array or scalar that `value` stands for, if it is one of numbers or text."""
+    """Internal: the NumPy array or scalar that `value` stands for, if it is one of numbers or text."""
     if not isinstance(value, Inert):
         return None
     module, _, function = value.name.rpartition(".")

@@ -42,7 +42,7 @@ def split_folders(root: Path, is_split: bool) -> dict[str, Path]:
 
 
 def images_by_class(root: Path) -> dict[str | None, list[str]]:
-    """Paths relative to `root`, in torchvision's order. Images with no class folder come under None."""
+    """Internal: paths relative to `root`, in torchvision's order. Images with no class folder come under None."""
     folders, loose = _listing(str(root))
     visited: set[str] = set()
 

@@ -15,7 +15,7 @@ from ...common.errors import InputError
 from ...common.step_names import every_nth
 from ...common.wording import counted, listed
 from ...store import Address, Provenance, Run, RunNotFoundError, RunWriter, clean_provenance, create_run, open_run
-from ...store.tasks import has_own_loss
+from ...store.tasks import has_own_loss, task_of
 from ..checkpoints.checkpoint import Checkpoint
 from ..checkpoints.errors import CheckpointError
 from ..checkpoints.layouts import read_checkpoint
@@ -28,6 +28,7 @@ from ..options import DEFAULT_MAX_SAMPLES, CaptureOptions, check_options
 from ..probes.datasets import named_probes
 from ..restarts import reruns
 from ..restarts.settings import structure_of
+from ..scoring.classifier_signs import became_an_embedding, predicts_classes
 from ..scoring.losses import MODEL_LOSS
 from .archive import Archive, Location, find_checkpoints
 from .channels_last import try_channels_last
@@ -42,17 +43,32 @@ _DTYPES = ("float16", "float32", "float64")
 
 @dataclass
 class Replayed:
-    """What one call of `replay` did."""
+    """What one call of `replay` did.
+
+    Attributes:
+        address: Where the run is.
+        step_unit: What its steps count.
+        recorded: The steps that this call added.
+        kept: The steps that the run held already.
+        failed: For each checkpoint that could not be used, the reason.
+        unplaced: Checkpoints that were left out, since nothing says which step they are.
+
+    Example:
+        >>> done = replay("checkpoints", "new.zarr", model=build, data=train_set)
+        >>> done.recorded, done.kept, done.failed
+        ([1, 2, 3], [], {})
+    """
 
     address: str
     step_unit: str
     recorded: list[int]
-    kept: list[int]  # steps that the run held already
-    failed: dict[Path, str]  # the reason for each
-    unplaced: list[Path]  # with no step, and not a copy of a checkpoint that has one
+    kept: list[int]
+    failed: dict[Path, str]
+    unplaced: list[Path]
 
     @property
     def summary(self) -> str:
+        """One sentence, as the command prints it."""
         kept = f"{len(self.kept):,} recorded before"
         if not self.recorded:
             return f"Nothing new for {self.address}: {kept}."
@@ -101,18 +117,29 @@ def replay(
         output: The run to make or continue.
         data: Anything that `Recorder` takes as probes; a function that returns that, or its "file.py:name"; a table of
             texts, an .npz file or a folder of images; or a dict of such paths by probe.
-        model: A module, a function or class that makes one, or its "file.py:name". Some checkpoints need none.
+        model: A module, a function or class that makes one, or its "file.py:name". A function that takes an argument
+            gets the checkpoint's folder, and a class gets the hyperparameters that Lightning saved. The checkpoints of
+            Transformers, PEFT and timm need none.
         every: Record only the first checkpoint, each Nth after it, and the last.
         exclude: Patterns for the names of checkpoints to leave out.
-        weights: "raw", "ema", or the name of an entry or a part of the checkpoint.
+        weights: "raw", "ema", or an entry or a prefix of keys such as "student". "ema,model" takes the first that each
+            file has. By default those that the framework validated, which are mostly the raw ones.
         step_unit: "epoch" or "update", where checkpoints state both or neither.
         device: Where the model runs. By default on CUDA, if there is one.
-        resize, crop, interpolation, mean, std: How images were prepared, if the checkpoint does not say.
-        classes: The model's classes in order: a list, a file, or "sorted".
-        text_column, pair_column, label_column: A table's columns, where their names do not say.
-        max_length: Texts are cut to so many tokens.
-        block_size: Texts are joined, and cut into blocks of so many tokens.
-        convert: A function from each saved state dict to the model's.
+        resize, crop: For images whose checkpoint does not say how they were prepared, torchvision's `Resize` and
+            `CenterCrop`: a side, or (height, width). `resize="none"` keeps the size.
+        interpolation: Of that resizing, by default "bilinear".
+        mean, std: Of `Normalize`, for pixels from 0 to 1. One value each means greyscale, unless the model's first
+            convolution has three channels.
+        classes: The model's classes in order: a list, a file with one on each line, or "sorted" as in `ImageFolder`.
+        text_column, pair_column: A table's text, and a second one. By default those with a usual name, such as "text",
+            "sentence" or "tokens", or "premise" and "hypothesis".
+        label_column: Its label, several columns for several targets, or "none". By default the first of "labels",
+            "label", "ner_tags", "target", "summary" and "class".
+        max_length: Texts are cut to so many tokens. By default to as many as the tokenizer or the model allows.
+        block_size: For a language model, texts are joined and cut into blocks of so many tokens.
+        convert: A function from each saved state dict to the model's, or its "file.py:name", for keys that differ by
+            more than a wrapper's prefix.
         dtype: "float16" halves the run.
         log: Attach the framework's log, if it is in its usual place.
         allow_pickle: Load whole pickled models, which can run any code.
@@ -125,8 +152,8 @@ def replay(
             "file.py:name", `tokenizer` a name or a folder, and `metadata` the names of a table's columns.
 
     Example:
-        >>> replay("outputs", "run.zarr", data={"train": "train.csv", "val": "dev.jsonl"}).recorded
-        [500, 1000, 1500]
+        >>> replay("checkpoints", "new.zarr", model=build, data={"train": train_set, "val": val_set}).summary
+        'Recorded 3 checkpoints (epochs 1 to 3) to new.zarr.'
     """
     if options.get("loss_fn") != MODEL_LOSS:
         options["loss_fn"] = resolve(options.get("loss_fn"), "--loss")
@@ -164,6 +191,7 @@ def replay(
         with running("Reading the data"):
             engine, probes = Engine(loaded.probes, **loaded.options), list(named_probes(loaded.probes)[0])
         engine.preview(network, 1)  # what is wrong with the data or the layers shows before a run is begun
+        network = _with_hindsight(engine, archive, network, wanted[-1], earlier)
         try_channels_last(network, engine)
         dtype = dtype or cast(str | None, stored.capture.get("dtype"))
         provenance = _provenance(network, first, models.choice, loaded, dtype)
@@ -208,6 +236,28 @@ def _own_options(first: Checkpoint, model: ModelSource | None, earlier: Run | No
     has_plain_loss = earlier and any(map(has_own_loss, earlier.probes.values()))
     own = first.options if model is None else {}
     return {name: value for name, value in own.items() if not (name == "loss_fn" and has_plain_loss)}
+
+
+def _with_hindsight(engine: Engine, archive: Archive, network: nn.Module, last: int, earlier: Run | None) -> nn.Module:
+    """Only a trained model shows whether an output as wide as the classes predicts them. Returns the loaded model."""
+    if earlier and earlier.probes:
+        if not any(task_of(probe).has_loss for probe in earlier.probes.values()) and engine.assumed_class_scores(
+            network
+        ):
+            engine.doubt_head("the run holds it as none")
+        return network
+    first = engine.assumed_class_scores(network)
+    if not first or predicts_classes(*first):
+        return network
+    trained = archive.load(last)
+    if trained is None:
+        return archive.load_first(list(archive.steps))[1]
+    if (final := engine.assumed_class_scores(trained)) and became_an_embedding(first[0], *final):
+        engine.doubt_head(
+            "the last checkpoint tells the classes apart, but not by its highest value, as happens with an encoder "
+            "or with classes in another order than in training"
+        )
+    return trained
 
 
 def _check_recorded(run: Run, archive: Archive, engine: Engine, step: int, same_training: bool) -> None:

@@ -1,62 +1,82 @@
 """Where nothing declares a task: whether the model's output is a prediction at all, and of what kind."""
 
 import math
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import nn
 
 from ...common.arrays import as_numpy
-from ...common.errors import InputError
-from ...store import IGNORED_LABEL
-from ...store.tasks import Score, fitting_tasks, prepare_labels, task_named
+from ...store import IGNORED_LABEL, sample_rows
+from ...store.tasks import fitting_tasks, task_named
 from ..model.inputs import Feeder
 from ..options import CaptureOptions
 from ..probes.held import HeldProbe
 from .choice import Evidence
+from .classifier_signs import CLASSES, predicts_classes
 from .losses import LossFunction, tried_loss
 from .rows import RowRule
 
-_CLASSES, _REGRESSION = "single-label", "regression"
+_REGRESSION = "regression"
 _OTHER_SHAPE = "it does not have the labels' shape"
 # How much of a probe the model is run on, where only its outputs can show the task.
 _JUDGED_SAMPLES, _JUDGED_VALUES = 200, 2**22
 
 
-def undeclared_task(
-    model: nn.Module, seen: Evidence, rule: RowRule, probes: Mapping[HeldProbe, Feeder], options: CaptureOptions
-) -> tuple[str | None, str | None]:
-    """Returns the task, if the labels leave a doubt that the outputs settle, and a warning if they are no prediction.
+class Reading(NamedTuple):
+    """What the model's output is taken for."""
 
-    The first of `probes` is the one that was traced.
-    """
+    task: str | None = None  # None leaves it to the labels
+    warning: str | None = None  # why the output is no prediction
+    assumes_classes: bool = False  # only its width says that it holds class scores
+
+
+def undeclared_task(
+    model: nn.Module,
+    seen: Evidence,
+    rule: RowRule,
+    probes: Mapping[HeldProbe, Feeder],
+    options: CaptureOptions,
+    doubts: Mapping[str, str],
+) -> Reading:
+    """The first of `probes` is the one that was traced. `doubts` say, by layer, why training made it no classifier."""
     output, loss_fn, traced = seen.output, options.get("loss_fn"), next(iter(probes))
     assert output
-    names = [options.get("class_names"), seen.declared.class_names, *(probe.origin.class_names for probe in probes)]
-    is_named = output.path[-1:] == ("logits",) or any(each and len(each) == max(output.width, 2) for each in names)
-    if not (loss_fn or is_named or seen.link in ("softmax", "log_softmax")):
-        parts = (rule.of(feeder, chunk).labels for probe, feeder in probes.items() for chunk in probe.batches())
-        if why := _why_no_prediction(seen, rule, (part for part in parts if part is not None)):
-            if _predicts_classes(*_outputs_and_labels(model, seen, rule, traced)):
-                return _CLASSES, None
-            return None, (
-                f"The model's output does not look like a prediction: {why}. Unless it predicts the labels at the "
-                "first capture, no loss or accuracy is recorded. If it is one, name its task with task= (--task). "
+    labels = rule.of(seen.feeder, next(traced.batches())).labels
+
+    def names_each_output(*lists: Sequence[str] | None) -> bool:
+        return any(names and len(names) == max(output.width, 2) for names in lists)
+
+    is_logits = output.path[-1:] == ("logits",) or seen.link in ("softmax", "log_softmax")
+    if not (loss_fn or is_logits or names_each_output(seen.declared.class_names)):
+        why = None
+        if not names_each_output(options.get("class_names"), *(probe.origin.class_names for probe in probes)):
+            parts = (rule.of(feeder, chunk).labels for probe, feeder in probes.items() for chunk in probe.batches())
+            why = _why_no_prediction(seen, rule, (part for part in parts if part is not None))
+        are_numbers = torch.is_tensor(labels) and labels.ndim == 1 and not labels.is_floating_point()
+        if not why and are_numbers and seen.head and seen.link and output.width > 1 and not rule.by_position:
+            why = doubts.get(seen.head.call.name)
+            if not why:
+                return Reading(assumes_classes=True)
+        if why and predicts_classes(*_outputs_and_labels(model, seen, rule, traced)):
+            return Reading(CLASSES)
+        if why:
+            return Reading(
+                warning=f"The model's output does not look like a prediction: {why}. Unless it predicts the labels at "
+                "the first capture, no loss or accuracy is recorded. If it is one, name its task with task= (--task). "
                 "To say that it is none, pass task='none'."
             )
-    labels = rule.of(seen.feeder, next(traced.batches())).labels
     has_targets = torch.is_tensor(labels) and labels.ndim <= 2 and labels.shape[1:].numel() == output.width
     if has_targets and len(tasks := fitting_tasks(as_numpy(labels), output.width)) > 1:
         outputs, targets = _outputs_and_labels(model, seen, rule, traced)
         targets = task_named(_REGRESSION).stored_labels(targets, None)
         if callable(loss_fn) and _is_distance(loss_fn, targets):
-            return _REGRESSION, None
+            return Reading(_REGRESSION)
         if seen.link == "identity":  # a sigmoid's output estimates the labels under either loss
-            return _better_reading(outputs, targets, as_logits=tasks[1]), None
-    return None, None
+            return Reading(_better_reading(outputs, targets, as_logits=tasks[1]))
+    return Reading()
 
 
 def _why_no_prediction(seen: Evidence, rule: RowRule, labels: Iterable[Any]) -> str | None:
@@ -82,25 +102,19 @@ def _why_no_prediction(seen: Evidence, rule: RowRule, labels: Iterable[Any]) -> 
     return None if fits else f"it has {width} values where the labels have {classes} classes"
 
 
+def judged_samples(probe: HeldProbe) -> HeldProbe:
+    """From all over the probe, which may be sorted by class or cycle through the classes."""
+    return probe.subset(np.isin(np.arange(probe.samples), sample_rows(probe.samples, _JUDGED_SAMPLES, 0)))
+
+
 def _outputs_and_labels(model: nn.Module, seen: Evidence, rule: RowRule, probe: HeldProbe) -> tuple[Any, Any]:
-    """Of samples from all over the probe, which may be sorted by class."""
-    wanted = np.arange(probe.samples) % math.ceil(probe.samples / _JUDGED_SAMPLES) == 0
     outputs, labels = [], []
-    for chunk in probe.subset(wanted).batches(seen.traced.samples):
+    for chunk in judged_samples(probe).batches(seen.traced.samples):
         outputs.append(seen.output_rows(rule, chunk, seen.feeder.call(model, chunk.batch)).numpy())
         labels.append(as_numpy(rule.of(seen.feeder, chunk).labels))
         if sum(part.size for part in outputs) > _JUDGED_VALUES:
             break
     return np.concatenate(outputs), np.concatenate(labels) if len({part.shape[1:] for part in labels}) == 1 else []
-
-
-def _predicts_classes(outputs: np.ndarray, labels: np.ndarray) -> bool:
-    """Whether the highest output is the label more often than guessing allows, by four standard errors."""
-    with suppress(InputError):  # the labels are no classes
-        task, classes = task_named(_CLASSES), prepare_labels(labels, outputs.shape[1], _CLASSES).values
-        (score := Score(task)).add(outputs, classes)
-        return score.result().get("accuracy", 0) > task.chance_accuracy(classes) + 2 / math.sqrt(len(classes))
-    return False
 
 
 def _is_distance(loss_fn: LossFunction, targets: np.ndarray) -> bool:
