@@ -9,13 +9,29 @@ import xxhash
 
 from ..common.threads import map_in_order, thread_count
 from .blocks import distinct_rows, spans
+from .lazy_property import lazy_property
 
 _MOST_ROWS, _STRIP_UNITS = 4_096, 2_048
 _BYTES_FOR_THREADS = 2**27
 _MOST_KEPT_BYTES = 2**28
 
+
+class _Product:
+    """Computed by the first thread that asks for it."""
+
+    def __init__(self, compute: Callable[[], np.ndarray], nbytes: int) -> None:
+        self._compute, self.nbytes = compute, nbytes
+
+    @lazy_property
+    def value(self) -> np.ndarray:
+        value = self._compute()
+        value.flags.writeable = False
+        del self._compute  # which holds the wide rows
+        return value
+
+
 _lock = threading.Lock()
-_kept: dict[tuple[str, bytes], np.ndarray] = {}  # the oldest first
+_kept: dict[tuple[str, bytes], _Product] = {}  # the oldest first
 _keepers = 0
 
 
@@ -82,14 +98,11 @@ def keeping_products() -> Iterator[None]:
 
 
 def _once(what: str, rows: np.ndarray, compute: Callable[[], np.ndarray]) -> np.ndarray:
-    digest = xxhash.xxh3_128_digest(np.ascontiguousarray(rows).data) if _keepers else b""
-    key = f"{what} {rows.shape} {rows.dtype}", digest
-    if (found := _kept.get(key)) is None:
-        found = compute()
-        found.flags.writeable = False
+    product = _Product(compute, 8 * len(rows) ** 2)
+    if _keepers:
+        key = f"{what} {rows.shape} {rows.dtype}", xxhash.xxh3_128_digest(np.ascontiguousarray(rows).data)
         with _lock:
-            if _keepers and digest:
-                _kept[key] = found
+            product = _kept.setdefault(key, product) if _keepers else product
             while sum(each.nbytes for each in _kept.values()) > _MOST_KEPT_BYTES:
                 del _kept[next(iter(_kept))]
-    return found
+    return product.value

@@ -17,6 +17,7 @@ from ..views.report_scope import ReportScope, shown_layers
 from ..views.steps import MAX_STEPS
 from .naming import Runs, as_text, explain, open_by_name
 from .page import GENERATOR, json_block, packed_block, report_page
+from .side_by_side import side_by_side
 
 log = logging.getLogger("penult")
 
@@ -35,7 +36,7 @@ def write_report(runs: Runs, path: Address, *, overwrite: bool = False, **option
         options: Those of `report_html`.
 
     Example:
-        >>> write_report({"baseline": "run.zarr", "with dropout": "other.zarr"}, "sweep.html", methods="pca")
+        >>> write_report({"slow": "sweep/lr-0.002.zarr", "fast": "sweep/lr-0.05.zarr"}, "two.html", methods=[])
     """
     require_local(path, "A report")
     if Path(path).suffix.lower() not in (".html", ".htm"):
@@ -45,6 +46,7 @@ def write_report(runs: Runs, path: Address, *, overwrite: bool = False, **option
     return write_output(path, report_html(runs, **options).encode(), overwrite, GENERATOR.encode())
 
 
+@keeping_products()
 def report_html(
     runs: Runs,
     *,
@@ -68,10 +70,9 @@ def report_html(
 
     Args:
         runs: Runs or their addresses. A mapping gives them names of your own.
-        methods: The embeddings to include. By default PCA and t-SNE.
-        probes: The probes to show. By default as many as fit.
-        layers: The layers to show. By default as many as fit.
-        frames: The most steps that each method embeds.
+        methods: The embeddings to include. By default PCA, and for up to four runs t-SNE of the main layer.
+        probes, layers: What to show. By default the main layer's probes, then other layers, up to six pairs in all.
+        frames: The most steps that each method embeds, from 2 to 200. By default as many as fit.
         keep_ids: Keep the real sample ids and, where rows are tokens, their labels and order, which spell the text.
         keep_settings: Keep free text in the settings, and in the names of checkpoints.
         keep_previews: Keep the samples' texts and thumbnails.
@@ -81,7 +82,7 @@ def report_html(
         progress: Called with the work done and its total.
 
     Example:
-        >>> html = report_html("run.zarr", methods=["pca"], probes=["test"])
+        >>> html = report_html("run.zarr", methods="pca", probes="test", layers="penultimate")
     """
     if frames is not None:
         whole_number("frames", frames, 2, MAX_STEPS)
@@ -102,29 +103,34 @@ def report_html(
     methods, probes, layers = ([names] if isinstance(names, str) else names for names in (methods, probes, layers))
     shown, answers = shown_layers(opened, probes, layers), _Answers(opened)
     choosing = {"using": using, "objective": objective, "signal": signal, "maximize": maximize, "minimize": minimize}
-    verdicts = [answers.add("verdict", choosing, [run]) for run in opened]
+    verdicts = [answers.answer(answers.ask("verdict", choosing, [run])) for run in opened]
     if (signal or maximize or minimize) and not any(verdicts):
         raise InputError(answers.entries[0]["error"])
     for index, (run, verdict) in enumerate(zip(opened, verdicts, strict=True)):
         kept, shares = verdict["step"] if verdict else None, max(1, sum(map(len, shown)))
-        with run.keeping_chunks(), keeping_products():
+        with run.keeping_chunks():
             scope = ReportScope(run, shown[index], shares, len(opened), methods, frames, kept)
             _answer_all(scope, answers, part_of(progress, index, len(opened)))
     names = [run.name for run in opened]
     if len(opened) > 1:
-        answers.add("comparison", choosing, opened)
+        answers.answer(answers.ask("comparison", choosing, opened))
     title = title and as_text(title)
     contents = to_json({"title": title, "runs": names, "entries": answers.entries})
-    blocks = [json_block("report-index", contents), *answers.blocks]
+    blocks = [json_block("report-index", contents), *filter(None, answers.blocks)]
     return report_page(title or (", ".join(names) if len(names) <= 3 else f"{len(names)} runs"), blocks)
 
 
 def _answer_all(scope: ReportScope, answers: "_Answers", progress: Progress) -> None:
-    questions = [(name, options) for name, view in all_views().items() for options in view.in_report(scope)]
-    for number, (name, options) in enumerate(questions):
-        advance = part_of(progress, number, len(questions))
-        answers.add(name, options, [scope.run], advance)
-        advance(1, 1)
+    import scipy.special  # noqa: F401 (SciPy's parts import each other, which is not safe from two threads at once)
+
+    own: list[int] = []
+    beside: list[int] = []
+    for name, view in all_views().items():
+        # Totals are mostly matrix products, which fill the cores that the rest leaves idle. Of a remote run, both
+        # threads would fetch the same chunks.
+        tasks = beside if view.is_totals and scope.run.requests_at_once == 1 else own
+        tasks += [answers.ask(name, options, [scope.run]) for options in view.in_report(scope)]
+    side_by_side(answers.answer, own, beside, progress)
 
 
 class _Answers:
@@ -133,15 +139,20 @@ class _Answers:
     def __init__(self, runs: Sequence[Run]) -> None:
         self._addresses = {run.name: run.location for run in runs}
         self._damaged: set[tuple[str, int]] = set()
+        self._questions: list[tuple[str, Data, Sequence[SharedRun]]] = []
         self.entries: list[Data] = []
         self.blocks: list[str] = []
 
-    def add(
-        self, view: str, options: Data, runs: Sequence[SharedRun], progress: Progress = lambda done, total: None
-    ) -> Data | None:
+    def ask(self, view: str, options: Data, runs: Sequence[SharedRun]) -> int:
+        """Gives the question its number, so that the file is the same in whichever order they are answered."""
         names = [run.name for run in runs]
-        entry: Data = {"view": view, "parameters": {"run": names if names[1:] else names[0], **options}}
-        self.entries.append(entry)
+        self._questions.append((view, options, runs))
+        self.entries.append({"view": view, "parameters": {"run": names if names[1:] else names[0], **options}})
+        self.blocks.append("")
+        return len(self.entries) - 1
+
+    def answer(self, number: int, progress: Progress = lambda done, total: None) -> Data | None:
+        (view, options, runs), entry = self._questions[number], self.entries[number]
         try:
             asked = all_views()[view]
             found = asked.answer([run.for_totals if asked.is_totals else run for run in runs], progress, **options)
@@ -150,9 +161,9 @@ class _Answers:
                 raise
             entry["error"] = explain(error, self._addresses)
             return None
-        for step in sorted({(names[0], step) for step in found.get("damaged", ())} - self._damaged):
+        for step in sorted({(runs[0].name, step) for step in found.get("damaged", ())} - self._damaged):
             self._damaged.add(step)
             log.warning("%s is damaged at step %s, which the report leaves out.", *step)
-        entry["id"], body = f"answer-{len(self.blocks)}", to_json(found)
-        self.blocks.append((json_block if len(body) < _COMPRESS_FROM_BYTES else packed_block)(entry["id"], body))
+        entry["id"], body = f"answer-{number}", to_json(found)
+        self.blocks[number] = (json_block if len(body) < _COMPRESS_FROM_BYTES else packed_block)(entry["id"], body)
         return found
