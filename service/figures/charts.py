@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
-from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
 
 from ...analyze.verdict.api import Verdict
-from ...common.text import printable
 from .embeddings import distinct_colours
+from .lettering import letter
 
 # As in the viewer's style sheet.
 _COLOURS = {"train": "#2f7fd0", "validation": "#2b3140", "test": "#d9541e", "signal": "#7440b8", "estimate": "#0b7d62"}
@@ -84,11 +83,7 @@ def encode_figure(figure: Figure, format: str, size: tuple[float, float] | None 
     """`size` is in inches. No name is read as a formula, and a PDF embeds TrueType fonts, as publishers ask."""
     if size:
         figure.set_size_inches(size)
-    # Only the powers of ten on a logarithmic axis are formulas.
-    scaled = [axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis) if axis.get_scale() != "linear"]
-    ticks = {text for axis in scaled for text in axis.findobj(Text) if text is not axis.label}
-    for text in {*figure.findobj(Text)} - ticks:
-        text.set(text=printable(text.get_text()), parse_math=False)
+    letter(figure)
     with rc_context({"pdf.fonttype": 42}):
         figure.savefig(file := io.BytesIO(), format=format, dpi=dpi)
     return file.getvalue()

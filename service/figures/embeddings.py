@@ -18,6 +18,7 @@ from PIL import Image
 
 from ...analyze.embedding import ClassPairs, Embedding, Result, Samples, Trajectory
 from ...common.text import printable
+from .lettering import letter
 
 # Paul Tol's "muted" colours, which readers with any colour vision can tell apart, and a dark grey.
 _PALETTE = [
@@ -63,16 +64,13 @@ class _Colours:
     def add_key(self, figure: Figure) -> None:
         if shapes := _shapes(self._samples.probes):
             markers = [Line2D([], [], marker=shape, linestyle="", color=_PALETTE[-1]) for shape in shapes.values()]
-            key = figure.legend(markers, map(short_label, shapes), loc="outside lower center", ncols=4, frameon=False)
-            for text in key.get_texts():
-                text.set_parse_math(False)
+            figure.legend(markers, map(short_label, shapes), loc="outside lower center", ncols=4, frameon=False)
         if self._scale:
             figure.colorbar(self._scale, ax=figure.axes, label="target", shrink=0.6)
         elif self._key:
             markers = [Line2D([], [], marker="o", linestyle="", color=colour) for colour in self._key.values()]
             names = [short_label(self._samples.class_name(number)) for number in self._key]
-            for text in figure.legend(markers, names, loc="outside right center", frameon=False).get_texts():
-                text.set_parse_math(False)
+            figure.legend(markers, names, loc="outside right center", frameon=False)
 
 
 def _shapes(probes: np.ndarray | None) -> dict[str, str]:
@@ -109,7 +107,7 @@ def _caption(frame: Embedding, brief: bool = False) -> str:
 
 def _new_figure(width: float, height: float, heading: str, layout: Any = "constrained") -> Figure:
     figure = Figure((width, height), layout=layout)
-    figure.suptitle(heading, parse_math=False)
+    figure.suptitle(heading)
     return figure
 
 
@@ -198,9 +196,9 @@ def class_pairs_figure(pairs: ClassPairs) -> Figure:
         probes = None if pairs.probes is None else pairs.probes[panel.members]
         axes = _panel(figure, grid, panel.coords, colours, total, probes)
         if column == 0:
-            axes.set_ylabel(short_label(pairs.class_name(second), 15), color=row_colour, parse_math=False)
+            axes.set_ylabel(short_label(pairs.class_name(second), 15), color=row_colour)
         if row == len(shown) - 1:
-            axes.set_xlabel(short_label(pairs.class_name(first), 15), color=column_colour, parse_math=False)
+            axes.set_xlabel(short_label(pairs.class_name(first), 15), color=column_colour)
     return figure
 
 
@@ -210,6 +208,7 @@ def write_picture(result: Result, file: BinaryIO, format: str) -> None:
         figure = embedding_figure(result)
     else:
         figure = trajectory_figure(result) if isinstance(result, Trajectory) else class_pairs_figure(result)
+    letter(figure)
     figure.savefig(file, format=format, dpi=150)
 
 
@@ -228,6 +227,7 @@ def write_animation(trajectory: Trajectory, file: BinaryIO, progress: Callable[[
     axes.set(**{f"{axis}lim": (-reach, reach) for axis in "xyz"[:dims]}, aspect="equal")
     colours.add_key(figure)
     caption = axes.set_title(" ", fontsize="medium")
+    letter(figure)
     canvas.draw()
     background = canvas.copy_from_bbox(figure.bbox)
 

@@ -7,12 +7,12 @@ import pytest
 from PIL import Image
 
 from penult.service import plot
-from penult.service.figures.charts import encode_figure
+from penult.service.figures.charts import encode_figure, new_axes
 from penult.service.figures.panels import PANELS, PlotRequest, signals
 from penult.store import create_run, open_run
 from tests.service.viewer.made_runs import faulty_run, regression_run
 
-pytestmark = pytest.mark.filterwarnings("ignore:Glyph")  # the fonts here lack one of the class names
+pytestmark = pytest.mark.filterwarnings("error:Glyph")
 
 
 @pytest.fixture(scope="module")
@@ -72,3 +72,13 @@ def test_mistakes_get_one_sentence_and_destroy_nothing(run, tmp_path, penult):
         assert (finished.code, finished.err.count("\n")) == (1, 1)
         assert words in finished.err
     assert (mine.read_text(), new.exists()) == ("my own", False)
+
+
+def test_names_get_a_font_that_has_their_script_or_else_their_codes(caplog):
+    script_a, unassigned = "\U0001d49c", "\u0378"  # Matplotlib's STIX has the first, which its usual font lacks
+    figure, axes = new_axes(f"$x$ {script_a}", f"a{unassigned}")
+    axes.set_xticks([0, 1], ["plain", unassigned])
+    encode_figure(figure, "pdf")
+    assert (axes.get_xlabel(), axes.get_ylabel()) == (f"$x$ {script_a}", "a\\u0378")
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["plain", "\\u0378"]
+    assert len(axes.xaxis.label.get_fontfamily()) == 2 and caplog.text.count("No installed font") == 1
