@@ -104,3 +104,11 @@ def test_mistakes_get_one_sentence_and_destroy_nothing(run, tmp_path, penult):
         assert (finished.code, finished.err.count("\n")) == (1, 1)
         assert words in finished.err
     assert {path: path.read_text() for path in tmp_path.iterdir()} == dict.fromkeys(mine, "my own")
+
+
+def test_a_probe_that_the_step_lacks_is_left_out_with_a_note(tmp_path, penult):
+    with create_run(tmp_path / "run.zarr") as writer:
+        for step, probe in (1, "train"), (1, "test"), (2, "train"):
+            writer.add(step, np.random.default_rng(step).normal(size=(9, 4)), probe=probe)
+    done = penult("export", tmp_path / "run.zarr", "-o", tmp_path / "a.parquet", "--step", 2)
+    assert set(pd.read_parquet(tmp_path / "a.parquet")["probe"]) == {"train"} and "leaves out 'test'" in done.err
