@@ -12,7 +12,7 @@ from .... import analyze
 from ....analyze.curves.row_scores import places_in_data_set
 from ....analyze.measure.classes import output_task
 from ....common.errors import InputError, PenultError
-from ....store import Run, sample_rows
+from ....store import Run, SharedRun, sample_rows
 from ....store.tasks import task_of
 from ..parameters import MAX_ROWS, SHOWN_ROWS, MaxRows, Probe
 from ..plain import Data, Progress, with_gaps
@@ -128,6 +128,7 @@ def samples(
     record, keys, positions = table.record, table.keys, table.scored.positions
     ids, total = table.scored.sample_ids[keys], len(table.scored.sample_ids)
     metadata: Any = run.metadata(table.probe).reindex(ids) if run.metadata_columns(table.probe) else {}
+    is_withheld = isinstance(run, SharedRun) and table.probe in run.hidden_texts
     notes = []
     if len(keys) < total:
         more = (
@@ -143,6 +144,7 @@ def samples(
         "rows": table.rows,
         "keys": keys,
         "ids": ids.astype(str) if ids.dtype.kind == "i" and np.abs(ids).max() > _LARGEST_EXACT else ids,
+        "is_withheld": is_withheld,
         "ids_replaced": record.ids_replaced,
         "fingerprint": record.fingerprint,
         "positions": None if positions is None else positions[keys],

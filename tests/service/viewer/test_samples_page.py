@@ -187,3 +187,15 @@ def test_a_default_report_is_frank_about_ids_damage_and_long_logs(tmp_path, visi
     drawn = page.evaluate("document.querySelector('#loss .plot').data[0].y")
     assert (max(drawn), len(drawn) < 3_000) == (9, True)
     assert [float(row["value"]) for row in saved_table(page, "loss")] == values.tolist()
+
+
+def test_private_tokens_are_not_listed_and_the_page_says_how_to_list_them(tmp_path, visit):
+    with create_run(tmp_path / "run.zarr") as writer:
+        for step in (1, 2):
+            values = np.random.default_rng(step).normal(size=(20, 3))
+            writer.add(step, values, weight=np.eye(3), labels=np.arange(20) % 3, task="next-token")
+    page = visit(write_report(tmp_path / "run.zarr", tmp_path / "a.html", methods="pca"))
+    expect(page.locator("#samples .message")).to_contain_text("--keep-ids")
+    expect(page.locator("#samples tbody tr:visible, #sample:visible")).to_have_count(0)
+    page = visit(write_report(tmp_path / "run.zarr", tmp_path / "b.html", methods="pca", keep_ids=True))
+    expect(page.locator("#samples tbody tr:visible")).to_have_count(10)

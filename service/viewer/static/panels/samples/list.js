@@ -15,6 +15,12 @@ const BY_ID = "id";
 const HOW_TO_ATTACH = "To see their images or texts here, add previews with penult attach.";
 const HOW_TO_KEEP =
   "Their images or texts are shown if the run has previews and the report is made with --keep-previews.";
+const WITHHELD =
+  "The rows are tokens, whose labels and order would spell the text, so this report lists none. " +
+  "To list them, make it with --keep-ids.";
+
+/** Without their ids, private tokens may have nothing to tell them apart. */
+const isEmpty = ({ samples, columns }) => samples.is_withheld && !columns.size;
 
 /** The most suspect first, or else the highest loss. */
 function chosenSort(page) {
@@ -48,7 +54,10 @@ function listedSamples(page) {
 }
 
 /** The sample that is open, or else the first of the list. */
-export const shownSample = (page) => (page.opened >= 0 ? page.opened : page.samples && listedSamples(page)[0]);
+export function shownSample(page) {
+  if (!page.samples || isEmpty(page)) return null;
+  return page.opened >= 0 ? page.opened : listedSamples(page)[0];
+}
 
 export function listPanel(page) {
   const sorts = new Picker("Sort", (sort) => page.set({ sort, from: null }));
@@ -120,6 +129,8 @@ export function listPanel(page) {
 
   function draw(samples, listed, opened) {
     if (!samples) return;
+    card.explain(isEmpty(page) ? WITHHELD : null);
+    if (isEmpty(page)) return;
     const sort = chosenSort(page);
     offerSorts(sort);
     const layout = layouts.offer(
