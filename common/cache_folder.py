@@ -8,8 +8,11 @@ from pathlib import Path
 def cache_folder() -> Path:
     """The folder of cached results: `PENULT_CACHE_DIR`, or else the system's place for this user's caches.
 
-    >>> cache_folder()
-    PosixPath('/home/me/.cache/penult')
+    Results are stored by the content that they come from, so a copy of a run finds them too. The folder stays near
+    10 GB at most, and it is always safe to delete.
+
+    Example:
+        >>> cache_folder() / "results"
     """
     return _folder(os.environ.get("PENULT_CACHE_DIR"))
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from ...common.errors import InputError
 from ...common.wording import listed
-from ...store import Address, Role, Run, open_run
+from ...store import HELD_OUT_ROLES, Address, Run, open_run
 from ..curves.series import (
     AmbiguousSeriesError,
     Criterion,
@@ -47,12 +47,25 @@ def correlate(
         progress: Called with the steps done and their total.
 
     Returns:
-        `pearson`, `spearman`, `p_adjusted` (the p-value to go by), the step that the signal chooses and its
-        `regret`, and more. docs/correlation.md explains each column.
+        A table with these columns. Only stored steps at which both curves are finite count.
+
+        - `pearson`, `spearman`: the correlation of the curves, and of their ranks.
+        - `low`, `high`: a 95% interval for `pearson`, widened for autocorrelation.
+        - `r_changes`: the correlation of the step-to-step changes.
+        - `r_detrended`: the rank correlation of the part of each change that the changes around it do not predict.
+        - `p_value`: how often unrelated curves would look this linked, allowing for trend and autocorrelation.
+        - `p_adjusted`: `p_value` after Holm's correction for all the table's rows. Go by this one.
+        - `p_naive`: the usual t-test, which wrongly takes the steps to be independent.
+        - `chosen`: the step of the signal's best value, or for VOVU the start of its lasting rise.
+        - `d`: the distance from `chosen` to the best step of `against`.
+        - `regret`: how much worse `against` is at `chosen` than at its best, as a share of the best.
+        - `steps`, `note`: how many steps were used, and why a value is missing.
 
     Example:
-        >>> table = correlate("run.zarr", "test_loss")
-        >>> table[table.p_adjusted < 0.05].pearson
+        >>> table = correlate("run.zarr", "test_loss", ["vovu", "val_loss"])
+        >>> list(table.index)
+        ['vovu', 'val_loss', 'step']
+        >>> table[["pearson", "p_adjusted", "chosen", "regret"]]
     """
     run = require_steps(open_run(run))
     against = signal_name(run, against or default_target(run))
@@ -76,8 +89,7 @@ def correlate(
 def default_target(run: Run) -> str:
     """The main loss on test data, else on validation data. Failing both, their main score of another kind."""
     found: list[Criterion] = []
-    roles: list[Role] = ["test", "validation"]
-    for role in roles:
+    for role in reversed(HELD_OUT_ROLES):
         try:
             found += filter(None, [choose_series(run, role)])
         except AmbiguousSeriesError:

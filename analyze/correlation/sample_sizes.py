@@ -36,7 +36,7 @@ def sample_size_table(
         against, probe, layer, progress: As for `correlate`.
 
     Example:
-        >>> sample_size_table("run.zarr", [250, 1000]).pearson.unstack()
+        >>> sample_size_table("run.zarr", [50, 150]).pearson.unstack()
     """
     run = require_steps(open_run(run))
     if not len(sizes) or min(sizes) < 2:

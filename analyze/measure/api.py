@@ -56,7 +56,7 @@ def metrics(
 
     Args:
         run: A run or its address.
-        names: By default all that apply. `known_metrics()` lists them.
+        names: Which metrics. By default all that apply. `known_metrics()` lists them.
         probe, layer: By default the training probe and the last hidden layer.
         steps: By default all.
         max_rows: Use a seeded sample of so many rows, the same at every step.
@@ -69,7 +69,9 @@ def metrics(
         The table. A value that does not apply is NaN, and `attrs["notes"]` says why.
 
     Example:
-        >>> metrics("run.zarr", ["vovu", "diversity"]).vovu.idxmin()
+        >>> table = metrics("run.zarr", ["vovu", "diversity"])
+        >>> table.shape, int(table["vovu"].idxmin())
+        ((12, 2), 1)
     """
     wanted = None if names is None else find_metrics(names)
     plan = MetricPlan(open_run(run), wanted, probe, layer, steps, max_rows, cache, reference)

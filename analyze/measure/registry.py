@@ -31,8 +31,12 @@ def register_metric(
 ) -> Callable:
     """Add a metric of your own: a function of a `StepSummary`, explained by the first line of its docstring.
 
+    The metric shares one pass over each step with the others. It may be called from several threads at once, and the
+    arrays that it sees are read-only. Where it does not apply, it raises `Absent`.
+
     Args:
-        needs: What it reads beyond each unit's mean and variance, such as "covariance", "rows" or "head".
+        function: The metric. Leave it out to use this as a decorator with options.
+        needs: What it reads beyond each unit's mean and variance. `StepSummary` lists what each need gives.
         better: Whether "lower" or "higher" is good, if either.
         scale_free: Whether it stays the same when a network is rescaled or widened, and so compares unlike ones.
         name: By default the function's.
@@ -43,6 +47,8 @@ def register_metric(
         >>> @register_metric(needs="covariance", better="lower", scale_free=True)
         ... def top_share(step):
         ...     return step.eigenvalues[0] / step.eigenvalues.sum()
+        >>> metrics("run.zarr", "top_share").shape
+        (12, 1)
     """
 
     def register(function: MetricFunction) -> MetricFunction:
@@ -64,7 +70,10 @@ def unregister_metric(name: str) -> None:
     """Forget the metric of your own that has this `name`.
 
     Example:
-        >>> unregister_metric("top_share")
+        >>> _ = register_metric(lambda step: step.moments.mean.max(), name="top_mean")
+        >>> unregister_metric("top_mean")
+        >>> "top_mean" in known_metrics()
+        False
     """
     if _USERS.pop(name, None) is None:
         raise InputError(f"No metric of your own is named {name!r}.")

@@ -35,15 +35,20 @@ def unit_table(
 ) -> pd.DataFrame:
     """A row for each unit at a step. `attrs["notes"]` says why a column is left out.
 
-    `active` is the share of rows at which the unit is not zero. `importance` is how far the head's outputs move,
-    as a root mean square distance, if the unit is held at its mean.
+    - `mean`, `std`: across rows.
+    - `active`: the share of rows at which the unit is not zero.
+    - `dead`: whether it is constant.
+    - `importance`: how far the head's outputs move, as a root mean square distance, if the unit is held at its mean.
+    - `selectivity`: how much more it responds to its top class than to the others, from 0 to 1.
+    - `preferred_class`, `class_name`: the class with the largest mean.
 
     Args:
         run, probe, layer, max_rows, cache: As for `metrics`.
         step: By default the last.
 
     Example:
-        >>> unit_table("run.zarr").nlargest(10, "importance")
+        >>> unit_table("run.zarr").nlargest(3, "importance").columns.tolist()
+        ['mean', 'std', 'active', 'dead', 'importance', 'selectivity', 'preferred_class']
     """
     import pandas as pd
 
@@ -76,7 +81,7 @@ def spectrum(
         step: By default the last.
 
     Example:
-        >>> spectrum("run.zarr", 30).cumulative[10]  # the share of the variance in ten directions
+        >>> spectrum("run.zarr", 12).cumulative[10]  # the share of the variance in ten directions
     """
     import pandas as pd
 

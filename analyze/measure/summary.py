@@ -38,12 +38,32 @@ def _read_only(shared: Shared) -> Shared:
 
 
 class StepSummary:
-    """What a metric is given. Each property but `step` and `moments` must be declared among its needs.
+    """What a metric is given. Made by `metrics`, for each step.
+
+    It always has `step`, and `moments` with the `count` of rows and each unit's `mean`, `variance` and `mean_square`.
+    All else must be declared among the metric's needs:
+
+    - "spectrum": `eigenvalues`. With few rows it is cheap, however many units there are.
+    - "covariance": `covariance`, and the spectrum.
+    - "zeros": `zeros`.
+    - "head": `head`, with its `weight` and `bias`.
+    - "output_squares": `output_squares` and `member_squares`.
+    - "reference": `output_gap`.
+    - "rows": `rows`.
+    - "classes": `class_numbers`, and with "rows" also `labels`.
+    - "class_moments": `class_moments`, with each class's `counts`, `means` and `variances`.
+    - "labelled_covariance": `labelled_moments`.
+    - "classifier": `classifier.predict(rows)` and `classifier.margins(rows, labels)`.
+    - "previous": `previous_rows`, and with "head" also `previous_head`.
 
     Example:
-        >>> @register_metric(needs="zeros")
-        ... def mostly_silent(step: StepSummary) -> float:
-        ...     return (step.zeros > 0.9).mean()
+        >>> @register_metric(needs=["classifier", "classes", "rows"], better="lower")
+        ... def sampled_error(step: StepSummary) -> float:
+        ...     step.require_spread()
+        ...     rows, labels = step.labelled_sample(100)
+        ...     return np.mean(step.classifier.predict(rows) != labels)
+        >>> metrics("run.zarr", "sampled_error", steps=[12]).shape
+        (1, 1)
     """
 
     def __init__(self, scan: StepScan, totals: Totals, needs: frozenset[str] | None = None) -> None:
@@ -58,6 +78,7 @@ class StepSummary:
             raise InputError(f"A metric uses what it has not declared: add {need!r} to its needs.")
 
     def require_spread(self) -> None:
+        """Raise `Absent` if every unit is constant."""
         if not self.moments.variance.any():
             raise Absent("every unit is constant")
 

@@ -43,11 +43,13 @@ def cka(
         first, second: Two arrays of rows by units, or runs or their addresses. `second` is by default the same run.
         step, probe, layer: Of `first`. By default the last step, the training probe and the last hidden layer.
         other_step, other_probe, other_layer: Of `second`. By default the same, but another run's own last step.
-        max_rows: Use a seeded sample of so many rows.
+        max_rows: Use a seeded sample of so many rows. None takes all, up to 2^25 / units.
         cache: Use and fill the result cache.
 
     Example:
-        >>> cka("run.zarr", step=10, other_step=30)
+        >>> cka("run.zarr", step=4, other_step=12)
+        >>> round(cka(activations, 3 * activations[:, ::-1] + 1), 6)  # only turned, scaled and shifted
+        1.0
     """
     if not isinstance(first, Run | str | PathLike):
         return _of_arrays(first, second, max_rows)
@@ -85,7 +87,8 @@ def cka_matrix(
         skip_damaged, progress: As for `metrics`.
 
     Example:
-        >>> cka_matrix("run.zarr").loc[10, 30]
+        >>> cka_matrix("run.zarr", "other.zarr", steps=[4, 8]).shape
+        (2, 12)
     """
     sides = Sides(run, other, probe, other_probe, layer, other_layer)
     down = sides.left.steps if steps is None else sorted(set(steps))
@@ -120,7 +123,8 @@ def cka_layers(
         skip_damaged, progress: As for `metrics`.
 
     Example:
-        >>> cka_layers("run.zarr", step=30)
+        >>> cka_layers("run.zarr", step=12).columns.tolist()
+        ['1', 'penultimate']
     """
     sides = Sides(run, other, probe, other_probe, None, None)
 

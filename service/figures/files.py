@@ -64,7 +64,7 @@ def save_embedding(
         overwrite: Replace a file that Penult did not write.
 
     Example:
-        >>> save_embedding(embed("run.zarr", "tsne"), "tsne.png")
+        >>> save_embedding(embed("run.zarr", "pca"), "pca.csv")
     """
     format = output_format(Path(path), isinstance(result, Trajectory), overwrite)
     write_output(path, encode_embedding(result, format, progress), overwrite)

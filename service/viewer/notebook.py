@@ -38,7 +38,7 @@ def show(runs: Runs, *, height: int = 900, **options: Any) -> Viewer:
         options: Those of `report_html`.
 
     Example:
-        >>> show("run.zarr", keep_ids=True, keep_previews=True)
+        >>> show("encoder.zarr", methods="pca", keep_ids=True)
     """
     return Viewer(report_html(runs, **options), height)
 

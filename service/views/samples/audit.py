@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from .... import analyze
 from ....common.errors import InputError
-from ....store import MAX_STEP, Run
+from ....store import HELD_OUT_ROLES, MAX_STEP, Run
 from ..parameters import Layer, Probe, text
 from ..plain import Data, Progress, table_data
 from ..registry import view
@@ -76,7 +76,7 @@ def confusion(run: Run, progress: Progress, probe: HeldOut = None, step: KeptSte
 
 
 def _slices_in_report(scope: ReportScope) -> list[Data]:
-    return [{"probe": probe} for probe in _scored(scope) if scope.run.probes[probe].role in ("validation", "test")]
+    return [{"probe": probe} for probe in _scored(scope) if scope.run.probes[probe].role in HELD_OUT_ROLES]
 
 
 @view(is_table=True, in_report=_slices_in_report)
