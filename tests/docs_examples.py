@@ -8,7 +8,7 @@ ROOT = Path(__file__).parent.parent
 
 
 def examples(page, language="python"):
-    """The fenced blocks in one language of a page, given from the project's root, such as docs/metrics.md."""
+    """The fenced blocks in one language of a page, given from the project's root, such as docs/tutorial.md."""
     return re.findall(
         rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
     )

@@ -1,6 +1,6 @@
 """Audits the published labels of all 60,000 Fashion-MNIST training images, and pictures the thirty most suspect.
 
-python -m benchmarks.samples.fashion WORK docs/suspects.png
+python -m benchmarks.samples.fashion WORK docs/images/fashion-suspects.png
 """
 
 import argparse

@@ -18,7 +18,7 @@ from penult.store.tasks import prepare_labels
 FOLDER = Path(__file__).parent
 STORED = [FOLDER / f"v{n}.{suffix}" for n in range(1, FORMAT_VERSION + 1) for suffix in ("zarr", "h5")]
 
-# The worked example of docs/metrics.md. Step n holds n times these values.
+# The worked example of docs/reference/metrics.md. Step n holds n times these values.
 VALUES = np.array([[0, 1, 2], [2, 1, 0], [4, 1, 6], [2, 1, 0]], np.float32)
 WEIGHT, BIAS = np.array([[1, 2, 1], [1, -2, 0.5]], np.float32), np.array([0.5, -0.5], np.float32)
 SCORES = np.arange(15, dtype=np.float32).reshape(3, 5)
