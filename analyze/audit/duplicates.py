@@ -22,6 +22,11 @@ _CANDIDATES = 2_048  # a copy lies close to its original, so few rows need compa
 _ROUNDING, _NEAR = 0.01, 0.45
 # A dense cluster is no set of copies: a copy is also much nearer than the rest of its neighbours.
 _APART = 1 / 3
+# Nor is a table's row a copy of one that merely has the same categories. Copies stand out: few samples have their
+# nearest neighbour just beyond the limits. Until that holds, the limits shrink by this factor.
+_SHRINK = 2 / 3
+_FEW_OF_ALL, _FEW_OF_COPIES = 0.03, 1 / 3
+_CROWDED = "Many different samples lie very close to each other, so a changed copy may not be told from them."
 
 
 def duplicates(run: Run | Address, *, layer: str | None = None, progress: Progress = None) -> pd.DataFrame:
@@ -59,7 +64,7 @@ def duplicates(run: Run | Address, *, layer: str | None = None, progress: Progre
     steps = sorted({shared[0], shared[len(shared) // 5], shared[len(shared) // 2]})
     report(0, 2)
     content = [(run.activations(step, each.probe, layer).digest, each.rows) for step in steps for each in probes]
-    copies, originals, distances = cached(
+    copies, originals, distances, reach = cached(
         ("duplicates", content), lambda: find_copies(sketch(probes, steps, _WIDTH, whiten=True))
     )
     report(1, 2)
@@ -80,23 +85,25 @@ def duplicates(run: Run | Address, *, layer: str | None = None, progress: Progre
     leaks = [_scores_without(run, str(name), rows) for name, rows in table[table["leak"]].groupby("probe")]
     report(2, 2)
     table = table.sort_values(["leak", "labels_differ", "distance"], ascending=[False, False, True], ignore_index=True)
-    return described(table, None, None, [note for each in probes for note in each.notes], leaks=leaks, steps=steps)
+    notes = [note for each in probes for note in each.notes] + [_CROWDED] * (reach < _SHRINK)
+    return described(table, None, None, notes, leaks=leaks, steps=steps)
 
 
-def find_copies(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The rows that are copies, the first row of each one's group, and their distance as a share of the usual one."""
+def find_copies(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    """The rows that are copies, the first row of each one's group, their distance as a share of the usual one, and
+    the `_reach` of the search."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
     first, distinct_of_row = distinct_rows(values)
-    groups, usual = np.arange(len(first)), 1.0
+    groups, usual, reach = np.arange(len(first)), 1.0, 1.0
     if len(first) > 2:
         orders = [groups]
         if len(first) > EXACT_ROWS:  # a copy may fall just outside its original's cell, but hardly in two partitions
             orders.append(np.random.default_rng(0).permutation(len(first)))
         links = []
         for order in orders:
-            pairs, usual = _near_pairs(values[first[order]])
+            pairs, usual, reach = _near_pairs(values[first[order]])
             links.append(order[pairs])
         ends = np.hstack(links)
         graph = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), (len(first),) * 2)
@@ -104,20 +111,35 @@ def find_copies(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     group_of_row = groups[distinct_of_row]
     originals = np.unique(group_of_row, return_index=True)[1][group_of_row]
     copies = np.flatnonzero(originals != np.arange(len(values)))
-    return copies, originals[copies], np.linalg.norm(values[copies] - values[originals[copies]], axis=1) / usual
+    distances = np.linalg.norm(values[copies] - values[originals[copies]], axis=1) / usual
+    return copies, originals[copies], distances, reach
 
 
-def _near_pairs(distinct: np.ndarray) -> tuple[np.ndarray, float]:
-    """The two ends of each pair of near copies, and the usual distance to a nearest neighbour."""
+def _near_pairs(distinct: np.ndarray) -> tuple[np.ndarray, float, float]:
+    """The two ends of each pair of near copies, the usual distance to a nearest neighbour, and the `_reach`."""
     count = min(_NEIGHBOURS, len(distinct) - 1)
     is_few = len(distinct) <= EXACT_ROWS
     indices, distances = find_neighbours(distinct, count) if is_few else search_cells(distinct, count, _CANDIDATES)
     # The nearest that is no mere rounding of the row, since most rows may have a copy.
     rounding = _ROUNDING * np.median(distances[:, -1])
     usual = float(np.median(np.where(distances > rounding, distances, distances[:, -1:]).min(axis=1))) or 1.0
-    near = (distances < _NEAR * usual) & (distances < _APART * distances[:, -1:])
-    rows, columns = np.nonzero(near | (distances < _ROUNDING * usual))
-    return np.array([rows, indices[rows, columns]]), usual
+    limits = np.minimum(_NEAR * usual, _APART * distances[:, -1:])
+    is_changed = distances[:, 0] >= _ROUNDING * usual
+    reach = _reach(distances[is_changed, 0] / limits[is_changed, 0], len(distinct))
+    rows, columns = np.nonzero(distances < np.maximum(reach * limits, _ROUNDING * usual))
+    return np.array([rows, indices[rows, columns]]), usual, reach
+
+
+def _reach(nearness: np.ndarray, samples: int) -> float:
+    """The share of the limits within which a sample is a copy. `nearness` is its nearest neighbour's share of them."""
+    reach = 1.0
+    while reach * _NEAR > _ROUNDING:
+        inside = np.count_nonzero(nearness < reach)
+        just_beyond = np.count_nonzero(nearness < reach / _SHRINK) - inside
+        if just_beyond <= max(_FEW_OF_ALL * reach * samples, _FEW_OF_COPIES * inside):
+            break
+        reach *= _SHRINK
+    return reach
 
 
 class _Places:

@@ -42,12 +42,12 @@ def flag_suspects(scored: ScoredProbe, margins: np.ndarray) -> np.ndarray:
 def _wrong_share(scored: ScoredProbe) -> float | None:
     """None where the probe has no classes, or no activations to judge them by."""
     run, probe = scored.run, scored.probe
-    held = [step for step in run.steps_with(probe) if step <= scored.kept_step and run.is_finite(step, probe)]
+    held = [step for step in run.steps_with(probe) if step <= scored.early_steps[-1] and run.is_finite(step, probe)]
     labels = run.labels(probe)
     classes = None if labels is None else task_of(run.probes[probe]).classes(labels)
     if classes is None or not held or len(labelled := np.flatnonzero(classes >= 0)) < _FEWEST_ROWS:
         return None
-    # By the step to keep, a network has begun to move wrong rows towards their labels, even if it still improves.
+    # A network begins to move wrong rows towards their labels while it still improves, so this step is earlier yet.
     step = held[(len(held) - 1) // 2]
     activations = run.activations(step, probe)
     widest = max(activations.shape[1], len(np.unique(classes[labelled])))

@@ -6,8 +6,9 @@ import pandas as pd
 from ...common.errors import InputError
 from ...store import Address, Run, open_run
 from ..cache import cached
+from ..verdict.api import best_step
 from .columns import class_columns, described, with_annotations
-from .scores import kept_step
+from .scores import nearest_step
 from .vectors import SampleVectors, real_probes
 
 
@@ -44,7 +45,7 @@ def neighbours(
     run = open_run(run)
     probes = real_probes(run, layer)
     own, place = _find(probes if probe is None else [SampleVectors(run, run.probe_name(probe), layer)], sample_id)
-    step = kept_step(run, own.steps) if step is None and own.steps else step
+    step = nearest_step(own.steps, best_step(run).step) if step is None and own.steps else step
     if step is None or not run.is_finite(step, own.probe, layer):
         raise InputError(f"Probe {own.probe!r} has no finite activations at step {step}: choose another step.")
     centre = own.vector(step, place)

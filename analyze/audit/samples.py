@@ -13,6 +13,8 @@ from .dynamics import Dynamics, EarlyOpinion
 from .label_noise import flag_suspects
 from .scores import Progress, ScoredProbe
 
+_MANY_SUSPECTS = 0.15
+
 
 def samples(
     run: Run | Address,
@@ -62,9 +64,7 @@ def samples(
         130        130      4                9
     """
     scored = ScoredProbe(run, probe)
-    step, end = scored.checked_step(step), scored.steps.index(scored.kept_step)
-    # The first steps know too little, and those after the step to keep have memorised the wrong labels.
-    early = scored.steps[end // 3 : end + 1]
+    step, early = scored.checked_step(step), scored.early_steps
     dynamics, opinion, shown = Dynamics(scored), EarlyOpinion(len(scored.labels)), None
     with one_blas_thread():
         for each, scores in scored.by_step(progress):
@@ -74,7 +74,7 @@ def samples(
             if each == step:
                 shown = scores
     if shown is None or not opinion.steps:
-        raise DamagedRunError(scored.damaged[step if shown is None else scored.kept_step])
+        raise DamagedRunError(scored.damaged[step if shown is None else early[-1]])
 
     margins, early_margins = opinion.margin, scored.by_sample(opinion.margin)
     rows = _worst_rows(scored, margins)
@@ -103,7 +103,13 @@ def samples(
         "memorised": dynamics.is_right & (early_margins < scored.least_margin) & _could_memorise(scored, shown, step),
     }
     table = with_annotations(pd.DataFrame(columns), scored.run, scored.probe)
-    return described(table, scored.probe, step, scored.notes, judged_steps=opinion.steps, damaged=[*scored.damaged])
+    notes = scored.notes
+    if (share := table["suspect"].mean()) > _MANY_SUSPECTS:
+        notes.append(
+            f"{share:.0%} of the labels are suspect. So many can also mean that the inputs do not decide the label, "
+            "or that the network is too weak: look at some before you change any."
+        )
+    return described(table, scored.probe, step, notes, judged_steps=opinion.steps, damaged=[*scored.damaged])
 
 
 def _worst_rows(scored: ScoredProbe, margins: np.ndarray) -> np.ndarray:

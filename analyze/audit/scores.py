@@ -12,15 +12,13 @@ from ...common.threads import map_in_order
 from ...store import HELD_OUT_ROLES, Address, DamagedRunError, Run, group_rows, open_run
 from ...store.tasks import is_text, task_of
 from ..curves.row_scores import row_scores, steps_with_scores
-from ..verdict.api import best_step
+from ..verdict.api import Verdict, best_step
 
 Progress = Callable[[int, int], None] | None
 
 
-def kept_step(run: Run, steps: Sequence[int]) -> int:
-    """The step that the verdict keeps, or the nearest of `steps`."""
-    kept = best_step(run).step
-    return min(steps, key=lambda step: abs(step - kept))
+def nearest_step(steps: Sequence[int], wanted: int) -> int:
+    return min(steps, key=lambda step: abs(step - wanted))
 
 
 def held_out_probe(run: Run) -> str:
@@ -64,8 +62,25 @@ class ScoredProbe:
         self.damaged: dict[int, str] = {}
 
     @cached_property
+    def _verdict(self) -> Verdict:
+        return best_step(self.run)
+
+    @property
     def kept_step(self) -> int:
-        return kept_step(self.run, self.steps)
+        """The scored step that is nearest to the one that the verdict keeps."""
+        return nearest_step(self.steps, self._verdict.step)
+
+    @cached_property
+    def early_steps(self) -> list[int]:
+        """The steps at which the network knows the task, and has not yet memorised wrong labels.
+
+        The held-out score can stay level while it memorises them, so the step to keep may be too late. These end at
+        the first step that is about as good.
+        """
+        verdict = self._verdict
+        last = verdict.step if verdict.confidence == "none" else verdict.good_steps[0]
+        end = self.steps.index(nearest_step(self.steps, last))
+        return self.steps[end // 3 : end + 1]
 
     def checked_step(self, step: int | None) -> int:
         """`step` if it has scores. By default the step to keep."""

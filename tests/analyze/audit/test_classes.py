@@ -31,7 +31,7 @@ def test_a_thousand_classes_stay_readable(tmp_path, penult):
     assert summary.loc[0, ["label", "confused_with", "confused_share"]].tolist() == [700, 42, 1]
     assert summary["weak"].sum() == 1
     out = penult("classes", path).out.splitlines()
-    assert len(out) < 25 and out[3].startswith("700 ") and "980 more" in out[-1]
+    assert len(out) < 25 and out[3].split()[0] == "700" and "980 more" in out[-1]
     assert "--format csv" in penult("classes", path, "--confusion").err
 
 

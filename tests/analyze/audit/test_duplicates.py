@@ -28,7 +28,7 @@ def test_any_number_of_copies_leads_back_to_the_originals(sources, rounding):
     generator = np.random.default_rng(0)
     originals = generator.normal(size=(100, 16))
     values = np.vstack([originals, originals[sources] + rounding * generator.normal(size=(len(sources), 16))])
-    copies, found, _ = find_copies(values.astype(np.float32))
+    copies, found, *_ = find_copies(values.astype(np.float32))
     assert copies.tolist() == list(range(100, len(values))) and found.tolist() == sources
 
 
@@ -38,6 +38,18 @@ def test_copies_are_found_among_many_rows_and_a_tight_class_is_none():
     values[:500] = 3 + 0.1 * values[:500]
     values[-50:] = values[1000:1050] + 0.02 * values[-50:]
     assert find_copies(values)[1].tolist() == list(range(1000, 1050))
+
+
+def test_rows_of_a_table_that_share_their_categories_are_no_copies(tmp_path):
+    generator = np.random.default_rng(0)
+    sizes = generator.lognormal(size=(2_000, 1)) + 0.1 * generator.normal(size=(2_000, 3))
+    table = np.hstack([sizes, *(3 * np.eye(8)[generator.binomial(7, 0.5, 2_000)] for _ in range(2))])
+    table[-10:] = table[:10]
+    with create_run(tmp_path / "run.zarr") as writer:
+        writer.add(1, table)
+    found = duplicates(tmp_path / "run.zarr")
+    assert sorted(found["other_row"][found["identical"]]) == list(range(10)) and len(found) < 20
+    assert "very close" in found.attrs["notes"][-1]
 
 
 def test_sequences_are_compared_whole(tmp_path):
@@ -66,7 +78,8 @@ def test_neighbours(planted):
 
 def test_the_commands(planted, penult, tmp_path):
     out = penult("duplicates", planted.path).out
-    assert "11 duplicates, 1 with a label that differs" in out and "holds 10 samples from the training data" in out
+    assert out.startswith("6 samples are identical to another. 5 samples are nearly the same as another. In 1 pair")
+    assert "shares 10 samples with the training data" in out
     assert "=sample 398" in penult("neighbours", planted.path, 399).out.splitlines()[4]
     with create_run(tmp_path / "run.zarr") as writer:
         writer.add(1, np.eye(5))

@@ -20,14 +20,14 @@ def test_the_columns_follow_their_definitions(planted):
     sure = softmax(logits, axis=2)[:, np.arange(400), labels]
     rivals = np.where(np.arange(4) == labels[:, None], -np.inf, logits).max(axis=2)
     margins = logits[:, np.arange(400), labels] - rivals
-    kept = best_step(planted.path).step
-    assert 1 < kept < 12 and table.attrs["judged_steps"] == list(range((kept - 1) // 3 + 1, kept + 1))
+    last = best_step(planted.path).good_steps[0]
+    assert 1 < last < 12 and table.attrs["judged_steps"] == list(range((last - 1) // 3 + 1, last + 1))
     expected = {
         "loss": -np.log(sure[-1]),
         "margin": margins[-1],
         "confidence": sure.mean(axis=0),
         "variability": sure.std(axis=0),
-        "suspicion": -margins[(kept - 1) // 3 : kept].mean(axis=0),
+        "suspicion": -margins[(last - 1) // 3 : last].mean(axis=0),
     }
     for name, values in expected.items():
         np.testing.assert_allclose(table[name], values, atol=1e-4, err_msg=name)
@@ -43,6 +43,18 @@ def test_wrong_labels_are_found_and_mended(planted):
     assert (table["suggested_label"][planted.wrong].fillna(-1) == planted.true[planted.wrong]).mean() > 0.9
     assert table["memorised"].sum() > 20 and planted.wrong[table["memorised"]].mean() > 0.9
     assert not samples(planted.path, "validation")["memorised"].any()
+
+
+def test_wrong_labels_are_found_though_the_step_to_keep_has_memorised_them(tmp_path):
+    data = blobs(400, 1)
+    data.labels[:40] = (data.labels[:40] + 1) % 4
+    train(path := tmp_path / "run.zarr", {"train": data}, steps=20)
+    with create_run(path) as writer:
+        for step in range(1, 21):  # level from step 3, and by a hair lowest at the end
+            writer.log(step, val_loss=2 if step < 3 else 1 - step / 10_000)
+    table = samples(path)
+    assert table.attrs["step"] == 20 and (table["margin"][:40] > 0).mean() > 0.9
+    assert f1_score(np.arange(400) < 40, table["suspect"]) > 0.7
 
 
 def test_hard_samples_with_right_labels_are_not_flagged(tmp_path):
