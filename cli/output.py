@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 LINE_EVERY_SECONDS = 60.0
+_NUMBER = re.compile(r"-|-?(inf|[0-9.]+(e[-+][0-9]+)?%?)")
 
 
 def say(text: str) -> None:
@@ -39,9 +41,32 @@ def print_table(table: pd.DataFrame, format: Format) -> None:
     elif format is Format.json:
         print_json(flat.to_dict("records"))
     else:
-        say(flat.to_string(index=False, na_rep="-", float_format="{:.5g}".format) if len(flat) else "(no rows)")
+        say(aligned(flat) if len(flat) else "(no rows)")
     for text in table.attrs.get("notes", ()):
         note(text)
+
+
+def aligned(table: pd.DataFrame, digits: int = 5, longest: int | None = None) -> str:
+    """The table for reading, without its index: numbers to the right, and text to the left, cut at `longest`."""
+    columns = []
+    for name, values in table.items():
+        texts = [printable(str(name)), *(_cell(value, digits, longest) for value in values.astype(object))]
+        width, pad = max(map(len, texts)), str.rjust if all(map(_NUMBER.fullmatch, texts[1:])) else str.ljust
+        columns.append([pad(text, width) for text in texts])
+    return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))
+
+
+def _cell(value: object, digits: int, longest: int | None) -> str:
+    import pandas as pd
+
+    if value is None or value is pd.NA or value != value:
+        return "-"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:.0f}" if 10**digits <= abs(value) < 10**9 else f"{value:.{digits}g}"
+    text = printable(" ".join(str(value).split()))
+    return text if longest is None or len(text) <= longest else f"{text[: longest - 3]}..."
 
 
 @contextmanager

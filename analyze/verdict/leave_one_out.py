@@ -16,6 +16,7 @@ import pandas as pd
 
 from ...store import sample_rows
 from ...store.tasks import Score, logit_blocks, task_of
+from ..wide_rows import row_products
 from .history import TrainingHistory
 
 _ROWS = 2000  # the kernel's cost grows with their cube
@@ -65,7 +66,8 @@ class LeaveOneOut:
         def estimate(step: int) -> list[float]:
             with _lock:
                 if not kept:
-                    kept.append(residual_matrix(self._activations(kernel_step)))
+                    products = row_products(run.activations(kernel_step, self.probe)[self.rows])
+                    kept.append(residual_matrix(products[np.ix_(self._shuffled, self._shuffled)]))
             return self._estimate(step, kept[0])
 
         found = self.history.by_step(("leave one out", key), self.probe, steps, estimate)
@@ -96,15 +98,14 @@ class LeaveOneOut:
         return [*(loss[name] + gain for name in NOISE), scores["loss"].result().get("accuracy", math.nan)]
 
 
-def residual_matrix(activations: np.ndarray) -> np.ndarray:
+def residual_matrix(products: np.ndarray) -> np.ndarray:
     """The matrix that takes a value for each row to its residual: the value less its prediction from the other rows.
 
     The prediction is that of kernel ridge regression with an intercept, for which one inverse serves every row.
+    `products` are the inner products of the rows' centred activations.
     """
-    centred = activations - activations.mean(axis=0, dtype=np.float64)
-    kernel = centred @ centred.T
-    norms = np.diag(kernel).copy()
-    distances = np.sqrt(np.maximum(norms[:, None] + norms - 2 * kernel, 0))
+    norms = products.diagonal()
+    distances = np.sqrt(np.maximum(norms[:, None] + norms - 2 * products, 0))
     kernel = np.exp(distances / (-2 * (np.median(distances[::3]) or distances.max() or 1)))
     kernel[np.diag_indices_from(kernel)] = 1 + _RIDGE
     inverse = np.linalg.inv(kernel)

@@ -17,21 +17,24 @@ _MOST_SETTINGS = 5
 
 @with_groups
 def command(
-    runs: Annotated[list[str], typer.Argument(metavar="RUN", help="Two or more runs on the same task.")],
+    runs: Annotated[list[str], typer.Argument(metavar="RUN", help="Runs on the same task, or a folder of them.")],
     choice: StepChoice,
     metrics: Annotated[
-        list[str] | None, metrics_option("The metrics whose order of the runs is checked on test data. Default: all.")
+        list[str] | None, metrics_option("Check these metrics as --agreement does, which by default checks all.")
     ] = None,
     agreement: Annotated[
-        bool, typer.Option("--agreement", help="Print that check (Kendall's tau) in place of the ranking.")
+        bool,
+        typer.Option("--agreement", help="Show instead which metrics order the runs as the test score does."),
     ] = False,
     format: FormatOption = Format.table,
 ) -> None:
     """Rank runs, each at its best step, and say which of them are tied."""
     from ....analyze.ranking.comparison import compare
 
+    # Measuring the metrics is most of the work, and the ranking needs none.
+    shows_agreement = agreement or metrics or format is Format.json
     with progress("Comparing") as advance:
-        found = compare(runs, metrics=metrics, progress=advance, **vars(choice))
+        found = compare(runs, metrics=metrics if shows_agreement else (), progress=advance, **vars(choice))
     if agreement:
         print_table(found.agreement, format)
     elif format is Format.json:
@@ -41,12 +44,14 @@ def command(
         print_table(found.ranking, format)
     else:
         print_table(_for_a_terminal(found), format)
-        if len(found.agreement):
+        say(f"\n{found.summary}")
+        if metrics and len(found.agreement):
             say("\nKendall's tau with the test score (1 is the right order):")
             print_table(found.agreement.round(3), format)
-        say(f"\n{found.summary}")
         if more := found.settings[_MOST_SETTINGS:]:
             note(f"The runs also differ in {listed(more)}: --format csv shows all.")
+    if (agreement or metrics) and found.agreement.empty:
+        note("Checking a metric takes three or more runs that have a test score.")
     for text in found.notes:
         note(text)
     if found.damaged:
@@ -55,6 +60,4 @@ def command(
 
 def _for_a_terminal(found: "Comparison") -> "pd.DataFrame":
     hidden = [*found.settings[_MOST_SETTINGS:], *["group", "ranked_by"] * (found.ranking["group"].nunique() < 2)]
-    table = found.ranking.drop(columns=hidden).dropna(axis="columns", how="all").round({"p_best": 2})
-    texts = table.select_dtypes(exclude="float").astype("string").fillna("-")
-    return table.assign(**{str(name): column for name, column in texts.items()})
+    return found.ranking.drop(columns=hidden).dropna(axis="columns", how="all").round({"p_best": 2})

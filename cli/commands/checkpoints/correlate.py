@@ -63,7 +63,6 @@ def _for_reading(table: "pd.DataFrame") -> "pd.DataFrame":
     for name in ("p_value", "p_adjusted", "p_naive"):
         shown[name] = shown[name].map("{:.2g}".format, na_action="ignore")
     shown["regret"] = shown["regret"].map("{:.1%}".format, na_action="ignore")
-    shown[["chosen", "d"]] = shown[["chosen", "d"]].astype("string").fillna("-")
     advice = "Do not go by p_naive, which takes the steps to be independent."
     if in_terminal(Format.table):
         shown = shown[["pearson", "r_detrended", "p_adjusted", "chosen", "regret"]]

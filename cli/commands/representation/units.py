@@ -38,6 +38,4 @@ def command(
         sort = "importance" if "importance" in table else "std"
     notes.insert(0, f"At step {table.attrs['step']}, {table['dead'].sum():,} of {len(table):,} units are dead.")
     shown = (table.sort_values(sort, ascending=False, kind="stable") if sort else table)[:top]
-    if format is Format.table and "preferred_class" in shown:  # pandas would print <NA>
-        shown = shown.assign(preferred_class=shown["preferred_class"].astype("string").fillna("-"))
     print_table(shown, format)

@@ -5,7 +5,7 @@ from ...options import Format, FormatOption, HeldOutProbeOption, RunArgument, St
 from ...output import progress
 from ...sample_tables import print_samples
 
-_COLUMNS = ("name", "rows", "loss", "other_loss", "error_rate", "p_value", "sample_ids")
+_COLUMNS = ("name", "rows", "loss", "other_loss", "error_rate", "p_value", "examples")
 
 
 def command(
@@ -20,8 +20,10 @@ def command(
 
     with progress("Searching") as report:
         table = slices(run, probe, step=step, progress=report)
-    if format is not Format.json:
+    if format is Format.csv:
         table["sample_ids"] = [json.dumps(ids, ensure_ascii=False) for ids in table["sample_ids"]]
+    elif format is Format.table:
+        table["examples"] = [", ".join(map(str, ids[:3])) for ids in table["sample_ids"]]
     summary = (
         f"Probe {table.attrs['probe']!r} at step {table.attrs['step']} has "
         f"{counted(len(table), 'group') if len(table) else 'no group'} whose loss is higher than chance explains."

@@ -58,8 +58,6 @@ def command(
             table = table.assign(group=names).pivot(index="step", columns="group", values="loss")
             table = table[list(dict.fromkeys(names))].rename_axis(columns=None).round(3)
             table.attrs = {"notes": notes}
-        elif format is Format.table:
-            table = table.astype({"learned": float, "forgotten": float})  # so that the first step's show as gaps
         print_table(table[:top], format)
 
 

@@ -88,7 +88,7 @@ def test_the_command(planted, penult, tmp_path):
     assert header.split() == ["step", "0", "1", "2-3", "4-7", "8"]
     learned, forgotten = penult("tokens", path, "--show", "changes").out.split("Most forgotten")
     assert "[ cat]" in learned and "[ mat]" in forgotten
-    assert penult("tokens", path, "--show", "memorised").out.splitlines()[3].startswith("103 ")
+    assert penult("tokens", path, "--show", "memorised").out.splitlines()[3].split()[0] == "103"
     with create_run(tmp_path / "classes.zarr") as writer:
         writer.add(1, np.eye(3), labels=[0, 1, 2], weight=np.eye(3))
     assert "does not predict tokens" in penult("tokens", tmp_path / "classes.zarr").err

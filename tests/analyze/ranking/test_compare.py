@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -50,7 +51,11 @@ def test_runs_are_ranked_at_their_best_steps_and_signals_checked(logged, penult)
     assert found.agreement.tau["validation_loss"] == pytest.approx(stats.kendalltau(validation, test)[0])
     assert found.agreement.tau["vovu"] == pytest.approx(stats.kendalltau(scales, test)[0])
     assert json.loads(penult("compare", *paths, "--format", "json").out)["ranking"][0]["rank"] == 1
-    assert "b.zarr ranks first" in penult("compare", *paths).out
+    shown = penult("compare", *paths).out
+    assert "b.zarr ranks first" in shown and "vovu" not in shown
+    assert penult("compare", Path(paths[0]).parent).out == shown
+    assert all("vovu" in penult("compare", *paths, *asked).out for asked in (["--agreement"], ["-m", "vovu"]))
+    assert "three or more runs" in penult("compare", *paths[:2], "--agreement").err
 
 
 def test_higher_accuracy_ranks_first(logged):

@@ -53,7 +53,7 @@ def test_a_residual_is_that_of_a_regression_fitted_without_the_row():
         rest = np.arange(25) != row
         system = np.block([[kernel[np.ix_(rest, rest)], np.ones((24, 1))], [np.ones((1, 24)), np.zeros((1, 1))]])
         expected.append(values[row] - np.r_[kernel[row, rest], 1] @ np.linalg.solve(system, np.r_[values[rest], 0]))
-    assert leave_one_out.residual_matrix(activations) @ values == pytest.approx(expected, abs=1e-4)
+    assert leave_one_out.residual_matrix(activations @ activations.T) @ values == pytest.approx(expected, abs=1e-4)
 
 
 def test_the_turn_of_a_real_run_with_wrong_labels_is_found(overfitted):
