@@ -82,7 +82,8 @@ class Importer(ExitStack):
         except (InputError, ConflictError) as error:
             used = [frame.activations, frame.weight]
             files = [*(part.array for part in used if part), *(plan.origins[kind] for kind in columns)]
-            raise type(error)(f"Cannot import {' with '.join(map(str, files))}. {error}") from error
+            others = f" with {' and '.join(map(str, files[1:]))}" if files[1:] else ""
+            raise type(error)(f"Cannot import {files[0]}{others}. {error}") from error
 
     def _is_last(self, frame: StepPlan) -> bool | None:
         """A head is taken for the model's own unless the run has another last layer."""

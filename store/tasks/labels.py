@@ -56,7 +56,10 @@ def _number_classes(
     texts = [_as_text(value) for value in values.tolist()]
     if names is None:
         if has_head:
-            raise InputError("Text labels do not say which output of the head each class is: give the class names.")
+            raise InputError(
+                "Text labels do not say which output of the head each class is: give the class names in the order of "
+                "its outputs, with class_names= (--class-names in `penult import`)."
+            )
         names = tuple(sorted(set(texts) - {""}))
     numbers = {"": IGNORED_LABEL} | {name: number for number, name in enumerate(names)}
     if unknown := set(texts) - numbers.keys():
