@@ -10,12 +10,12 @@ from ..measure.classes import output_task
 
 def steps_with_scores(run: Run, probe: str) -> list[int]:
     """The steps at which `row_scores` has an answer."""
-    is_scored = output_task(run, probe).has_loss
-    return [
-        step
-        for step in run.steps
-        if run.row_scores(step, probe) is not None or (is_scored and _has_outputs(run, step, probe))
-    ]
+    return [step for step in run.steps if has_scores(run, step, probe)]
+
+
+def has_scores(run: Run, step: int, probe: str) -> bool:
+    is_stored = run.row_scores(step, probe) is not None
+    return is_stored or (_has_outputs(run, step, probe) and output_task(run, probe).has_loss)
 
 
 def row_scores(run: Run, step: int, probe: str, rows: np.ndarray | None = None) -> np.ndarray | None:

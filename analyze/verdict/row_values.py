@@ -6,7 +6,7 @@ import numpy as np
 
 from ...store import Run
 from ...store.tasks import LOSS, PREDICTION, has_own_loss, logit_blocks, task_of
-from ..curves.row_scores import row_scores, steps_with_scores
+from ..curves.row_scores import has_scores, row_scores
 from ..curves.series import Kind
 
 _GROUPS = 100
@@ -26,7 +26,7 @@ def row_values(
     task = task_of(record)
     if not record.labels or not (has_own_loss(record) if kind == "loss" else task.has_accuracy):
         return None
-    if step not in steps_with_scores(run, probe):
+    if step not in run.steps or not has_scores(run, step, probe):
         return None
     labels = run.labels(probe)
     assert labels is not None
