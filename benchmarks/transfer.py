@@ -62,15 +62,13 @@ def compare(name: str, run: Run) -> dict[str, object]:
         "ours": lambda: found.update(ours=transfer(run, cache=False).to_numpy()),
         "theirs": lambda: found.update(theirs=with_scikit_learn(run)),
     }
-    times = best_times(contenders, 2)
-    knn, linear = 100 * np.abs(found["ours"] - found["theirs"]).max(axis=0)
+    times = best_times(contenders, 1)
     return {
-        "Activations": f"{name}, {len(run.steps)} steps of 2 x {PROBE_ROWS:,} x {NETWORKS[name][1]}",
+        "Work": f"`transfer`, {name}, {len(run.steps)} steps of 2 x {PROBE_ROWS:,} x {NETWORKS[name][1]}",
         "Penult s": times["ours"],
         "scikit-learn s": times["theirs"],
         "Ratio": times["theirs"] / times["ours"],
-        "Largest kNN difference, points": knn,
-        "Largest linear difference, points": linear,
+        "Largest difference in accuracy, points": float(100 * np.abs(found["ours"] - found["theirs"]).max()),
     }
 
 

@@ -90,9 +90,11 @@ def _left_out_estimates(values: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """Rows by classes: a ridge regression's output for each row, had it been fitted to all the others."""
     targets = np.zeros((len(classes), classes.max() + 1), np.float32)
     targets[np.arange(len(classes)), classes] = 1
-    products = (values.T @ values).astype(np.float64)
+    is_wide = values.shape[1] > len(values)  # the smaller of the two products gives the same fit
+    products = (values @ values.T if is_wide else values.T @ values).astype(np.float64)
     products[np.diag_indices_from(products)] += _RIDGE * products.trace() / min(values.shape)
-    solved = values @ np.linalg.inv(products).astype(np.float32)
+    inverse = np.linalg.inv(products).astype(np.float32)
+    solved = inverse @ values if is_wide else values @ inverse
     leverage = (np.vecdot(solved, values) + 1 / len(values))[:, None]
     fitted = solved @ (values.T @ targets) + targets.mean(axis=0)
     return (fitted - leverage * targets) / np.maximum(1 - leverage, 1e-6)

@@ -1,6 +1,6 @@
-"""The time and memory of an audit, beside cleanlab's, and at ten times the rows.
+"""The time and memory of an audit, beside cleanlab's, and of the verdict that it starts from.
 
-python -m benchmarks.samples.speed WORK
+python -m benchmarks.samples.speed WORK [--shrink N]
 """
 
 import argparse
@@ -15,21 +15,19 @@ from benchmarks.timing import Process, run_python
 from penult.store import create_run
 
 CLASSES = 10
-PENULT = """
-import sys
-from penult.analyze import duplicates, samples
-print(samples(sys.argv[1])["suspect"].sum(), len(duplicates(sys.argv[1])))
-"""
-CLEANLAB = """
-import sys
-from cleanlab import Datalab
-from penult.store import open_run
-run = open_run(sys.argv[1])
-lab = Datalab({"label": run.labels()}, label_name="label")
+# Each program is its imports, and then the work that is timed.
+AUDIT = "from penult.analyze import duplicates, samples", "samples(path), duplicates(path)"
+VERDICT = "from penult.analyze import best_step", "best_step(path, using='train')"
+CLEANLAB = (
+    "from cleanlab import Datalab; from penult.store import open_run",
+    """
+run = open_run(path)
 features = run.activations(run.steps[len(run.steps) // 3])[:]
+lab = Datalab({"label": run.labels()}, label_name="label")
 lab.find_issues(features=features, issue_types={"label": {}, "near_duplicate": {}})
-print(*lab.get_issue_summary()["num_issues"])
-"""
+assert len(lab.get_issue_summary()) == 2  # it only prints the failure of a check
+""",
+)
 
 
 def made(work: Path, rows: int, units: int, steps: int) -> Path:
@@ -50,25 +48,36 @@ def made(work: Path, rows: int, units: int, steps: int) -> Path:
     return path
 
 
-def uncached(code: str, path: Path) -> Process:
+def uncached(program: tuple[str, str], path: Path) -> Process:
+    """In a new process, with an empty result cache."""
+    imports, work = program
+    start, stop = "path, start = sys.argv[1], time.perf_counter()", "print('\\n', time.perf_counter() - start)"
     with tempfile.TemporaryDirectory() as os.environ["PENULT_CACHE_DIR"]:
-        return run_python(code, path)
+        done = run_python("\n".join(["import sys, time", imports, start, work, stop]), path)
+    return done._replace(seconds=float(done.output.split()[-1]))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("work", type=Path)
-    work = parser.parse_args().work
-    path = made(work, 50_000, 512, 30)
-    ours, peer = uncached(PENULT, path), uncached(CLEANLAB, path)
-    rows = [
-        {"": name, "Seconds": done.seconds, "Peak MB": done.peak_megabytes, "Ratio": done.seconds / ours.seconds}
-        for name, done in (("samples and duplicates, all steps", ours), ("cleanlab's two checks, one step", peer))
-    ]
-    show(rows, "50,000 x 512 over 30 steps, each as a whole process with nothing cached")
-    sizes = {count: uncached(PENULT, made(work, count, 64, 10)) for count in (100_000, 1_000_000)}
-    rows = [{"Rows": f"{n:,}", "Seconds": done.seconds, "Peak MB": done.peak_megabytes} for n, done in sizes.items()]
-    show(rows, "samples and duplicates, 64 units over 10 steps")
+    parser.add_argument("work", type=Path, help="a folder for 4 GB of runs, which later calls reuse")
+    parser.add_argument("--shrink", type=int, default=1, help="divide the rows by this, for a quick trial")
+    options = parser.parse_args()
+    rows = []
+    for name, program, peer, (count, units, steps) in (
+        ("`samples` and `duplicates`", AUDIT, CLEANLAB, (50_000, 512, 30)),
+        ("`samples` and `duplicates`", AUDIT, None, (1_000_000, 64, 4)),
+        ("`best_step` from training data", VERDICT, None, (50_000, 512, 30)),
+    ):
+        path = made(options.work, count := count // options.shrink, units, steps)
+        ours = uncached(program, path)
+        row: dict[str, object] = {"Work": f"{name}, {steps} steps of {count:,} x {units}", "Penult s": ours.seconds}
+        memory = f"{ours.peak_megabytes:,.0f}"
+        if peer:
+            theirs = uncached(peer, path)
+            row |= {"cleanlab s": theirs.seconds, "Ratio": theirs.seconds / ours.seconds}
+            memory += f" (cleanlab {theirs.peak_megabytes:,.0f})"
+        rows.append(row | {"Peak MB": memory})
+    show(rows)
 
 
 if __name__ == "__main__":

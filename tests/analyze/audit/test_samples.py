@@ -7,9 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import softmax
+from sklearn.linear_model import Ridge
 from sklearn.metrics import average_precision_score, f1_score
 
 from penult.analyze import best_step, neighbours, samples
+from penult.analyze.audit.label_noise import _left_out_estimates
 from penult.store import InputError, create_run, open_run
 from penult.store.tasks import prepare_labels, task_named
 from tests.analyze.audit.trainings import NAMES, blobs, train, write_outputs
@@ -55,6 +57,16 @@ def test_wrong_labels_are_found_though_the_step_to_keep_has_memorised_them(tmp_p
     table = samples(path)
     assert table.attrs["step"] == 20 and (table["margin"][:40] > 0).mean() > 0.9
     assert f1_score(np.arange(400) < 40, table["suspect"]) > 0.7
+
+
+@pytest.mark.parametrize("units", [5, 60])
+def test_each_row_is_judged_by_a_ridge_regression_on_the_others(units):
+    values, classes = np.random.default_rng(0).normal(size=(20, units)), np.arange(20) % 3
+    values -= values.mean(axis=0)
+    ridge = Ridge(0.1 * (values**2).sum() / min(values.shape))
+    others = ~np.eye(20, dtype=bool)
+    expected = [ridge.fit(values[rest], np.eye(3)[classes[rest]]).predict(values[~rest])[0] for rest in others]
+    np.testing.assert_allclose(_left_out_estimates(values.astype(np.float32), classes), expected, atol=1e-3)
 
 
 def test_hard_samples_with_right_labels_are_not_flagged(tmp_path):
