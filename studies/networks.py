@@ -1,4 +1,4 @@
-"""The papers' networks. docs/studies.md lists what each paper states, and what is a guess."""
+"""The papers' networks, rebuilt from their text. Each docstring has what its paper states; the rest is our guess."""
 
 from collections.abc import Callable, Iterable
 
@@ -60,6 +60,7 @@ def _mlp(stack: _Stack) -> None:
 
 
 def _quick_cifar(stack: _Stack) -> None:
+    """The VOVU paper's CNN: two convolutions, each with pooling, and two dense layers."""
     for _ in range(2):
         stack.convolutions(32, kernel=5)
         stack.pool()
@@ -67,6 +68,7 @@ def _quick_cifar(stack: _Stack) -> None:
 
 
 def _vgg(stack: _Stack) -> None:
+    """Dense layers of 512, and no normalisation or dropout."""
     for channels, count in ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3)):
         stack.convolutions(*[channels] * count)
         stack.pool()
@@ -74,6 +76,7 @@ def _vgg(stack: _Stack) -> None:
 
 
 def _small_net(stack: _Stack) -> None:
+    """Four convolutions, one dense layer and three dropouts."""
     for channels in (32, 64):
         stack.convolutions(channels)
         stack.convolutions(channels, padded=False)
@@ -82,11 +85,13 @@ def _small_net(stack: _Stack) -> None:
 
 
 def _tnet(stack: _Stack) -> None:
+    """Normalisation in each layer, no dropout or pooling, and 67,716,666 parameters. Ours has 67,699,530."""
     stack.convolutions(32, 64, 64, normalised=True)
     stack.dense([1024, 512], normalised=True)
 
 
 def _convnet(stack: _Stack) -> None:
+    """Batch normalisation, dropout, pooling and small dense layers."""
     for channels, dropout in ((32, 0.2), (64, 0.3), (128, 0.4)):
         stack.convolutions(channels, channels, normalised=True)
         stack.pool(dropout)

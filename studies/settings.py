@@ -23,7 +23,8 @@ class Setting:
     seed: int = 0
 
 
-# Wang, Ge, Liu and Li (2021), section 3.1. They give no momentum; 0.9 is the usual one.
+# Wang, Ge, Liu and Li (2021), section 3.1. They give no momentum; 0.9 is the usual one. They call the initial
+# scale both "variance" and "standard variance", which we read as a standard deviation.
 VOVU_PAPER = Setting(
     widths=(400, 200, 100), epochs=100, learning_rate=0.01, batch_size=128, initial_std=0.1, train_samples=55_000
 )

@@ -24,7 +24,7 @@ VARIANTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "noise": Noise(),
 }
 
-# Section 5. It names no momentum, so there is none, as in Keras.
+# Section 5. It names no momentum, so there is none, as in Keras. The centred inputs and He's rule are guesses.
 _SGD = Setting(epochs=250, learning_rate=0.01, momentum=0, batch_size=512, centre_inputs=True)
 _VGG, _TNET, _CONVNET = (replace(_SGD, network=name) for name in ("vgg", "tnet", "convnet"))
 _SMALL_NET = replace(_SGD, network="small-net", optimiser="rmsprop", learning_rate=1e-4, decay=1e-6)

@@ -20,8 +20,9 @@ _INITIAL_STDS = (0.05, 0.1, 0.15)
 _WIDTHS = ((100, 50, 25), (200, 100, 50), (400, 200, 100), (600, 300, 150), (800, 400, 200))
 # The rates of its Figure 4. Its text says 0.01.
 _CNN_RATES = (0.0008, 0.001, 0.0012)
-_DROPOUT = 0.5
-# It splits CIFAR-10's 50,000 training images into 55,000 and 5,000, so 45,000 must be meant.
+_DROPOUT = 0.5  # a guess
+# It splits CIFAR-10's 50,000 training images into 55,000 and 5,000, so 45,000 must be meant. The widths, the centred
+# inputs and He's initial weights are guesses.
 _CNN = Setting(
     network="quick-cifar",
     widths=(384, 192),

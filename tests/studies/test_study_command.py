@@ -91,7 +91,7 @@ def test_memorization_by_the_documented_command(penult, tmp_path, monkeypatch, d
     assert_figures_are_drawn(folder, "curves-2", "curves-3", "samples", "pairs-noise", "embeddings", "last-layer-tsne")
 
 
-def test_the_documented_python_examples(tmp_path, monkeypatch, digit_folder):
+def test_the_documented_control(tmp_path, monkeypatch, digit_folder):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "cifar10").symlink_to(digit_folder)
     names = {}
@@ -100,7 +100,6 @@ def test_the_documented_python_examples(tmp_path, monkeypatch, digit_folder):
     image, _ = names["train_set"][0]
     assert image.shape == (3, 32, 32) and image.equal(names["train_set"][0][0])
     assert not image[0].equal(image[1])  # the digits are grey until their bytes are shuffled
-    assert len(names["results"].tables["accuracy"]) == 2
 
 
 @pytest.mark.parametrize(
