@@ -1,10 +1,11 @@
 """The report and the service: sizes, times to the screen, and answers through HTTP.
 
-    python -m benchmarks.service WORK [report] [http] [many] [points] [growth] [screenshot] [prepare]
+    python -m benchmarks.service WORK
 
 The run is the VOVU paper's setting on Fashion-MNIST, which is trained into WORK if it is not there.
 """
 
+import argparse
 import http.client
 import json
 import os
@@ -20,10 +21,8 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import cycle
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from PIL import Image
 from playwright.sync_api import Browser, Page, sync_playwright
 
 from benchmarks.tables import show
@@ -32,28 +31,33 @@ from penult.store import RunWriter, create_run
 
 RUN = "fashion-mnist.zarr"
 MANY_RUNS, CLIENTS, LOAD_SECONDS = 1_000, 20, 8
-SIZES = (20, 2_000), (200, 2_000), (20, 20_000)  # steps and rows
 ALL_DRAWN = "#cka .main-svg, #pairs[data-step], #embedding[data-step], #loss .main-svg, #sample .main-svg"
 MANY_POINTS, THEIR_STEPS = 200_000, 10
 KEPT = "--keep-ids", "--keep-previews"
+
+Results = dict[str, str]  # by what was measured
 
 
 def prepare(work: Path) -> Path:
     """The served folder: the real run, and small ones up to a thousand."""
     root = work / "served"
     if not (root / RUN).exists():
-        from penult.studies.demo import record_demo
+        from penult.capture import Recorder
+        from penult.studies.data.datasets import fashion_mnist
+        from penult.studies.settings import VOVU_PAPER
+        from penult.studies.training import Training
 
-        record_demo(root / RUN, "fashion-mnist")
+        training = Training(VOVU_PAPER, images := fashion_mnist())
+        probes = {"train": training.train_set, "test": training.test_set}
+        with Recorder(training.model, root / RUN, probes, class_names=images.class_names, previews=True) as recorder:
+            for epoch in training.epochs():
+                recorder.capture(epoch)
     for number in range(MANY_RUNS - 1):
         if not (path := root / "sweep" / f"{number:03}.zarr").exists():
             if number:
                 shutil.copytree(path.with_stem("000"), path, copy_function=os.link)
             else:
                 blobs(path, 10, 100)
-    for steps, rows in SIZES:
-        if not (path := work / f"blobs-{steps}-{rows}.zarr").exists():
-            blobs(path, steps, rows)
     return root
 
 
@@ -111,66 +115,22 @@ def open_page(browser: Browser, address: str, ready: str, settled: bool = True) 
     return page, page.evaluate("window.drawn") / 1000, [url for url in requests[1:] if not url.startswith("data:")]
 
 
-def report(work: Path) -> None:
-    path, rows = work / "report.html", []
-
-    def write(case: str) -> None:
-        done = run_penult("report", work / "served" / RUN, *KEPT, "-o", path)
-        rows.append({"case": case, "seconds": done.seconds, "peak MB": done.peak_megabytes})
-        rows[-1]["file MB"] = path.stat().st_size / 1e6
-
-    with empty("NUMBA_CACHE_DIR"):
-        with empty("PENULT_CACHE_DIR"):
-            write("first use: no results, and kernels to compile")
-        with empty("PENULT_CACHE_DIR"):
-            write("cold cache")
-            write("cached")
-    show(
-        rows,
-        "`penult report` on 100 steps of two probes of 5,000 rows with thumbnails, start-up included. "
-        "Targets: 60 s, 15 MB.",
-    )
+def report(work: Path) -> Results:
+    path = work / "report.html"
+    with empty("PENULT_CACHE_DIR"):
+        cold, cached = (run_penult("report", work / "served" / RUN, *KEPT, "-o", path) for _ in range(2))
     with chromium() as browser:
         times = []
         for _ in range(5):
             page, taken, requests = open_page(browser, path.as_uri(), ALL_DRAWN)
+            assert not requests, requests
             times.append(taken)
             page.close()
-        verdict = open_page(browser, path.as_uri(), "#verdict h1", settled=False)[1]
-    row = {"first, s": times[0], "median, s": float(np.median(times)), "slowest, s": max(times)}
-    show(
-        [row | {"the verdict alone, s": verdict, "requests": len(requests)}],
-        "Opening it five times in headless Chromium, until every panel is drawn. Target: 2 s.",
-    )
-
-
-def screenshot(work: Path) -> None:
-    """WORK/viewer.png, a picture of the top of the page."""
-    run_penult("report", work / "served" / RUN, *KEPT, "-o", path := work / "picture.html")
-    with chromium() as browser:
-        page = open_page(browser, path.as_uri(), ALL_DRAWN)[0]
-        page.emulate_media(reduced_motion="reduce")
-        page.get_by_label("Method").select_option("tsne")
-        page.locator("#embedding .caption", has_text="t-SNE").wait_for()
-        page.get_by_label("Method").blur()
-        page.mouse.move(0, 0)
-        table = page.locator("#samples").bounding_box()
-        assert table
-        clip: Any = {"x": 0, "y": 0, "width": 1440, "height": table["y"] + table["height"] + 12}
-        page.screenshot(path=work / "viewer.png", full_page=True, clip=clip)
-    Image.open(work / "viewer.png").quantize(method=Image.Quantize.MAXCOVERAGE, kmeans=1).save(work / "viewer.png")
-
-
-def growth(work: Path) -> None:
-    table = []
-    for steps, rows in SIZES:
-        with empty("PENULT_CACHE_DIR"):
-            done = run_penult(
-                "report", work / f"blobs-{steps}-{rows}.zarr", "-m", "pca", "-o", path := work / "size.html"
-            )
-        table.append({"steps": steps, "rows": rows, "seconds": done.seconds, "peak MB": done.peak_megabytes})
-        table[-1]["file MB"] = path.stat().st_size / 1e6
-    show(table, "`penult report -m pca` from a cold cache at ten times the steps or rows (synthetic, 64 units).")
+    return {
+        "Write a report": f"{cold.seconds:.3g} s in {cold.peak_megabytes:.0f} MB; cached, {cached.seconds:.2g} s",
+        "Its size": f"{path.stat().st_size / 1e6:.3g} MB",
+        "Open it, until every panel is drawn": f"{np.median(times):.2g} s; slowest of five, {max(times):.2g} s",
+    }
 
 
 class Client:
@@ -187,16 +147,15 @@ class Client:
 
 
 @contextmanager
-def served(root: Path) -> Iterator[tuple[int, float]]:
-    """The port, and the time from launch to the first answer."""
-    start = time.perf_counter()
+def served(root: Path) -> Iterator[int]:
+    """The port, once the server answers."""
     command = [sys.executable, "-m", "penult.cli", "serve", str(root), "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout
             port = int(process.stdout.readline().strip(" /\n").rpartition(":")[2])
             Client(port).get("/healthz")
-            yield port, time.perf_counter() - start
+            yield port
         finally:
             process.send_signal(signal.SIGINT)
 
@@ -205,39 +164,31 @@ def of_run(question: str, wait: int = 600) -> str:
     return f"/api/runs/{RUN}/{question}{'&' if '?' in question else '?'}wait={wait}"
 
 
-def answers(work: Path) -> None:
-    questions = {
-        "info (waits for the workers to start)": "info",
-        "metrics: vovu and diversity": "metrics?metric=vovu&metric=diversity",
-        "verdict": "verdict",
-        "metrics: all": "metrics",
-        "correlations, after those": "correlations",
-        "embedding: PCA": "embedding?method=pca",
-        "embedding: t-SNE (starts a worker)": "embedding?method=tsne",
+def answers(work: Path) -> Results:
+    questions = "info", "metrics?metric=vovu&metric=diversity", "verdict", "metrics", "correlations", "embedding"
+    paths = [*map(of_run, questions)]
+    with empty("PENULT_CACHE_DIR"), served(work / "served") as port:
+        client = Client(port)
+        for path in paths:
+            client.get(path)
+        alone = [1000 * seconds(partial(client.get, path)) for path in paths * 20]
+        loaded = under_load(port, paths)
+    return {
+        "A cached answer over HTTP": f"{np.median(alone):.2g} ms",
+        f"The same for {CLIENTS} clients, while t-SNE computes": f"{np.nanpercentile(loaded, 95):.0f} ms at the 95th "
+        f"percentile; {np.isnan(loaded).sum()} errors in {len(loaded):,}",
     }
-    rows: dict[str, dict[str, Any]] = {name: {"answer": name} for name in questions}
-    with empty("PENULT_CACHE_DIR"):
-        for column in ("cold, ms", "after a restart, ms"):
-            with served(work / "served") as (port, start_up):
-                client = Client(port)
-                for name, question in questions.items():
-                    times = [seconds(partial(client.get, of_run(question))) for _ in range(21)]
-                    rows[name] |= {column: 1000 * times[0], "cached, ms": 1000 * float(np.median(times[1:]))}
-                if column.startswith("after"):
-                    load = under_load(port, [of_run(question) for question in questions.values()])
-    show(rows.values(), f"Answers through HTTP on that run. The server itself started in {start_up:.1f} s.")
-    title = f"{CLIENTS} clients asking without pause for those cached answers, for {LOAD_SECONDS} s, while a t-SNE "
-    show([load], title + "trajectory computes. The clients share the machine. Target: p95 under 100 ms, no errors.")
 
 
-def under_load(port: int, paths: list[str]) -> dict[str, Any]:
+def under_load(port: int, paths: list[str]) -> np.ndarray:
+    """The milliseconds of each answer, or NaN for an error."""
     watcher = Client(port)
     job = json.loads(watcher.get(of_run("trajectory?method=tsne&frames=100", wait=0), 202))
 
     def progress() -> float:
         return json.loads(watcher.get(f"/api/jobs/{job['id']}"))["progress"]
 
-    while (before := progress()) <= 0.1:  # until the solver itself is at work
+    while progress() <= 0.1:  # until the solver itself is at work
         time.sleep(0.1)
     end = time.perf_counter() + LOAD_SECONDS
 
@@ -251,29 +202,20 @@ def under_load(port: int, paths: list[str]) -> dict[str, Any]:
         return times
 
     with ThreadPoolExecutor(CLIENTS) as pool:
-        times = 1000 * np.concatenate(list(pool.map(ask, range(CLIENTS))))
-    watcher = Client(port)  # the server has closed the idle connection
-    return {
-        "answers": len(times),
-        "errors": int(np.isnan(times).sum()),
-        **{f"p{share}, ms": float(np.nanpercentile(times, share)) for share in (50, 95, 99)},
-        "the job's progress": f"{before:.0%} to {progress():.0%}",
-    }
+        return 1000 * np.concatenate(list(pool.map(ask, range(CLIENTS))))
 
 
-def many(work: Path) -> None:
-    root, rows = work / "served", []
-    with empty("PENULT_CACHE_DIR"), chromium() as browser, served(root) as (port, start_up):
-        rows.append({"what": "the server starts", "seconds": start_up})
+def many(work: Path) -> Results:
+    root = work / "served"
+    with empty("PENULT_CACHE_DIR"), chromium() as browser, served(root) as port:
         page, taken, _ = open_page(browser, f"http://localhost:{port}/", "#runs tbody a")
         assert f"{MANY_RUNS:,} runs" in page.inner_text("#runs .foot")
-        rows.append({"what": "the list is on screen, at once after that", "seconds": taken})
         page.close()
-        everything = seconds(lambda: Client(port).get(f"/api/runs?limit={MANY_RUNS}"))
-        rows.append({"what": "the API lists all of them in one answer", "seconds": everything})
         delays = growing(browser, root / "growing.zarr", port)
-        rows.append({"what": "a recorded step is on screen, slowest of 4", "seconds": max(delays)})
-    show(rows, f"A folder of {MANY_RUNS:,} runs. Target: the list in a second.")
+    return {
+        f"List {MANY_RUNS:,} runs on screen": f"{taken:.2g} s",
+        "Show a newly recorded step": f"{max(delays):.2g} s, slowest of four",
+    }
 
 
 def answer_time(page: Page, action: Callable[[], object]) -> float:
@@ -289,7 +231,7 @@ def answer_time(page: Page, action: Callable[[], object]) -> float:
     return page.evaluate("window.answered")
 
 
-def many_points(work: Path) -> None:
+def many_points(work: Path) -> Results:
     if not (path := work / "points" / "run.zarr").exists():
         blobs(path, THEIR_STEPS, MANY_POINTS)
 
@@ -303,7 +245,7 @@ def many_points(work: Path) -> None:
                 page.mouse.down()
         page.mouse.up()
 
-    with empty("PENULT_CACHE_DIR"), chromium() as browser, served(path.parent) as (port, _):
+    with empty("PENULT_CACHE_DIR"), chromium() as browser, served(path.parent) as port:
         Client(port).get("/api/runs/run.zarr/info?wait=600")
         page, drawn, _ = open_page(browser, f"http://localhost:{port}/#run=run.zarr", "#embedding[data-step]", False)
         page.wait_for_function(
@@ -320,12 +262,10 @@ def many_points(work: Path) -> None:
         steps = [timed(partial(page.keyboard.press, "ArrowRight")) for _ in range(5)]
         lassos = [timed(partial(lasso, reach)) for reach in (0.15, 0.2, 0.25, 0.3, 0.35)]
         assert "selected" in page.inner_text("#selection")
-    row = {"drawn, s": drawn, "a step, ms": float(np.median(steps)), "a lasso, ms": float(np.median(lassos))}
-    show(
-        [row | {"slowest, ms": max(*steps, *lassos)}],
-        f"{MANY_POINTS:,} points (synthetic, 64 units, {THEIR_STEPS} steps), served from a cold cache. "
-        "Medians of five. Targets: 3 s and 200 ms.",
-    )
+    return {
+        f"Draw {MANY_POINTS:,} points": f"{drawn:.2g} s",
+        "Change their step; lasso some": f"{np.median(steps):.0f} ms; {np.median(lassos):.0f} ms",
+    }
 
 
 def growing(browser: Browser, path: Path, port: int) -> list[float]:
@@ -345,10 +285,13 @@ def growing(browser: Browser, path: Path, port: int) -> list[float]:
     return delays
 
 
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("work", type=Path)
+    prepare(work := parser.parse_args().work.resolve())
+    results = report(work) | answers(work) | many(work) | many_points(work)
+    show({"Work": name, "Result": result} for name, result in results.items())
+
+
 if __name__ == "__main__":
-    parts = {"report": report, "http": answers, "many": many, "points": many_points, "growth": growth}
-    extras = {"screenshot": screenshot, "prepare": prepare}
-    prepare(folder := Path(sys.argv[1]).resolve())
-    for part in sys.argv[2:] or parts:
-        print(f"Measuring {part}", file=sys.stderr)
-        (parts | extras)[part](folder)
+    main()

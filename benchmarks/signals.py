@@ -1,15 +1,16 @@
-"""Every signal in one pass, beside the same quantities one by one; then ten times the rows, and a very wide layer.
+"""Every metric in one pass, beside the same quantities one by one; then few rows, many classes and a huge step.
 
-    python -m benchmarks.signals WORK [speed] [scale] [wide]
+    python -m benchmarks.signals WORK
 
-The activations are those of networks trained on Fashion-MNIST. WORK keeps them, in 1.1 GB.
+The first activations are those of networks trained on Fashion-MNIST, and the rest are generated. It needs 6 GB.
 """
 
 import argparse
-import json
-import os
+import itertools
 import sys
-from collections.abc import Callable
+import tempfile
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,20 +19,22 @@ import numpy as np
 from sklearn.metrics import pairwise_distances_argmin
 
 from benchmarks import signals_peers
+from benchmarks.generated import generated_run
 from benchmarks.tables import show
 from benchmarks.timing import best_times, run_penult
 from penult.analyze import known_metrics, metrics
-from penult.store import open_run
+from penult.store import create_run, open_run
 
 # Steps, rows, the hidden layers' widths, and classes.
 RUNS = {
     "paper": (10, 5_000, (400, 200, 100), 10),
     "broad": (6, 5_000, (400, 200, 512), 10),
     "hundred": (6, 5_000, (400, 200, 256), 100),
-    "tall": (2, 50_000, (400, 200, 100), 10),
-    "wide": (2, 25_000, (256, 4096), 1000),
 }
 NAMES = [name for name, metric in known_metrics().items() if "reference" not in metric.needs]
+SPECTRAL, FEW_ROWS = ("rankme", "participation_ratio", "saturation", "alpha"), (700, 6_144)
+MANY_CLASSES = 40_000, 256, 20_000  # rows, units and classes
+HUGE_STEP_ROWS = 12_500_000
 
 
 def prepared(work: Path, name: str) -> Path:
@@ -40,7 +43,8 @@ def prepared(work: Path, name: str) -> Path:
         return path
     from penult.capture import Recorder
     from penult.studies.data.datasets import fashion_mnist
-    from penult.studies.training import VOVU_PAPER, Training
+    from penult.studies.settings import VOVU_PAPER
+    from penult.studies.training import Training
 
     print(f"Training the {name} network", file=sys.stderr)
     data = fashion_mnist()
@@ -55,11 +59,6 @@ def prepared(work: Path, name: str) -> Path:
         for epoch in training.epochs():
             recorder.capture(epoch)
     return path
-
-
-def shape(name: str, rows: int | None = None) -> str:
-    steps, stored, widths, classes = RUNS[name]
-    return f"{steps} x {rows or stored:,} x {widths[-1]:,}, {classes:,} classes"
 
 
 def race(path: Path) -> dict[str, float]:
@@ -80,52 +79,60 @@ def race(path: Path) -> dict[str, float]:
     return times
 
 
-def speed(work: Path) -> None:
-    rows = []
-    for name in ("paper", "broad", "hundred"):
-        path = prepared(work, name)
-        times = race(path)
-        ours, slowest = times.pop("Penult"), sorted(times, key=times.__getitem__, reverse=True)[:3]
-        rows.append(
-            {
-                "Steps x rows x units": shape(name),
-                f"All {len(NAMES)} signals, s": ours,
-                "One by one, s": sum(times.values()),
-                "Ratio": f"{sum(times.values()) / ours:.1f}x",
-                "Slowest of those, s": ", ".join(f"`{each}` {times[each]:.2g}" for each in slowest),
-                "`penult metrics` with start-up, s": run_penult("metrics", path, "--no-cache").seconds,
-            }
-        )
-    show(rows)
+def row(work: str, ours: float, peer: str = "", theirs: float = 0) -> dict[str, object]:
+    compared = {"Peer, s": f"{peer} {theirs:.3g}", "Ratio": f"{theirs / ours:.1f}x"} if peer else {}
+    return {"Steps x rows x units": work, "Penult, s": ours, **compared}
 
 
-def scale(work: Path) -> None:
-    path, rows = prepared(work, "tall"), []
-    runs = {count: partial(metrics, path, max_rows=count, cache=False) for count in (5_000, 50_000)}
-    for count, seconds in best_times(runs, 3).items():
-        peak = run_penult("metrics", path, "--max-rows", count, "--no-cache").peak_megabytes
-        rows.append({"Ten times the rows": shape("tall", count), "All signals, s": seconds, "Peak MB": peak})
-    show(rows)
+def peak(path: Path, *options: str) -> dict[str, object]:
+    return {"Peak MB": run_penult("metrics", path, "--no-cache", *options).peak_megabytes}
 
 
-def wide(work: Path) -> None:
-    process = run_penult("metrics", prepared(work, "wide"), "--no-cache", "--format", "json")
-    found = sum(value is not None for name, value in json.loads(process.output)[-1].items() if name in NAMES)
-    row = {"Signals with a value": found, "Whole process, s": process.seconds, "Peak MB": process.peak_megabytes}
-    show([{"A wide layer": shape("wide"), **row}])
+def all_metrics(work: Path, name: str) -> dict[str, object]:
+    (steps, rows, widths, classes), path = RUNS[name], prepared(work, name)
+    times = race(path)
+    title = f"All {len(NAMES)}, {steps} x {rows:,} x {widths[-1]:,}, {classes} classes"
+    return row(title, times.pop("Penult"), "one by one", sum(times.values())) | peak(path)
+
+
+def spectral(work: Path) -> Iterator[dict[str, object]]:
+    path = generated_run(work / "few-rows.zarr", 1, *FEW_ROWS, 10)
+    values = open_run(path).activations(1)[:].astype(np.float64)
+    for name in SPECTRAL:
+        # LAPACK is much quicker one way up than the other, so the peer has the better of the two.
+        peers = {way: partial(signals_peers.by_svd, name, values, way) for way in (False, True)}
+        ours = partial(metrics, path, name, cache=False)
+        times = best_times({"Penult": ours, **peers}, 3)
+        np.testing.assert_allclose(ours()[name], peers[True](), rtol=1e-6)
+        title = f"`{name}`, 1 x {len(values):,} x {values.shape[1]:,}"
+        yield row(title, times.pop("Penult"), "NumPy's SVD", min(times.values()))
+
+
+def many_classes(work: Path) -> dict[str, object]:
+    path = generated_run(work / "classes.zarr", 1, *MANY_CLASSES)
+    started = time.process_time()
+    seconds = best_times({"Penult": partial(metrics, path, cache=False)}, 2)["Penult"]
+    both = f"{seconds:.3g} ({(time.process_time() - started) / 2:.2g} of CPU)"
+    return row("All, 1 x {:,} x {:,}, {:,} classes".format(*MANY_CLASSES), seconds) | {"Penult, s": both} | peak(path)
+
+
+def huge_step(work: Path) -> dict[str, object]:
+    source = open_run(prepared(work, "paper"))
+    values, head = source.activations(source.steps[-1])[:], source.head(source.steps[-1])
+    assert head
+    with tempfile.TemporaryDirectory(dir=work) as folder:
+        with create_run(path := Path(folder, "huge.zarr")) as writer:
+            writer.add(1, itertools.repeat(values, HUGE_STEP_ROWS // len(values)), weight=head.weight)
+        process = run_penult("metrics", path, "-m", "vovu,diversity", "--no-cache")
+    title = f"`vovu` and `diversity` with start-up, 1 x {HUGE_STEP_ROWS:,} x {values.shape[1]}"
+    return row(title, process.seconds) | {"Peak MB": process.peak_megabytes}
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (speed, scale, wide)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("work", type=Path)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}; none only prepares")
-    options = parser.parse_args()
-    os.environ["PENULT_CACHE_DIR"] = str(options.work / "cache")
-    for name in RUNS:
-        prepared(options.work, name)
-    for name in options.parts:
-        parts[name](options.work)
+    work = parser.parse_args().work
+    show([*(all_metrics(work, name) for name in RUNS), *spectral(work), many_classes(work), huge_step(work)])
 
 
 if __name__ == "__main__":

@@ -94,26 +94,48 @@ def sdr(step: Step) -> float:
     return 1 - np.trapezoid(accuracy.mean(axis=0), zeroed / units)
 
 
-def rankme(step: Step) -> float:
-    singular = np.linalg.svd(step.values, compute_uv=False)
+def _rankme(singular: np.ndarray) -> float:
     shares = singular[singular > 0] / singular.sum()
     return np.exp(-np.sum(shares * np.log(shares)))
 
 
-def participation_ratio(step: Step) -> float:
-    values = _eigenvalues(step)
+def _participation_ratio(values: np.ndarray) -> float:
     return values.sum() ** 2 / (values**2).sum()
 
 
-def saturation(step: Step) -> float:
-    values = _eigenvalues(step)
+def _saturation(values: np.ndarray) -> float:
     return (np.argmax(values.cumsum() >= 0.99 * values.sum()) + 1) / len(values)
 
 
-def alpha(step: Step) -> float:
-    values = _eigenvalues(step)
+def _alpha(values: np.ndarray) -> float:
     ranks = np.arange(11, min(500, np.sum(values > 1e-12 * values[0]) // 2) + 1)
     return -np.polyfit(np.log(ranks), np.log(values[ranks - 1]), 1, w=ranks**-0.5)[0]
+
+
+def rankme(step: Step) -> float:
+    return _rankme(np.linalg.svd(step.values, compute_uv=False))
+
+
+def participation_ratio(step: Step) -> float:
+    return _participation_ratio(_eigenvalues(step))
+
+
+def saturation(step: Step) -> float:
+    return _saturation(_eigenvalues(step))
+
+
+def alpha(step: Step) -> float:
+    return _alpha(_eigenvalues(step))
+
+
+def by_svd(name: str, values: np.ndarray, transposed: bool) -> float:
+    """A spectral metric of few rows, where the covariance would be the larger matrix."""
+    values = values if name == "rankme" else values - values.mean(axis=0)
+    singular = np.linalg.svd(values.T if transposed else values, compute_uv=False)
+    if name == "rankme":
+        return _rankme(singular)
+    of_eigenvalues = {"participation_ratio": _participation_ratio, "saturation": _saturation, "alpha": _alpha}
+    return of_eigenvalues[name](np.pad(singular**2, (0, values.shape[1] - len(singular))))
 
 
 def nc1(step: Step) -> float:
