@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from ...blocks import spans
 from ..classifier import Classifier
 from ..metric import metric
 from ..summary import StepSummary
@@ -33,6 +34,14 @@ def sdr(step: StepSummary) -> float:
     )
 
 
+def _transposed(rows: np.ndarray) -> np.ndarray:
+    """A few rows at a time, which stay in the cache."""
+    columns = np.empty(rows.shape[::-1], rows.dtype)
+    for span in spans(len(rows), 16 * (1 + 1_024 // rows.shape[1])):
+        columns[:, span] = rows[span].T
+    return columns
+
+
 def _count_correct(
     classifier: Classifier, rows: np.ndarray, labels: np.ndarray, orders: list[list[np.ndarray]]
 ) -> np.ndarray:
@@ -41,7 +50,6 @@ def _count_correct(
     Groups are put back one after another, so a whole curve costs one product with the head.
     """
     classes = len(classifier.weight)
-    columns = np.ascontiguousarray(rows.T)
     weights = np.ascontiguousarray(classifier.weight.T, np.result_type(rows, classifier.weight))
     correct = np.zeros(len(orders[0]) + 1)
     correct[-1] = len(orders) * np.count_nonzero(labels == classifier.bias.argmax())
@@ -49,7 +57,7 @@ def _count_correct(
     # NumPy reduces quickly only along a long axis, so that one lies together in memory.
     layout: Literal["F", "C"] = "F" if classes < size else "C"
     for start in range(0, len(rows), size):
-        block, truth = np.ascontiguousarray(columns[:, start : start + size]), labels[start : start + size]
+        block, truth = _transposed(rows[start : start + size]), labels[start : start + size]
         rivals, added = (np.empty((len(truth), classes), weights.dtype, layout) for _ in range(2))
         places = np.ravel_multi_index((np.arange(len(truth)), truth), rivals.shape, order=layout)
         for groups in orders:
