@@ -13,6 +13,7 @@ from PIL import Image, ImageOps
 
 from ...common.errors import InputError
 from ...common.outputs import check_output, write_output
+from ...common.thumbnails import open_thumbnail
 from .tables import ExportRequest, SampleExport, export_curves, export_samples
 
 _EVENTS, _CONFIG = "events.out.tfevents.0.penult", "projector_config.pbtxt"
@@ -74,9 +75,8 @@ def _sprite(images: list[bytes | None]) -> tuple[int, bytes]:
     side = min(_THUMBNAIL_PIXELS, _SPRITE_PIXELS // across)
     sheet = Image.new("RGB", (across * side, across * side), "white")
     for place, image in enumerate(images):
-        if image:
-            with Image.open(io.BytesIO(image), formats=["PNG", "JPEG", "WEBP"]) as picture:
-                tile = ImageOps.pad(picture.convert("RGB"), (side, side), color="white")
+        if image and (picture := open_thumbnail(image)):
+            tile = ImageOps.pad(picture, (side, side), color="white")
             sheet.paste(tile, (place % across * side, place // across * side))
     sheet.save(file := io.BytesIO(), "PNG", compress_level=1)
     return side, file.getvalue()

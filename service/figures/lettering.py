@@ -11,6 +11,8 @@ from ...common.text import printable
 
 log = logging.getLogger("penult")
 
+_ROOM = 24  # letters
+
 
 def letter(figure: Figure) -> None:
     """Call it before the figure is drawn. A character that no installed font has is written as its code."""
@@ -20,13 +22,12 @@ def letter(figure: Figure) -> None:
     powers = {text for axis in scaled for text in axis.findobj(Text) if text is not axis.label}
     texts = {*figure.findobj(Text)} - powers
     families, missing = _fallback_fonts({*"".join(printable(text.get_text()) for text in texts)} - {"\n"})
-    codes = {ord(each): ascii(each)[1:-1] for each in missing}
     for axis in every_axis if missing else ():
         # An axis writes its ticks' text anew each time that it is drawn.
         if missing & {*"".join(names := _tick_names(axis))}:
-            axis.set_ticks(axis.get_ticklocs(), [name.translate(codes) for name in names])
+            axis.set_ticks(axis.get_ticklocs(), [_with_codes(name, missing) for name in names])
     for text in texts:
-        text.set(text=printable(text.get_text()).translate(codes), parse_math=False)
+        text.set(text=_with_codes(printable(text.get_text()), missing), parse_math=False)
         text.set_fontfamily([*text.get_fontfamily(), *families])
     if missing:
         log.warning(
@@ -34,6 +35,15 @@ def letter(figure: Figure) -> None:
             "Sans CJK for Chinese, Japanese or Korean, and delete Matplotlib's cache folder so that it is found.",
             min(missing),
         )
+
+
+def _with_codes(text: str, missing: set[str]) -> str:
+    """A code takes six letters, so a line that grows long is cut, or it would squeeze the axes to nothing."""
+    lines = []
+    for line in text.split("\n"):
+        coded, room = "".join(ascii(each)[1:-1] if each in missing else each for each in line), max(len(line), _ROOM)
+        lines.append(coded if len(coded) <= room else f"{coded[:room]}…")
+    return "\n".join(lines)
 
 
 def _tick_names(axis: Any) -> list[str]:

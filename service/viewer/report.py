@@ -121,15 +121,18 @@ def report_html(
 
 
 def _answer_all(scope: ReportScope, answers: "_Answers", progress: Progress) -> None:
-    import scipy.special  # noqa: F401 (SciPy's parts import each other, which is not safe from two threads at once)
+    # Now, since SciPy's parts import each other, which is not safe from two threads at once.
+    import scipy.linalg
+    import scipy.special  # noqa: F401
 
     own: list[int] = []
     beside: list[int] = []
+    is_local = scope.run.requests_at_once == 1  # of a remote run, both threads would fetch the same chunks
     for name, view in all_views().items():
-        # Totals are mostly matrix products, which fill the cores that the rest leaves idle. Of a remote run, both
-        # threads would fetch the same chunks.
-        tasks = beside if view.is_totals and scope.run.requests_at_once == 1 else own
-        tasks += [answers.ask(name, options, [scope.run]) for options in view.in_report(scope)]
+        for options in view.in_report(scope):
+            # A layer's totals are mostly matrix products, which fill the cores that the rest leaves idle.
+            tasks = beside if is_local and view.is_totals and "layer" in options else own
+            tasks.append(answers.ask(name, options, [scope.run]))
     side_by_side(answers.answer, own, beside, progress)
 
 

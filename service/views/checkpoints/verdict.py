@@ -2,22 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Annotated, Literal
+from typing import Annotated
 
 from msgspec import Meta
 
 from .... import analyze
+from ....analyze.verdict import question
 from ....store import Run
 from ..parameters import text
 from ..plain import Data, Progress, records
 from ..registry import view
 
-Using = Annotated[
-    Literal["auto", "validation", "train", "activations", "test"], Meta(description="The data that chooses.")
-]
-Objective = Annotated[
-    Literal["loss", "accuracy", "calibrated"], Meta(description="What the checkpoint should be best at.")
-]
+Using = Annotated[question.Using, Meta(description="The data that chooses.")]
+Objective = Annotated[question.Objective, Meta(description="What the checkpoint should be best at.")]
 Signal = Annotated[str | None, text("One metric or series to choose by, such as vovu.")]
 Maximize = Annotated[str | None, text("A series whose highest value is best.")]
 Minimize = Annotated[str | None, text("A series whose lowest value is best.")]

@@ -1,7 +1,6 @@
 """The viewer's table of one probe's samples. Other views give further columns of it, in the same order."""
 
 import base64
-import io
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -196,13 +195,9 @@ def _within(images: list[bytes | None], most_bytes: int | None) -> list[bytes | 
 
 
 def _smaller(image: bytes, side: int) -> bytes:
-    from PIL import Image
+    from ....common.thumbnails import open_thumbnail, thumbnail
 
-    from ....common.thumbnails import thumbnail
-
-    try:
-        with Image.open(io.BytesIO(image), formats=["PNG", "JPEG", "WEBP"]) as picture:
-            picture.thumbnail((side, side))
-            return min(thumbnail(picture), image, key=len)
-    except OSError:
-        return b""  # it is no image, so the page could not show it either
+    if not (picture := open_thumbnail(image)):
+        return b""  # the page could not show it either
+    picture.thumbnail((side, side))
+    return min(thumbnail(picture), image, key=len)

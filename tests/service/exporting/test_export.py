@@ -11,7 +11,9 @@ from sklearn.decomposition import PCA
 from werkzeug.test import Client
 
 from penult import analyze
+from penult.common.thumbnails import thumbnail
 from penult.service import export
+from penult.service.exporting.tensorboard import _sprite
 from penult.store import create_run, open_run
 from tests.service.viewer.made_runs import AWKWARD, bare_run, faulty_run
 
@@ -112,3 +114,9 @@ def test_a_probe_that_the_step_lacks_is_left_out_with_a_note(tmp_path, penult):
             writer.add(step, np.random.default_rng(step).normal(size=(9, 4)), probe=probe)
     done = penult("export", tmp_path / "run.zarr", "-o", tmp_path / "a.parquet", "--step", 2)
     assert set(pd.read_parquet(tmp_path / "a.parquet")["probe"]) == {"train"} and "leaves out 'test'" in done.err
+
+
+def test_a_thumbnail_that_cannot_be_read_leaves_a_blank_in_the_sprite():
+    side, sheet = _sprite([b"\x89PNG and no more", thumbnail(Image.new("RGB", (8, 8), "black"))])
+    pixels = np.asarray(Image.open(io.BytesIO(sheet)))
+    assert pixels[:side, :side].min() == 255 and pixels[:side, side:].max() < 9

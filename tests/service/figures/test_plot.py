@@ -77,8 +77,8 @@ def test_mistakes_get_one_sentence_and_destroy_nothing(run, tmp_path, penult):
 def test_names_get_a_font_that_has_their_script_or_else_their_codes(caplog):
     script_a, unassigned = "\U0001d49c", "\u0378"  # Matplotlib's STIX has the first, which its usual font lacks
     figure, axes = new_axes(f"$x$ {script_a}", f"a{unassigned}")
-    axes.set_xticks([0, 1], ["plain", unassigned])
+    axes.set_xticks([0, 1], ["plain", 9 * unassigned])
     encode_figure(figure, "pdf")
     assert (axes.get_xlabel(), axes.get_ylabel()) == (f"$x$ {script_a}", "a\\u0378")
-    assert [label.get_text() for label in axes.get_xticklabels()] == ["plain", "\\u0378"]
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["plain", 4 * "\\u0378" + "…"]
     assert len(axes.xaxis.label.get_fontfamily()) == 2 and caplog.text.count("No installed font") == 1
