@@ -151,8 +151,11 @@ class MetricPlan:
 
     @one_blas_thread()
     @keeping_products()
-    def fill(self, skip_damaged: bool, progress: Callable[[int, int], None] | None) -> None:
-        """Compute and cache what is missing. Threads share out small steps, or the parts and metrics of a large one."""
+    def fill(self, skip_damaged: bool, progress: Callable[[int, int], None] | None, with_tables: bool = False) -> None:
+        """Compute and cache what is missing. Threads share out small steps, or the parts and metrics of a large one.
+
+        `with_tables` also caches each step's spectrum and table of units, where the pass has gathered what they need.
+        """
         if not self.missing:
             return
         compiled = _worth_compiling(sum(self._probe_layer.activations(step).nbytes for step in self.missing))
@@ -167,7 +170,7 @@ class MetricPlan:
 
         def measure(step: int) -> tuple[int, Values | DamagedRunError]:
             try:
-                return step, _evaluate(self.missing[step], scan(step), threads, self._cache and self._only_applicable)
+                return step, _evaluate(self.missing[step], scan(step), threads, with_tables)
             except DamagedRunError as damage:
                 return step, damage
 

@@ -96,7 +96,7 @@ def spectrum(
 
 
 def cache_step_tables(scan: StepScan, summary: StepSummary) -> None:
-    """A pass for all metrics has gathered what these tables need, so the viewer need not read the step again."""
+    """Caches those tables whose needs the pass has met, so that the viewer need not read the step again."""
     for contents in _SPECTRUM, _units(scan.probe_layer, scan.step):
         if contents.needs <= scan.needs:
             with suppress(Absent), np.errstate(all="ignore"):

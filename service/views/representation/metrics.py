@@ -18,8 +18,12 @@ Against = Annotated[str | None, text("By default the test loss, else the validat
 @view(is_table=True, is_totals=True, in_report=ReportScope.each_layer)
 def metrics(run: Run, progress: Progress, metric: Metrics = None, probe: Probe = None, layer: Layer = None) -> Data:
     """A row for each step and a column for each metric."""
-    table = analyze.metrics(run, metric, probe=probe, layer=layer, skip_damaged=True, progress=progress)
-    known = analyze.known_metrics()
+    from ....analyze.measure.api import MetricPlan
+    from ....analyze.measure.registry import find_metrics
+
+    plan = MetricPlan(run, None if metric is None else find_metrics(metric), probe, layer)
+    plan.fill(skip_damaged=True, progress=progress, with_tables=True)
+    table, known = plan.table().to_pandas(), analyze.known_metrics()
     signals = {name: {"description": known[name].description, "better": known[name].better} for name in table.columns}
     return table_data(table) | {"signals": signals}
 

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from penult.analyze import metrics, spectrum, unit_table
-from penult.store import InputError
+from penult.analyze import spectrum, unit_table
+from penult.service.views.representation.metrics import metrics
+from penult.store import InputError, open_run
 from tests.analyze.measure import definitions
 
 NAMES = ["=zero", *"一二三四五六七八九"]
@@ -66,10 +67,10 @@ def test_a_diverged_or_dead_step_is_refused(record):
         unit_table(path)
 
 
-def test_all_metrics_leave_both_tables_in_the_cache(record, reads):
+def test_the_viewers_metrics_leave_both_tables_in_the_cache(record, reads):
     path = record()
     wanted = [table(path, 2, cache=False) for table in (unit_table, spectrum)]
-    metrics(path)
+    metrics(open_run(path), lambda done, total: None)
     reads.clear()
     for table, fresh in zip((unit_table, spectrum), wanted, strict=True):
         pd.testing.assert_frame_equal(table(path, 2), fresh, rtol=1e-9)
