@@ -1,21 +1,18 @@
-"""What each command fetches from S3 and from a web server, and reading a distant run beside h5py and Zarr.
+"""Making a copy to hand over, and reading a distant run, beside h5py and Zarr.
 
-    python -m benchmarks.sharing WORK [traffic] [latency]
+    python -m benchmarks.sharing WORK [--size small]
 
-The servers are those of the tests, on loopback. For `latency`, each answer is held back for 20 ms.
+The copied run is the one that `benchmarks.interfaces` keeps beside WORK. The web server is that of the tests, on
+loopback, and holds each answer back for 20 ms.
 """
 
 import argparse
-import io
-import logging
 import multiprocessing
-import os
-import tempfile
 import time
-from collections.abc import Callable
-from contextlib import redirect_stderr, redirect_stdout
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import fsspec
@@ -24,12 +21,14 @@ import numpy as np
 import zarr
 from obstore.store import HTTPStore
 
+from benchmarks.interfaces import SIZES, recorded
 from benchmarks.tables import show
-from benchmarks.timing import best_times
+from benchmarks.timing import best_times, run_penult
 from penult.analyze import metrics
-from penult.cli.main import main as penult
 from penult.store import convert, create_run, open_run
-from tests.store.remote.servers import Proxy, Request, Server, WebServer, aws_environment
+from tests.store.remote.servers import WebServer
+
+Row = dict[str, object]
 
 STEPS, ROWS, UNITS = 30, 1000, 256
 DELAY_SECONDS = 0.02
@@ -49,59 +48,48 @@ def prepare(work: Path) -> None:
         convert(work / "run.zarr", work / "run.h5")
 
 
-def _traffic_of(server: Server, *arguments: object) -> str:
-    server.reset()
-    with (
-        tempfile.TemporaryDirectory() as cache,
-        redirect_stdout(io.StringIO()),
-        redirect_stderr(io.StringIO()) as notes,
-    ):
-        os.environ["PENULT_CACHE_DIR"] = cache
-        try:
-            penult(list(map(str, arguments)))
-        except SystemExit as stop:
-            assert not stop.code, notes.getvalue()
-    uploaded = sum(int(request.headers.get("content-length", 0)) for request in server.requests)
-    return f"{len(server.requests)} / {(server.bytes_sent + uploaded) / 1e6:.2f}"
-
-
-def traffic(work: Path) -> None:
-    from moto.server import ThreadedMotoServer
-
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    moto = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    moto.start()
-    commands: dict[str, list[object]] = {
-        "info": ["info"],
-        "best": ["best"],
-        "compare, with a local run": ["compare", work / "run.zarr"],
-        "embed --step 3": ["embed", "--method", "pca", "--step", 3, "-o", work / "coordinates.npz", "--overwrite"],
-        "convert --steps 3": ["convert", work / "part.h5", "--steps", 3, "--overwrite"],
-        "metrics -m vovu": ["metrics", "-m", "vovu"],
-        "correlate": ["correlate", "--against", "val_loss"],
-        "report -m pca": ["report", "-m", "pca", "-o", work / "report.html"],
-        "verify": ["verify"],
+def _row(work: str, ours: float, peers: dict[str, float]) -> Row:
+    peer = min(peers, key=peers.__getitem__)
+    return {
+        "Work": work,
+        "Penult, s": ours,
+        "Fastest peer, s": f"{peer} {peers[peer]:.2g}",
+        "Ratio": peers[peer] / ours,
     }
-    with Proxy(moto.get_host_and_port()[1]).running() as s3, WebServer(work).running() as web:
-        for name in [name for name in os.environ if name.startswith("AWS_")]:
-            del os.environ[name]
-        os.environ.update(aws_environment(s3.url, work))
-        s3.answer(Request("PUT", "/runs", {"host": s3.url[7:]}), b"")
-        uploads = {
-            f"S3 .{end}": _traffic_of(s3, "convert", work / "run.zarr", f"s3://runs/run.{end}") for end in FORMATS
+
+
+def copies(source: Path, work: Path) -> Iterator[Row]:
+    run, group = open_run(source), zarr.open_group(source, mode="r")
+    chunk_shapes = {path: array.chunk_shape for path, array in run.contents.arrays.items()}
+
+    def with_h5py(target: Path, **codec: Any) -> None:
+        with h5py.File(target, "w") as file:
+            for path, chunks in chunk_shapes.items():
+                file.create_dataset(path, data=group[path][:], chunks=chunks, **codec)
+
+    def with_zarr(target: Path) -> None:
+        copy = zarr.open_group(target, mode="w")
+        for path, chunks in chunk_shapes.items():
+            copy.create_array(path, data=group[path][:], chunks=chunks)
+
+    def timed(copy: Callable[[Path], object], end: str, repeats: int) -> tuple[float, float]:
+        """The best time, and the copy's size in MB."""
+        times = []
+        for _ in range(repeats):
+            with TemporaryDirectory(dir=work) as folder:
+                times += best_times({"": partial(copy, Path(folder) / f"copy.{end}")}, 1).values()
+                size = sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())
+        return min(times), size / 1e6
+
+    peers = {"h5": ("h5py, gzip 1", partial(with_h5py, compression=1)), "zarr": ("zarr, zstd", with_zarr)}
+    for end, (name, peer) in peers.items():
+        ours, size = timed(lambda target: convert(source, target, share=True), end, 3)
+        command, _ = timed(lambda target: run_penult("convert", source, target, "--share"), end, 3)
+        theirs, their_size = timed(peer, end, 2)
+        yield _row(f"Share {run.nbytes / 1e6:.0f} MB as .{end}", ours, {name: theirs}) | {
+            "As a command, s": command,
+            "MB (peer's)": f"{size:.0f} ({their_size:.0f})",
         }
-        places = {f"S3 .{end}": (s3, f"s3://runs/run.{end}") for end in FORMATS}
-        places |= {f"Web .{end}": (web, f"{web.url}/run.{end}") for end in FORMATS}
-        rows = [{"Command": "convert, uploading", **uploads}]
-        for label, (name, *options) in commands.items():
-            cells = {place: _traffic_of(server, name, address, *options) for place, (server, address) in places.items()}
-            rows.append({"Command": label, **cells})
-    moto.stop()
-    size = (work / "run.h5").stat().st_size / 1e6
-    show(
-        rows,
-        f"Requests / MB with an empty cache, for a {size:.1f} MB run: {STEPS} steps, 2 probes of {ROWS:,} x {UNITS}",
-    )
 
 
 def _serve_slowly(work: Path, addresses: Any) -> None:
@@ -111,7 +99,7 @@ def _serve_slowly(work: Path, addresses: Any) -> None:
     server.serve_forever()
 
 
-def latency(work: Path) -> None:
+def distant_reads(work: Path) -> Iterator[Row]:
     context = multiprocessing.get_context("spawn")
     addresses = context.Queue()
     server = context.Process(target=_serve_slowly, args=(work, addresses), daemon=True)
@@ -133,46 +121,34 @@ def latency(work: Path) -> None:
         return array[:].var(axis=0, dtype=np.float64).var()
 
     tasks: dict[str, tuple[Callable[[str], Any], list[str], Callable[[Any], Any]]] = {
-        "Open, and read 100 rows": (lambda run: [open_run(run).activations(20)[:100]], paths[20:21], lambda a: a[:100]),
+        "Read 100 rows": (lambda run: [open_run(run).activations(20)[:100]], paths[20:21], lambda a: a[:100]),
         f"VOVU at {STEPS} steps": (lambda run: metrics(run, ["vovu"], cache=False)["vovu"], paths, vovu),
     }
-    rows = []
     for task, (ours, wanted, use) in tasks.items():
         contenders = {
             ("zarr", "Penult"): partial(ours, f"{url}/run.zarr"),
             ("zarr", "Zarr on obstore"): partial(with_zarr, wanted, use),
             ("h5", "Penult"): partial(ours, f"{url}/run.h5"),
             ("h5", "h5py on fsspec"): partial(with_h5py, wanted, use),
-            ("h5", "h5py on fsspec, cached blocks"): partial(with_h5py, wanted, use, cache_type="blockcache"),
+            ("h5", "h5py on cached fsspec"): partial(with_h5py, wanted, use, cache_type="blockcache"),
         }
         first, *others = (contender() for contender in contenders.values())
         assert all(np.allclose(first, other, rtol=1e-2) for other in others)
         times = best_times(contenders, repeats=3)
         for end in FORMATS:
-            peer = min((name for name in times if name[0] == end and name[1] != "Penult"), key=times.__getitem__)
-            rows.append(
-                {
-                    "Task": task,
-                    "Format": end,
-                    "Penult, s": times[end, "Penult"],
-                    "Fastest peer": peer[1],
-                    "Peer, s": times[peer],
-                    "Ratio": times[peer] / times[end, "Penult"],
-                }
-            )
+            peers = {name: seconds for (kind, name), seconds in times.items() if kind == end}
+            yield _row(f"{task} of a distant .{end}", peers.pop("Penult"), peers)
     server.kill()
-    show(rows, f"From a web server {DELAY_SECONDS * 1000:.0f} ms away, in a warm process")
 
 
 def main() -> None:
-    parts = {"traffic": traffic, "latency": latency}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("work", type=Path)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}")
+    parser.add_argument("--size", choices=SIZES, default="large", help="of the copied run")
     options = parser.parse_args()
+    source = recorded(options.work.parent / "interfaces" / f"{options.size}.zarr", *SIZES[options.size])
     prepare(options.work)
-    for name in options.parts:
-        parts[name](options.work)
+    show([*copies(source, options.work), *distant_reads(options.work)])
 
 
 if __name__ == "__main__":
