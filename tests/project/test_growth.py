@@ -7,13 +7,15 @@ from penult.store import Run, create_run
 
 
 def record(path, steps):
-    random, labels = np.random.default_rng(0), np.arange(30) % 3
+    """Its steps are so alike that none can be ruled out unread."""
+    labels = np.arange(30) % 3
+    noise = np.random.default_rng(0).normal(size=(30, 3))
     with create_run(path) as writer:
         for number in range(steps):
             with writer.step(number) as step:
                 for probe in ("train", "val"):
-                    values = random.normal(size=(30, 3)) + np.eye(3)[labels] * (1 + number / steps)
-                    step.add(values, probe=probe, labels=labels, weight=np.eye(3) * (1 + number))
+                    values = noise + np.eye(3)[labels] * (2 + 0.1 * number / steps)
+                    step.add(values, probe=probe, labels=labels, weight=np.eye(3))
     return path
 
 
