@@ -1,6 +1,6 @@
 """What recording costs in the VOVU paper's setting: time inside Recorder over time in training, in one process.
 
-python -m benchmarks.capture.recording [--data FOLDER] [--epochs 100]
+python -m benchmarks.capture.recording [--data FOLDER] [--epochs 50]
 """
 
 import argparse
@@ -13,13 +13,14 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
+from benchmarks.tables import show
 from penult.capture import Recorder
 from penult.store import open_run
 from penult.studies.data.datasets import fashion_mnist
 from penult.studies.training import VOVU_PAPER, Training
 
-# The run's name, whether perturbed probes are scored, and the most that recording may add.
-CASES = [("plain.zarr", False, 0.05), ("plain.h5", False, 0.05), ("both.zarr", True, 0.12), ("both.h5", True, 0.12)]
+# The run's name, and whether perturbed probes are scored.
+CASES = {"default.zarr": True, "default.h5": True, "plain.zarr": False, "plain.h5": False}
 
 seconds: dict[tuple[str, str], list[float]] = defaultdict(list)
 
@@ -33,7 +34,7 @@ def timed(who: str, what: str) -> Iterator[None]:
 
 def measure(training: Training, folder: Path) -> None:
     recorders = {}
-    for name, perturb, _ in CASES:
+    for name, perturb in CASES.items():
         with timed(name, "ends"):
             recorders[name] = Recorder(training.model, folder / name, {"train": training.train_set}, perturb=perturb)
     names, epochs = list(recorders), training.epochs()
@@ -44,7 +45,7 @@ def measure(training: Training, folder: Path) -> None:
         for name in names:
             with timed(name, "epoch"):
                 recorders[name].capture(epoch)
-    for name, perturb, _ in CASES:
+    for name, perturb in CASES.items():
         with timed(name, "ends"):
             recorders[name].close()
         run = open_run(folder / name)
@@ -53,23 +54,22 @@ def measure(training: Training, folder: Path) -> None:
 
 
 def report() -> None:
-    training = seconds["training", "epoch"]
-    print(f"{len(training)} epochs: median {median(training):.2f} s, fastest {min(training):.2f} s\n")
-    print("| Format | Perturbed probes | A capture | Opening and closing | All of it, over training | Target |")
-    print("|---|---|---|---|---|---|")
-    for name, perturb, target in CASES:
-        captures, ends = seconds[name, "epoch"], sum(seconds[name, "ends"])
-        print(
-            f"| {'HDF5' if name.endswith('.h5') else 'Zarr'} | {'on' if perturb else 'off'} "
-            f"| {median(captures) * 1000:.0f} ms | {ends:.2f} s | {(sum(captures) + ends) / sum(training):.1%} "
-            f"| {target:.0%} |"
-        )
+    training = sum(seconds["training", "epoch"])
+    show(
+        {
+            "Recording": ("HDF5" if name.endswith(".h5") else "Zarr") + ("" if perturb else ", `perturb=False`"),
+            "A capture, ms": 1000 * median(seconds[name, "epoch"]),
+            "An epoch of training, ms": 1000 * median(seconds["training", "epoch"]),
+            "Added in all": f"{(sum(seconds[name, 'epoch']) + sum(seconds[name, 'ends'])) / training:.1%}",
+        }
+        for name, perturb in CASES.items()
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="the folder with Fashion-MNIST's IDX files")
-    parser.add_argument("--epochs", type=int, default=VOVU_PAPER.epochs)
+    parser.add_argument("--epochs", type=int, default=50)
     parser.add_argument("--work", type=Path, help="where to write the runs; by default the temporary folder")
     arguments = parser.parse_args()
     training = Training(replace(VOVU_PAPER, epochs=arguments.epochs), fashion_mnist(arguments.data))
