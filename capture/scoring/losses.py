@@ -3,7 +3,7 @@
 import copy
 import math
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ LossFunction = Callable[[Any, Any], Any]
 MODEL_LOSS = "model"  # stands for the loss that the model itself returns
 
 _TRIAL_ROWS = 7
-_MOST_VALUES_FOR_CHANCE = 2**23
+_MOST_VALUES = 2**23  # in an array of all rows by outputs
 
 
 class _TorchLoss(NamedTuple):
@@ -139,15 +139,14 @@ class GivenLoss:
 
     @classmethod
     def fitted(cls, function: LossFunction, rows: ProbeRows, output: torch.Tensor) -> "GivenLoss":
-        """Tries the labels as given, then as class numbers, then shaped like `output`, which holds some rows."""
+        """Tries the labels as given, as class numbers, and shaped like `output`, which holds some rows."""
         assert rows.labels and rows.given_labels is not None
         stored, shape = rows.labels.values, tuple(output.shape[1:])
         known = (~np.isnan(stored) & (stored != IGNORED_LABEL)).reshape(len(stored), -1)
-        forms = [rows.given_labels, stored] if rows.given_labels.dtype.kind in "biuf" else [stored]
-        forms += [stored.reshape(-1, *shape).astype(np.float64)] if stored[0].size == output[0].numel() else []
-        trial, faults = _varied_rows(stored, known), []
+        # As many rows as outputs would hide a loss that pairs the labels with the wrong axis.
+        trial, faults = _varied_rows(stored, known, _TRIAL_ROWS + (_TRIAL_ROWS in shape)), []
         outputs = _trial_outputs((len(trial), *shape)).to(output)
-        for form in forms:
+        for form in _label_forms(rows.given_labels, stored, shape):
             loss = cls(function, torch.from_numpy(form), torch.from_numpy(known), shape)
             try:
                 with warnings.catch_warnings(action="ignore"):  # of the broadcasting that is looked for here
@@ -208,7 +207,7 @@ class GivenLoss:
         from scipy.optimize import minimize
 
         rows, width = np.arange(len(self.targets)), int(np.prod(self.output_shape))
-        if link is None or len(rows) * width > _MOST_VALUES_FOR_CHANCE:
+        if link is None or len(rows) * width > _MOST_VALUES:
             return None
 
         @torch.enable_grad()
@@ -227,12 +226,23 @@ class GivenLoss:
             return None
 
 
-def _varied_rows(stored: np.ndarray, known: np.ndarray) -> np.ndarray:
+def _label_forms(given: np.ndarray, stored: np.ndarray, shape: tuple[int, ...]) -> Iterator[np.ndarray]:
+    """`shape` is that of a row's output."""
+    if given.dtype.kind in "biuf":
+        yield given
+    yield stored
+    if stored[0].size == (width := math.prod(shape)):
+        yield stored.reshape(-1, *shape).astype(np.float64)
+    elif stored.ndim == 1 and len(stored) * width <= _MOST_VALUES:  # one-hot, for a loss that is made for mixup
+        yield (stored[:, None] == np.arange(width)).astype(np.float32).reshape(-1, *shape)
+
+
+def _varied_rows(stored: np.ndarray, known: np.ndarray, count: int) -> np.ndarray:
     """A few labelled rows with different labels, and first among them one that lacks some of its targets."""
     labelled = np.flatnonzero(known.any(axis=1))
     different = labelled[np.unique(stored[labelled].reshape(len(labelled), known.shape[1])[:, 0], return_index=True)[1]]
-    spread = different[:: max(1, len(different) // _TRIAL_ROWS)]
-    return np.resize([*labelled[~known[labelled].all(axis=1)][:1], *spread], _TRIAL_ROWS if len(labelled) else 0)
+    spread = different[:: max(1, len(different) // count)]
+    return np.resize([*labelled[~known[labelled].all(axis=1)][:1], *spread], count if len(labelled) else 0)
 
 
 def _trial_outputs(shape: Iterable[int]) -> torch.Tensor:

@@ -68,6 +68,13 @@ def test_a_loss_that_always_broadcasts_is_refused(record, mlp, data):
         record(mlp(outputs=1), (data[0], ROWS / 7), loss_fn=lambda z, y: (z - y.flatten()).abs())
 
 
+@pytest.mark.parametrize("classes", [3, 7])
+def test_a_loss_for_soft_targets_gets_one_hot_rows(record, mlp, data, classes):
+    model, y = mlp(outputs=classes), ROWS % classes
+    run = record(model, (data[0], y), loss_fn=lambda z, soft: -(soft * z.log_softmax(1)).sum(1))
+    assert loss_of(run) == pytest.approx(F.cross_entropy(model(data[0]), y).item())
+
+
 def test_the_default_loss_is_the_default_when_it_is_given(record, mlp, data):
     given, default = record(mlp(), data, loss_fn=nn.CrossEntropyLoss()), record(mlp(), data)
     assert (given.probes, loss_of(given)) == (default.probes, loss_of(default))
