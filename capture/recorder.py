@@ -235,6 +235,12 @@ class Recorder:
         if self._open_writer():
             self._history.log({name: {step: value} for name, value in scalars.items()})
 
+    def name_checkpoint(self, step: int, checkpoint: str) -> None:
+        """Internal: says which file holds the weights of a step that was captured before they were saved."""
+        if (writer := self._open_writer()) and step in writer.steps:
+            with writer.step(step, checkpoint=checkpoint):
+                pass
+
     def _open_writer(self) -> RunWriter | None:
         if self._closed:
             raise InputError(f"The Recorder of {self.address} is closed: make a new one to continue the run.")

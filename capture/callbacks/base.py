@@ -3,14 +3,13 @@
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from numbers import Real
 from typing import Any
 
-import torch
 from torch import nn
 
 from ...common.errors import InputError, PenultError
 from ...store import Address, shown_address
+from ..framework_loss import is_number
 from ..recorder import Recorder, settings_of
 
 logger = logging.getLogger("penult")
@@ -110,7 +109,3 @@ def _averaged_by(optimizers: Iterable[Any]) -> Iterator[None]:
                 optimizer.eval()
                 restore.callback(optimizer.train)
         yield
-
-
-def is_number(value: Any) -> bool:
-    return isinstance(value, Real) or (isinstance(value, torch.Tensor) and value.numel() == 1)

@@ -1,25 +1,20 @@
 """Records a Lightning training."""
 
-import copy
 import importlib
 import importlib.util
-import inspect
+import os
 import sys
-from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 
 from ...common.errors import InputError
+from ..lightning_modules import transfer_hook, validation_loss, validation_probes
 from ..model.isolation import evaluating, seeded
 from ..probes.datasets import Prepared, named_probes
-from ..scoring.losses import LossFunction
-from .base import RecordingCallback, is_number
-from .evaluation_loss import match_loss
-
-_TRANSFER_HOOKS = ("on_before_batch_transfer", "on_after_batch_transfer")
+from .base import RecordingCallback
 
 
 def _callback_classes() -> list[type]:
@@ -34,15 +29,16 @@ def _callback_classes() -> list[type]:
 class LightningRecorder(RecordingCallback, *_callback_classes()):  # type: ignore[misc]
     """A callback that records a Lightning training, at the end of each epoch and at each validation.
 
-    Steps count updates, as `global_step` does. The run also gets what validation logs, which series is monitored, and
-    `hparams` as its settings. What cannot be recorded raises InputError before the first update.
+    Steps count updates, as `global_step` does. The run also gets what validation logs, which series is monitored, the
+    names of the checkpoints, and the `hparams` of module and data module as its settings. What cannot be recorded
+    raises InputError before the first update.
 
     Args:
         address: Where the run goes.
         probes: As for `Recorder`. By default "train" and "val", the trainer's own data after the batch transfer hooks.
         every: Capture after every so many updates, and at no other time.
         **options: Those of `Recorder`. By default the loss is the one that `validation_step` computes: a loss of
-            PyTorch's, or a module of your own. Give any other as `loss_fn`.
+            PyTorch's, a module of your own, or a mean or root mean error. Give any other as `loss_fn`.
 
     Attributes:
         address: Where the run is.
@@ -68,6 +64,7 @@ class LightningRecorder(RecordingCallback, *_callback_classes()):  # type: ignor
 
     _validated: int | None = None  # the last step at which a validation was logged
     _epoch: int | None = None  # completed by the last batch, if it ended one
+    _saved_at: int | None = None  # the step of a checkpoint whose file is not known yet
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         if trainer.fast_dev_run:
@@ -76,14 +73,14 @@ class LightningRecorder(RecordingCallback, *_callback_classes()):  # type: ignor
         if self._probes is None and not isinstance(trainer.train_dataloader, DataLoader):
             raise InputError("The trainer has no single DataLoader to take a probe from: give the callback probes=.")
         probes = {"train": trainer.train_dataloader, **held_out} if self._probes is None else self._probes
-        if any(_overrides(owner, hook) for owner in (pl_module, trainer.datamodule) for hook in _TRANSFER_HOOKS):
+        if transfer_hook(pl_module, trainer.datamodule):
             prepare = partial(_as_in_validation, trainer, pl_module)
             probes = {name: Prepared(data, prepare) for name, data in named_probes(probes)[0].items()}
             held_out = {name: Prepared(data, prepare) for name, data in held_out.items()}
-        loss_fn = _logged_loss(pl_module, next(iter(held_out.values())), self._options) if held_out else None
-        settings = {"framework": "lightning", **pl_module.hparams}
+        loss_fn = validation_loss(pl_module, next(iter(held_out.values())), self._options) if held_out else None
+        settings = {"framework": "lightning", **getattr(trainer.datamodule, "hparams", {}), **pl_module.hparams}
         self._begin(pl_module, probes, settings, trainer.global_step, loss_fn=loss_fn)
-        self._validated, self._epoch = None, None
+        self._validated, self._epoch, self._saved_at, self._files = None, None, None, _saved_files(trainer)
         watchers = (*trainer.checkpoint_callbacks, *trainer.early_stopping_callbacks)
         if self._recorder and (watcher := next((each for each in watchers if getattr(each, "monitor", None)), None)):
             self._recorder.declare(
@@ -96,6 +93,20 @@ class LightningRecorder(RecordingCallback, *_callback_classes()):  # type: ignor
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, *details: Any, **more: Any) -> None:
         self._capture_if_due(trainer, pl_module, is_milestone=False)
+        self._name_checkpoint(trainer)
+
+    def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: Any) -> None:
+        self._saved_at = trainer.global_step
+
+    def _name_checkpoint(self, trainer: Any) -> None:
+        """Lightning tells a callback that it saves, and not where. Its savers know that afterwards."""
+        step, self._saved_at = self._saved_at, None
+        if step is None or not self._recorder:
+            return
+        before, self._files = self._files, _saved_files(trainer)
+        if new := self._files - before:
+            with self._surviving(step):
+                self._recorder.name_checkpoint(step, os.path.basename(min(new)))
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
         # Read in every process, since reading may gather the values from all of them.
@@ -132,6 +143,7 @@ class LightningRecorder(RecordingCallback, *_callback_classes()):  # type: ignor
                 self._capture(trainer.global_step, self._epoch, trainer.optimizers)
 
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+        self._name_checkpoint(trainer)
         self.close()
 
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
@@ -143,39 +155,16 @@ def _validation_data(trainer: Any) -> dict[str, Any]:
     if validation is None and trainer.enable_validation:
         with seeded(0):  # Lightning has not asked for them yet, and offers no public way to
             validation = trainer.fit_loop.epoch_loop.val_loop._data_source.dataloader()
-    validation = getattr(validation, "iterables", validation)
-    if isinstance(validation, list | tuple):
-        validation = validation[0] if len(validation) == 1 else dict(enumerate(validation))
-    loaders = {f"val_{k}": v for k, v in validation.items()} if isinstance(validation, Mapping) else {"val": validation}
-    return {name: loader for name, loader in loaders.items() if isinstance(loader, DataLoader)}
+    return validation_probes(validation)
 
 
-def _logged_loss(module: Any, data: Any, options: Mapping[str, Any]) -> LossFunction | None:
-    """The `loss_fn` that gives the loss which `validation_step` logs."""
-    loss_fn, difference = match_loss(module, data, partial(_validation_losses, module), module.dtype, options)
-    if difference:
-        raise InputError(
-            f"validation_step computes its own loss, and {difference}: give LightningRecorder the loss to record as "
-            "loss_fn=, a function of the model's output and the labels, or pass task='none' to keep only the log."
-        )
-    return loss_fn
-
-
-def _validation_losses(module: Any, batch: Any) -> list[Any]:
-    """The step runs on a copy, so that the module's metrics and lists never see the batch."""
-    data = (value for value in vars(module).values() if isinstance(value, Dataset | DataLoader))
-    logged: dict[str, Any] = {}
-    with suppress(Exception):  # the copy has no trainer and no logger, which a step may go on to use
-        twin = copy.deepcopy(module, {id(shared): shared for shared in (*module.parameters(), *data)})
-        twin.log = lambda name, value, *details, **more: logged.update({name: value})
-        twin.log_dict = lambda values, *details, **more: logged.update(values)
-        step, batch = type(twin).validation_step, module.trainer.precision_plugin.convert_input(batch)
-        step(*(twin, batch, 0, 0)[: len(inspect.signature(step).parameters)])
-    return [value for name, value in logged.items() if "loss" in name.lower() and is_number(value)]
-
-
-def _overrides(owner: Any, hook: str) -> bool:
-    return owner is not None and not getattr(owner, hook).__qualname__.startswith("DataHooks.")
+def _saved_files(trainer: Any) -> set[str]:
+    """Those that keep their weights, as `last.ckpt` does not."""
+    savers = trainer.checkpoint_callbacks
+    paths = (
+        path for each in savers for path in (*getattr(each, "best_k_models", ()), getattr(each, "best_model_path", ""))
+    )
+    return set(filter(None, paths))
 
 
 def _as_in_validation(trainer: Any, module: Any, batch: Any) -> Any:

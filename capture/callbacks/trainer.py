@@ -11,12 +11,12 @@ from transformers import PreTrainedTokenizerBase, Trainer, TrainerCallback
 
 from ...common.errors import InputError
 from ..checkpoints.layouts.hugging_face import TRAINER_SETTINGS, supported_transformers
+from ..framework_loss import match_loss
 from ..model.declared import declared_by
 from ..probes.datasets import named_probes
 from ..scoring.choice import NO_TASK
 from ..scoring.losses import LossFunction
 from .base import RecordingCallback
-from .evaluation_loss import match_loss
 
 _TIMINGS = ("_runtime", "_per_second", "_preparation_time")
 

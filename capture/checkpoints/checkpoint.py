@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import nn
 
+from ...store import Declaration
 from ..data.preprocessing import Preprocessing
 from .folder_names import STEP_FOLDER
 from .tensors import Weights
@@ -30,6 +31,8 @@ class Checkpoint:
     step: int | None = None  # in that unit; None for a checkpoint that lies between steps
     settings: Mapping[str, Any] = field(default_factory=dict)  # the training's hyperparameters
     arguments: Mapping[str, Any] = field(default_factory=dict)  # that the model's class was called with
+    data_arguments: Mapping[str, Any] = field(default_factory=dict)  # and that of a Lightning data module
+    declared: Mapping[str, Declaration] = field(default_factory=dict)  # what it says of the series in its log
     pickled: str | None = None  # the entry that holds a whole pickled model, where there is no state dict
     build: Callable[[], nn.Module] | None = None  # where the checkpoint names its own architecture
     # Where the weights are not a whole model's: adds to the user's model, given a way to build it again; loads them.
@@ -37,9 +40,7 @@ class Checkpoint:
     fill: Callable[[nn.Module, Weights], None] | None = None
     preprocessing: Callable[[nn.Module], Preprocessing | None] | None = None
     tokenizers: tuple[Path | str, ...] = ()  # folders that may hold its tokenizer, or the name of a model that has it
-    options: Mapping[str, Any] = field(
-        default_factory=dict
-    )  # capture options that suit it, where `build` makes the model
+    options: Mapping[str, Any] = field(default_factory=dict)  # for capture, where `build` makes the model
     max_length: int | None = None  # of a text, in tokens
     class_order: Callable[[list[str]], list[str] | None] = lambda names: None  # from the names that the data has
 

@@ -115,8 +115,9 @@ def replay(
     Args:
         checkpoints: A training's folder, an s3:// or hf:// address, or a list of folders or checkpoints.
         output: The run to make or continue.
-        data: Anything that `Recorder` takes as probes; a function that returns that, or its "file.py:name"; a table of
-            texts, an .npz file or a folder of images; or a dict of such paths by probe.
+        data: Anything that `Recorder` takes as probes; a function that returns that, or its "file.py:name"; a Lightning
+            data module or its class; a table of texts, an .npz file or a folder of images; or a dict of such paths by
+            probe.
         model: A module, a function or class that makes one, or its "file.py:name". A function that takes an argument
             gets the checkpoint's folder, and a class gets the hyperparameters that Lightning saved. The checkpoints of
             Transformers, PEFT and timm need none.
@@ -185,9 +186,10 @@ def replay(
 
         first = read_checkpoint(archive.steps[step].path)
         copy_descriptions(first)
-        loaded = load_probes(
-            data, network, replace(first, options=_own_options(first, model, earlier)), described, options
-        )
+        # A checkpoint's options suit its own model, and a run goes on with the loss that it began with.
+        first = first if model is None else replace(first, options={})
+        finds_loss = not (earlier and any(map(has_own_loss, earlier.probes.values())))
+        loaded = load_probes(data, network, first, described, options, finds_loss)
         with running("Reading the data"):
             engine, probes = Engine(loaded.probes, **loaded.options), list(named_probes(loaded.probes)[0])
         engine.preview(network, 1)  # what is wrong with the data or the layers shows before a run is begun
@@ -229,13 +231,6 @@ def replay(
     if result.failed and not skip_failed:
         raise CheckpointError(" ".join([*result.failed.values(), result.summary, "A rerun tries the others again."]))
     return result
-
-
-def _own_options(first: Checkpoint, model: ModelSource | None, earlier: Run | None) -> dict[str, Any]:
-    """They suit the checkpoint's own model. A run goes on with the loss that it began with."""
-    has_plain_loss = earlier and any(map(has_own_loss, earlier.probes.values()))
-    own = first.options if model is None else {}
-    return {name: value for name, value in own.items() if not (name == "loss_fn" and has_plain_loss)}
 
 
 def _with_hindsight(engine: Engine, archive: Archive, network: nn.Module, last: int, earlier: Run | None) -> nn.Module:

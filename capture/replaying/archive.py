@@ -13,7 +13,7 @@ from ...common.errors import InputError
 from ...common.text import printable
 from ...common.wording import listed
 from ...store import RunWriter, is_remote
-from ...store.logs import attach_log, find_log
+from ...store.logs import attach_log, declare_series, find_log
 from ..checkpoints.discovery import checkpoints_in
 from ..checkpoints.errors import CheckpointError
 from ..checkpoints.layouts.plain import counts_named
@@ -81,12 +81,17 @@ class Archive:
     def attach_logs(self, writer: RunWriter) -> None:
         """In the order of training, since a resumed one may have gone on in another folder."""
         copy_logs(self._folders)
-        is_lightning = next(iter(self.steps.values())).framework == "lightning"
+        first = next(iter(self.steps.values()))
         if logs := [found for found in dict.fromkeys(map(find_log, self._folders)) if found]:
             try:
-                attach_log(writer, logs, framework="lightning" if is_lightning else None)
+                attach_log(writer, logs, framework="lightning" if first.framework == "lightning" else None)
             except InputError as error:
                 _notes.warning(printable(f"The log was not attached; `penult log` can do that. {error}"))
+        series = writer.run.series_info
+        if declared := {
+            name: facts for name, facts in first.declared.items() if name in series and not series[name].monitored
+        }:
+            declare_series(writer, declared)
 
     def close(self) -> None:
         self._ahead.close()

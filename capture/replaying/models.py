@@ -116,7 +116,7 @@ class CheckpointModel:
     def _call_source(self, checkpoint: Checkpoint) -> nn.Module:
         source = model = self._source
         if isinstance(source, type):
-            model = _instance(source, checkpoint.arguments)
+            model = instance_of(source, checkpoint.arguments, "--model")
         elif isinstance(source, nn.Module):
             with running("Copying the model"):
                 model = copy.deepcopy(source)  # the caller's own weights may be saved nowhere else
@@ -138,10 +138,10 @@ def _checked_device(device: str | torch.device | None) -> torch.device | None:
         raise InputError(f"The device {device} cannot be used ({cause}): give another, such as cpu.") from None
 
 
-def _instance(model_class: type, saved: Mapping[str, Any]) -> Any:
+def instance_of(kind: type, saved: Mapping[str, Any], option: str) -> Any:
     """Made with the saved hyperparameters that the class takes. Those that start with "_" are Lightning's own."""
-    name, remedy = model_class.__name__, "let --model name a function that makes it."
-    parameters = inspect.signature(model_class).parameters
+    name, remedy = kind.__name__, f"let {option} name a function that makes it."
+    parameters = inspect.signature(kind).parameters
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     taken = {key: value for key, value in saved.items() if key in parameters or (takes_any and key[0] != "_")}
     if lost := [key for key, value in taken.items() if value is NOT_PLAIN]:
@@ -149,16 +149,16 @@ def _instance(model_class: type, saved: Mapping[str, Any]) -> Any:
             f"{name} was made with objects that a checkpoint cannot give safely ({listed(lost)}): {remedy}"
         )
     try:
-        inspect.signature(model_class).bind(**taken)
+        inspect.signature(kind).bind(**taken)
     except TypeError as error:
         raise InputError(f"The checkpoint does not say how to make {name} ({error}): {remedy}") from None
     with running(f"Making {name}"):
-        model = model_class(**taken)
+        made = kind(**taken)
     # `save_hyperparameters(config)` saves the entries of an argument, which may since have taken its default.
-    for key, value in getattr(model, "hparams", {}).items() if saved else ():
+    for key, value in getattr(made, "hparams", {}).items() if saved else ():
         if key not in taken and isinstance(saved.get(key), int | float | str) and saved[key] != value:
             raise InputError(f"{name} was trained with {key} {saved[key]!r}, but is made with {value!r}: {remedy}")
-    return model
+    return made
 
 
 def _unpickle(path: Path, entry: str) -> nn.Module:

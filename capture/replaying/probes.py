@@ -23,9 +23,12 @@ from ..data.image_files import ImageFolder, split_folders
 from ..data.preprocessing import ImageOptions, Preprocessing, stated_preprocessing
 from ..data.text_files import TextFile, TextOptions
 from ..data.text_models import TextModel
+from ..lightning_modules import overrides, transfer_hook, validation_loss, validation_probes
 from ..model.declared import transformers_part
 from ..options import CaptureOptions
-from .user_code import call_with_folder, is_reference, resolve
+from ..probes.datasets import named_probes
+from .models import instance_of
+from .user_code import call_with_folder, is_reference, resolve, running
 
 _notes = logging.getLogger("penult")
 _SOURCES = (
@@ -33,6 +36,7 @@ _SOURCES = (
     ".parquet or .txt file"
 )
 _UNNAMED = "Each --data needs a name of its own, as in --data train=A --data val=B."
+_PREPARED = "give --data a function whose samples are what the model gets in validation"
 
 ByProbe = dict[str | None, Any]  # the name None leaves the naming to the engine
 
@@ -51,9 +55,11 @@ class LoadedProbes(NamedTuple):
 
 
 def load_probes(
-    data: Any, model: nn.Module, checkpoint: Checkpoint, given: DataOptions, options: CaptureOptions
+    data: Any, model: nn.Module, checkpoint: Checkpoint, given: DataOptions, options: CaptureOptions, finds_loss: bool
 ) -> LoadedProbes:
-    added: Any = {**checkpoint.options, **{name: value for name, value in options.items() if value is not None}}
+    """`finds_loss` is false where the framework's own loss is not wanted."""
+    own = {name: value for name, value in checkpoint.options.items() if finds_loss or name != "loss_fn"}
+    added: Any = own | {name: value for name, value in options.items() if value is not None}
     find_tokenizer = partial(_tokenizer, given.tokenizer, model, checkpoint)
     texts = TextModel(model, find_tokenizer, given.texts.max_length or checkpoint.max_length)
     named = stated_classes(given.classes, []) if given.classes else checkpoint.class_order([])
@@ -89,7 +95,10 @@ def load_probes(
         with nullcontext() if given.tokenizer else suppress(InputError):  # tokens are then shown by number
             added["tokenizer"] = texts.tokenizer
     settings = {name: value for name, value in given.texts._asdict().items() if value}
-    return LoadedProbes(found.get(None, found), options | added, {**(images.settings if images else {}), **settings})
+    probes, options = found.get(None, found), options | added
+    if finds_loss and checkpoint.framework == "lightning" and hasattr(model, "validation_step"):
+        options = _with_validation_loss(model, probes, options)
+    return LoadedProbes(probes, options, {**(images.settings if images else {}), **settings})
 
 
 def _add_metadata(data_sets: ByProbe, tables: Mapping[str | None, TextFile], columns: Any) -> None:
@@ -144,10 +153,14 @@ def _named(source: Any) -> tuple[str | None, Any]:
 def _open(source: Any, checkpoint: Checkpoint, read_texts: Callable[[Path], TextFile]) -> ByProbe:
     if isinstance(source, str) and is_reference(source) and not os.path.exists(source):
         source = resolve(source, "--data")
+    if isinstance(source, type) and _is_data_module(source):
+        source = instance_of(source, checkpoint.data_arguments, "--data")
     if callable(source) and (isinstance(source, type) or not hasattr(source, "__getitem__")):
         source = call_with_folder(source, checkpoint.folder, "The --data function")
         if source is None:
             raise InputError("The --data function returned nothing: return a data set, a loader or a dict of them.")
+    if _is_data_module(source):
+        source = _loaders_of(source)
     if not isinstance(source, str | os.PathLike):
         return {None: source}
     path = Path(os.path.expanduser(source))
@@ -165,6 +178,35 @@ def _open(source: Any, checkpoint: Checkpoint, read_texts: Callable[[Path], Text
     if path.suffix.lower() != ".npz":
         raise InputError(f"{_SOURCES}, not {path}.")
     return {name or own_name: file for name, file in read_array_file(path).items()}
+
+
+def _is_data_module(source: Any) -> bool:
+    return all(hasattr(source, hook) for hook in ("prepare_data", "setup", "train_dataloader", "val_dataloader"))
+
+
+def _loaders_of(module: Any) -> dict[str, Any]:
+    """A Lightning data module's data for training and validation."""
+    name = type(module).__name__
+    if hook := transfer_hook(module):
+        raise InputError(f"{name} changes its batches in {hook}, which a replay does not run: {_PREPARED}.")
+    with running(f"Setting up {name}"):
+        module.prepare_data()
+        module.setup("fit")
+        held_out = validation_probes(module.val_dataloader()) if overrides(module, "val_dataloader") else {}
+        return {"train": module.train_dataloader(), **held_out}
+
+
+def _with_validation_loss(model: nn.Module, probes: Any, options: Any) -> Any:
+    """A LightningModule's own code says which loss its log holds."""
+    if hook := transfer_hook(model):
+        _notes.warning(
+            "%s changes its batches in %s, which a replay does not run: %s.", type(model).__name__, hook, _PREPARED
+        )
+    data = named_probes(probes)[0]
+    name = min(data, key=lambda name: role_from_name(name) != "validation")
+    with running("Reading the data"):
+        loss_fn = validation_loss(model, data[name], options)
+    return options | {"loss_fn": loss_fn} if loss_fn else options
 
 
 def _image_preprocessing(

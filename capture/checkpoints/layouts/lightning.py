@@ -1,11 +1,16 @@
 """Lightning's `.ckpt` files."""
 
+import re
 from dataclasses import replace
+from typing import Any
 
+from ....store import Declaration
 from ..checkpoint import AVERAGED, NOT_PLAIN, RAW, Checkpoint
 from ..pickles import fields, hyperparameters, plain_settings
 from .base import TORCH_FILES, CheckpointFiles, CheckpointLayout
 from .plain import unwrapped
+
+_MONITOR = re.compile(r"\{'monitor': '([^']+)', 'mode': '(min|max)'")
 
 
 def read(files: CheckpointFiles) -> Checkpoint | None:
@@ -21,22 +26,35 @@ def read(files: CheckpointFiles) -> Checkpoint | None:
     if "current_model_state" in contents:  # the WeightAveraging callback, which also validates the average
         weights = {RAW: checkpoint.weights["current_model_state"], AVERAGED: checkpoint.weights["state_dict"]}
         checkpoint = replace(checkpoint, weights=weights, evaluated=AVERAGED)
-    saved = contents.get("hyper_parameters")
-    arguments = dict.fromkeys(fields(saved), NOT_PLAIN) | plain_settings(saved)
-    settings = hyperparameters(contents.get("datamodule_hyper_parameters")) | hyperparameters(saved)
+    saved, for_data = contents.get("hyper_parameters"), contents.get("datamodule_hyper_parameters")
+    settings = hyperparameters(for_data) | hyperparameters(saved)
     checkpoint = replace(
         checkpoint,
         framework="lightning",
         unit="update",
         step=step,
         updates=updates,
-        arguments=arguments,
+        arguments=_arguments(saved),
+        data_arguments=_arguments(for_data),
+        declared=_monitored(contents.get("callbacks")),
         settings={name: value for name, value in settings.items() if not name.startswith("_")},
     )
     if not fields(loop.get("epoch_loop.batch_progress")).get("is_last_batch"):
         return checkpoint
     # `epoch` is the one under way, or the next one once the training has ended.
     return replace(checkpoint, epochs_completed=loop["epoch_progress"]["current"]["ready"])
+
+
+def _arguments(saved: Any) -> dict[str, Any]:
+    return dict.fromkeys(fields(saved), NOT_PLAIN) | plain_settings(saved)
+
+
+def _monitored(callbacks: Any) -> dict[str, Declaration]:
+    """A callback's state is saved under a key that holds its settings."""
+    found = next(filter(None, (_MONITOR.search(str(key)) for key in fields(callbacks))), None)
+    return (
+        {found[1]: Declaration(direction="lower" if found[2] == "min" else "higher", monitored=True)} if found else {}
+    )
 
 
 LAYOUT = CheckpointLayout(read, TORCH_FILES)

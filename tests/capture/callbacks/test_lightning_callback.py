@@ -64,6 +64,7 @@ def test_one_line_records_the_steps_of_the_checkpoints_and_changes_nothing(tmp_p
     run = open_run(run_path)
     assert (run.step_unit, run.steps) == ("update", [4, 8, 12])
     assert [run.step_info(step).epoch for step in run.steps] == [1, 2, 3]
+    assert [run.step_info(step).checkpoint for step in run.steps] == ["step=4.ckpt", "step=8.ckpt", "step=12.ckpt"]
     assert {name: probe.role for name, probe in run.probes.items()} == {"train": "train", "val": "validation"}
     assert run.provenance.settings == {"framework": "lightning", "rate": 0.1}
     for step in run.steps:
@@ -195,6 +196,12 @@ def test_the_loss_is_the_one_that_validation_logs(run_path, data, module, loss):
     """Targets from 0 to 1 would otherwise be a question."""
     fit_regressor(model := module(loss), data[0], data[0][:, :1].sigmoid(), LightningRecorder(run_path))
     assert model.validated == [0]
+
+
+@pytest.mark.parametrize("power", [1, 2])
+def test_the_usual_formulas_are_recognised(run_path, data, power):
+    model = Regressor(lambda z, y: (z - y).abs().pow(power).mean() ** (1 / power))
+    fit_regressor(model, data[0], data[0][:, :1], LightningRecorder(run_path))
 
 
 def test_a_loss_that_cannot_be_matched_is_asked_for_before_the_first_update(run_path, data):

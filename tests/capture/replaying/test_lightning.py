@@ -56,7 +56,7 @@ class TwoOptimisers(Classifier):
         return [torch.optim.SGD(part.parameters(), 0.2) for part in self.net.children()]
 
 
-def train(root, model=None, callbacks=(), saving=None, logger=CSVLogger, resume=None, **options):
+def train(root, model=None, callbacks=(), saving=None, logger=CSVLogger, resume=None, data=(), **options):
     """Five batches an epoch."""
     torch.manual_seed(0)
     saver = ModelCheckpoint(save_top_k=-1, save_last=True, **saving or {})
@@ -64,7 +64,7 @@ def train(root, model=None, callbacks=(), saving=None, logger=CSVLogger, resume=
     options = {"max_epochs": 3, "log_every_n_steps": 1} | quiet | options
     trainer = lightning.Trainer(logger=logger(root), callbacks=[saver, *callbacks], **options)
     loaders = DataLoader(TensorDataset(X[:25], Y[:25]), 5), DataLoader(TensorDataset(*VALIDATION["val"]), 4)
-    trainer.fit(model or Classifier(16), *loaders, ckpt_path=resume)
+    trainer.fit(model or Classifier(16), *data or loaders, ckpt_path=resume)
     return trainer
 
 
@@ -103,6 +103,57 @@ def test_other_schedules_join_their_logs(tmp_path, out, options, epochs):
     run = replayed(tmp_path, out, data=VALIDATION)
     assert {step: run.step_info(step).epoch for step in run.steps} == epochs
     assert_agrees_with_its_log(run)
+
+
+class Data(lightning.LightningDataModule):
+    def __init__(self, split=10):
+        super().__init__()
+        self.save_hyperparameters()
+
+    def setup(self, stage):
+        self.parts = [TensorDataset(X[rows], Y[rows]) for rows in torch.arange(40).tensor_split([self.hparams.split])]
+
+    def train_dataloader(self):
+        return DataLoader(self.parts[0], 5)
+
+    def val_dataloader(self):
+        return DataLoader(self.parts[1], 40)
+
+
+class Smoothed(Classifier):
+    def __init__(self, width):
+        super().__init__(width)
+        self.criterion = nn.CrossEntropyLoss(label_smoothing=0.3)
+
+
+def test_the_data_the_loss_and_the_monitored_series_are_the_trainings(tmp_path, out):
+    train(tmp_path, Smoothed(16), data=[Data(25)], saving={"monitor": "val_loss"})
+    for exclude in ("epoch=1*", ()):
+        run = replayed(tmp_path, out, model=Smoothed, data=Data, exclude=exclude)
+    assert ({name: probe.rows for name, probe in run.probes.items()}, run.steps) == (
+        {"train": 25, "val": 15},
+        [5, 10, 15],
+    )
+    assert run.series_info["val_loss"].monitored
+    assert_agrees_with_its_log(run)
+
+
+def test_what_a_replay_cannot_do_as_the_training_did_is_asked_for(tmp_path, out):
+    class Normalising(Data):
+        def on_after_batch_transfer(self, batch, dataloader_idx):
+            return batch[0] / 2, batch[1]
+
+    def rooted(logits, labels):
+        return nn.functional.cross_entropy(logits, labels, reduction="none").add(1).sqrt().mean()
+
+    del (model := Classifier(16)).criterion
+    model.criterion = rooted
+    train(tmp_path, model)
+    with pytest.raises(InputError, match=r"computes its own loss.*--loss"):
+        replayed(tmp_path, out, model=model, data=VALIDATION)
+    with pytest.raises(InputError, match="changes its batches in on_after_batch_transfer"):
+        replayed(tmp_path, out, model=model, data=Normalising, loss_fn=rooted)
+    assert_agrees_with_its_log(replayed(tmp_path, out, model=model, data=VALIDATION, loss_fn=rooted))
 
 
 def test_two_optimisers_count_two_steps_a_batch(tmp_path, out):

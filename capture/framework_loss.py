@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import torch
@@ -11,17 +12,25 @@ from torch import nn
 from torch.nn.modules.module import register_module_forward_hook
 from torch.overrides import TorchFunctionMode
 
-from ...common.errors import InputError
-from ..engine import unrecorded_loss
-from ..model.heads import tolerance
-from ..model.isolation import device_of, evaluating
-from ..model.nested import map_leaves
-from ..model.weights import require_recordable
-from ..probes.held import HeldProbe
-from ..scoring.choice import NO_TASK
-from ..scoring.losses import LossFunction, torch_loss
+from ..common.errors import InputError
+from .engine import unrecorded_loss
+from .model.heads import tolerance
+from .model.isolation import device_of, evaluating
+from .model.nested import map_leaves
+from .model.weights import require_recordable
+from .probes.held import HeldProbe
+from .scoring.choice import NO_TASK
+from .scoring.losses import LossFunction, torch_loss
 
 _TRIAL_SAMPLES = 8
+
+
+def root_mean_squared_error(output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+    return nn.functional.mse_loss(output, target).sqrt()
+
+
+# Losses that are often written out as a formula, which no watcher sees.
+_OFTEN_BY_HAND: tuple[LossFunction, ...] = (nn.functional.mse_loss, nn.functional.l1_loss, root_mean_squared_error)
 
 
 def match_loss(
@@ -39,6 +48,8 @@ def match_loss(
     """
     if options.get("loss_fn") is not None or options.get("task") == NO_TASK:
         return None, None
+    if isinstance(data, Iterator):  # a trial would use its samples up
+        return declared, None
     require_recordable(model)
     try:
         batch = next(HeldProbe("trial", data, _TRIAL_SAMPLES, seed=0).batches()).batch
@@ -53,19 +64,28 @@ def match_loss(
                 theirs = [float(loss) for loss in losses_of(placed) or watcher.values[-1:]]
         except Exception as error:
             return None, f"it fails without gradients or outside the training ({type(error).__name__}: {error})"
-        # The last loss to be called comes first, since the model may have computed one that is not used.
-        candidates = [*reversed(watcher.called), declared] if theirs else []
-        allowed, ours = max(1e-4, tolerance(precision, device)), None
-        for loss_fn in candidates:
+        theirs = list(filter(math.isfinite, theirs))  # a diverged model's loss matches any
+        allowed = max(1e-4, tolerance(precision, device))
+
+        def recorded(loss_fn: LossFunction | None) -> float | None:
             try:
-                ours = unrecorded_loss(model, iter([batch]), {**options, "loss_fn": loss_fn})
+                return unrecorded_loss(model, iter([batch]), {**options, "loss_fn": loss_fn})
             except InputError:
-                ours = None  # a real fault is raised again for the real probes
+                return None  # a real fault is raised again for the real probes
+
+        # The last loss to be called comes first, since the model may have computed one that is not used.
+        for loss_fn in [*reversed(watcher.called), declared, *_OFTEN_BY_HAND] if theirs else ():
+            ours = recorded(loss_fn)
             if ours is not None and any(math.isclose(ours, loss, rel_tol=allowed) for loss in theirs):
                 return loss_fn, None
+        ours = recorded(declared) if theirs else None
     if ours is None:
         return declared, None
-    return None, f"in a trial it is {theirs[0]:.6g}, where the run would hold {ours:.6g}"
+    return None, f"on a few samples it is {theirs[0]:.6g}, where the run would hold {ours:.6g}"
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, Real) or (isinstance(value, torch.Tensor) and value.numel() == 1)
 
 
 @contextmanager
