@@ -72,11 +72,11 @@ def _require_free(address: Path) -> None:
 def verdict_finding(run: Run) -> str:
     """The step to keep, with and without validation data, beside what the test data says."""
     loss, verdict, unaided = run.series("test_loss"), best_step(run), best_step(run, using="train")
+    steps = sorted({verdict.step, unaided.step, run.steps[-1]})
+    losses = ", ".join(f"{loss[step]:.3f} at epoch {step}" for step in steps)
     return (
         f"{verdict.summary}\n"
-        f"From training data alone (--using train), Penult would keep epoch {unaided.step}. The test loss is "
-        f"{loss[verdict.step]:.3f} at epoch {verdict.step}, {loss[unaided.step]:.3f} at epoch {unaided.step}, and "
-        f"{loss.iloc[-1]:.3f} at the end."
+        f"From training data alone (--using train), Penult would keep epoch {unaided.step}. The test loss is {losses}."
     )
 
 

@@ -24,7 +24,7 @@ def changes(
     Args:
         run: A run, or its address.
         other: Another run with some of the same samples. By default the same run.
-        step: By default the step to keep.
+        step: By default the step to keep or, if that is the other step, the one before it.
         other_step: By default the last step of the same run, or the step to keep of another.
         probe: By default a validation probe, else a test one, else the training probe.
         other_probe: By default the probe of the same name.
@@ -44,8 +44,10 @@ def changes(
     first = ScoredProbe(run, probe or held_out_probe(run))
     same = other is None and other_probe in (None, first.probe)
     second = first if same else ScoredProbe(run if other is None else other, other_probe or first.probe)
-    step = first.checked_step(step)
     other_step = second.checked_step(second.steps[-1] if other is None and other_step is None else other_step)
+    if step is None and same and first.kept_step == other_step:
+        step = first.steps[max(first.steps.index(other_step) - 1, 0)]  # a step cannot differ from itself
+    step = first.checked_step(step)
     ours, theirs = _shared_samples(first, second)
     before, after = first.scores(step), second.scores(other_step)
     margins = first.by_sample(before[:, MARGIN])[ours], second.by_sample(after[:, MARGIN])[theirs]

@@ -80,8 +80,9 @@ def duplicates(run: Run | Address, *, layer: str | None = None, progress: Progre
             "labels_differ": np.array([*map(_differ, own.labels(), other.labels())], bool),
         }
     )
-    if any(texts := own.texts()):
-        table["text"], table["other_text"] = pd.array(texts, "string"), pd.array(other.texts(), "string")
+    texts, other_texts = own.texts(), other.texts()
+    if any(texts + other_texts):
+        table["text"], table["other_text"] = pd.array(texts, "string"), pd.array(other_texts, "string")
     leaks = [_scores_without(run, str(name), rows) for name, rows in table[table["leak"]].groupby("probe")]
     report(2, 2)
     table = table.sort_values(["leak", "labels_differ", "distance"], ascending=[False, False, True], ignore_index=True)

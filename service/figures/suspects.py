@@ -1,14 +1,13 @@
 """The samples whose labels are most suspect, each as its picture or its text."""
 
-import io
 import textwrap
 from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
-from PIL import Image
 
 from ...common.errors import InputError
+from ...common.thumbnails import open_thumbnail
 from ...store import Run
 from .embeddings import short_label
 
@@ -49,11 +48,9 @@ def _caption(sample: dict[Any, Any]) -> str:
 
 def _draw(axes: Any, preview: str | bytes | None) -> None:
     if isinstance(preview, bytes):
-        try:
-            with Image.open(io.BytesIO(preview), formats=["PNG", "JPEG", "WEBP"]) as picture:
-                axes.imshow(picture.convert("RGB"), interpolation="nearest")
+        if picture := open_thumbnail(preview):
+            axes.imshow(picture, interpolation="nearest")
             return
-        except (OSError, Image.DecompressionBombError):
-            preview = "(the picture cannot be read)"
+        preview = "(the picture cannot be read)"
     text = textwrap.fill(preview or "(no preview)", _LINE_LETTERS, max_lines=_TEXT_LINES, placeholder="…")
     axes.text(0.5, 0.5, text, ha="center", va="center", fontsize="x-small", transform=axes.transAxes, clip_on=True)

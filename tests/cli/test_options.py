@@ -126,3 +126,7 @@ def test_max_rows_takes_a_number_or_all(penult, tmp_path):
     assert similarity() != similarity("--max-rows", "all")
     refused = penult("cka", path, "--max-rows", 0)
     assert refused.code == 2 and "positive whole number or all" in refused.err
+
+
+def test_a_study_takes_one_folder_for_each_data_set(penult):
+    assert "twice" in penult("study", "vovu", "--data", "mnist=a", "--data", "mnist=b").err

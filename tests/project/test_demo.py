@@ -13,7 +13,7 @@ def test_the_demo_overfits_finds_its_wrong_labels_and_writes_the_report(tmp_path
     run = open_run(tmp_path / "digits.zarr")
     loss, kept = run.series("test_loss"), int(re.search(r"Keep epoch (\d+)", out)[1])
     assert code == 0 and loss.iloc[-1] > 1.3 * loss[kept]
-    assert f"The test loss is {loss[kept]:.3f} at epoch {kept}," in out
+    assert f"{loss[kept]:.3f} at epoch {kept}," in out and f"{loss[60]:.3f} at epoch 60." in out
 
     truth = load_digits().target[np.random.default_rng(0).permutation(1797)[:500]]
     wrong, suspect = run.labels("train") != truth, samples(run)["suspect"].to_numpy()

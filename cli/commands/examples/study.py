@@ -11,7 +11,7 @@ from ...output import note, progress, say
 def command(
     study: Annotated[
         Literal["vovu", "diversity", "memorization"],
-        typer.Argument(metavar="STUDY", help="vovu, diversity or memorization."),
+        typer.Argument(metavar="STUDY", help="Which paper's experiments to run."),
     ],
     scale: Annotated[
         Literal["smoke", "quick", "paper"],
@@ -35,6 +35,8 @@ def command(
 ) -> None:
     """Run a paper's experiments, and set the results beside the paper's. Run it again to continue after a stop."""
     folders = dict(map(_named_folder, data or ()))
+    if len(folders) < len(data or ()):
+        raise InputError("--data names one data set twice: keep one folder for each.")
     from ....studies import run_study
 
     output = output or Path("penult-studies", f"{study}-{scale}")

@@ -37,7 +37,10 @@ def command(
     skip_damaged: Annotated[bool, typer.Option("--skip-damaged", help="Leave out damaged steps.")] = False,
     overwrite: ReplaceRunOption = False,
 ) -> None:
-    """Copy a run to another format or place, to archive it or hand it over."""
+    """Copy a run to another format or place, to archive it or hand it over.
+
+    A plain copy holds everything. With --share, the --keep options say which private parts stay in it.
+    """
     from ....store import convert, open_run
 
     run = open_run(source)

@@ -57,3 +57,8 @@ def test_what_was_mended_and_broken(planted, tmp_path, penult):
     assert f"{len(mended)} mended and {len(broken)} broken" in penult("changes", planted.path, "--step", 2).out
     with pytest.raises(InputError, match="different labels"):
         changes(planted.path, other, probe="train")
+
+
+def test_changes_never_compares_a_step_with_itself_by_default(planted):
+    kept = changes(planted.path).attrs["step"]
+    assert changes(planted.path, other_step=kept).attrs["step"] == kept - 1
