@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ...common.errors import InputError
-from ...common.threads import map_in_order
+from ...common.threads import map_in_order, thread_count
 from ..array_writer import ArrayWriter
 from ..backends.container import Address, Container
 from ..backends.files import is_remote, is_web
@@ -145,7 +145,9 @@ class _Copy:
         done = len(self._writer.contents.records) - 1
         group: list[AnyRecord] = []
         size = 0
-        at_once = max(self._source.container.files.requests_at_once, self._writer.container.files.requests_at_once)
+        at_once = max(self._source.requests_at_once, self._writer.container.files.requests_at_once)
+        if not self._direct and not self._skip_damaged:
+            at_once = max(at_once, min(2, thread_count()))  # one step has too few chunks to keep the cores busy
         # Closed on an error, so that no thread is still writing when the copy is discarded or its claim released.
         with closing(map_in_order(self._copy_record, records[done:], min(at_once, _MOST_STEPS_AT_ONCE))) as copies:
             for number, copy in enumerate(copies, done + 1):
@@ -182,7 +184,8 @@ class _Copy:
                 try:
                     self._copied[array.path] = self._write(array)
                 except DamagedRunError:
-                    self._remove(array)
+                    if self._skip_damaged:  # or else the whole copy is removed
+                        self._remove(array)
                     raise
         return self._copied[array.path]
 
