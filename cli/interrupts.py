@@ -13,7 +13,6 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NoReturn
 
 _STOPPED = "Stopped. What is stored is kept: repeat the command to go on.\n"
 _STATUS = 128 + signal.SIGINT
@@ -28,14 +27,15 @@ def watch_for_interrupts() -> None:
         return  # a shell's background job ignores Ctrl-C
     show_cursor = _SHOW_CURSOR * os.isatty(2)
     script = os.path.join(os.path.dirname(__file__), "watchdog.py")
+    received, signals = os.pipe()  # both ends stay open here, so that no signal is written to a closed pipe
     watchdog = subprocess.Popen(
         [sys.executable, "-I", "-S", script, str(os.getpid()), show_cursor + _STOPPED],
-        stdin=subprocess.PIPE,
+        stdin=received,
         stdout=subprocess.PIPE,
         start_new_session=True,
     )
-    assert watchdog.stdin and watchdog.stdout
-    signals, orders = watchdog.stdin.fileno(), watchdog.stdout.fileno()
+    assert watchdog.stdout
+    orders = watchdog.stdout.fileno()
 
     def exit_when_told() -> None:
         if os.read(orders, 1):
@@ -56,9 +56,10 @@ def watch_for_interrupts() -> None:
     threading.Thread(target=exit_when_told, daemon=True).start()
 
 
-def _interrupt(*details: object) -> NoReturn:
-    _interrupted.set()
-    raise KeyboardInterrupt
+def _interrupt(*details: object) -> None:
+    if not _interrupted.is_set():  # a second one would only break off the tidying up
+        _interrupted.set()
+        raise KeyboardInterrupt
 
 
 @contextmanager

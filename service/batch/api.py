@@ -202,13 +202,13 @@ class _Batch:
                 under_way[target.name] = RunFlow(target, self._extras, partial(finish, target.name))
                 yield from under_way[target.name].start(is_current)
 
-        try:
-            if pending:
-                with workers_at(self._scheduler, self._worker_count) as workers:
+        if pending:
+            with workers_at(self._scheduler, self._worker_count) as workers:
+                try:
                     work_through(workers, first_calls())
-        finally:
-            for flow in under_way.values():
-                flow.save()
+                finally:  # before a cluster's client is closed, since Ctrl-C leaves only a second
+                    for flow in under_way.values():
+                        flow.save_progress()
         return [target.name for target, _ in pending]
 
     def _earlier(self, target: Target) -> tuple[bool, Summary | None]:

@@ -23,6 +23,7 @@ class RunFlow:
         self._saved = extras.folder.load(target.name)
         self._saved_at = time.monotonic()
         self._waiting = 0  # for so many calls of this stage
+        self._has_progress = False
         self._failure: Failure | None = None
         self._problems: list[str] = []
 
@@ -34,7 +35,7 @@ class RunFlow:
         return [TaskCall(tasks.begin, (self._target, self._saved.entries), self._take_progress)]
 
     def _take_progress(self, progress: Progress | Failure) -> list[TaskCall]:
-        saved = self._saved
+        saved, self._has_progress = self._saved, True
         if isinstance(progress, Failure):
             saved.outcome = Outcome(Summary(problems=[progress.reason]))
         elif progress.outcome:
@@ -58,7 +59,7 @@ class RunFlow:
 
     def _make_files(self) -> list[TaskCall]:
         missing = self._extras.missing(self._target, self._saved)
-        self._waiting = len(missing)
+        self._waiting, self._has_progress = len(missing), True
         if not missing:
             self._end()
         return [
@@ -75,16 +76,21 @@ class RunFlow:
 
     def _was_last(self) -> bool:
         if time.monotonic() - self._saved_at > _SAVE_EVERY_SECONDS:
-            self.save()
+            self._save()
         self._waiting -= 1
         return not self._waiting
 
     def _end(self) -> None:
-        self.save()
+        self._save()
         summary = self._extras.summary(self._target, self._saved)
         summary.problems += sorted(self._problems)
         self._finish(summary)
 
-    def save(self) -> None:
+    def save_progress(self) -> None:
+        """When the batch stops early. A run has none until its first task is back."""
+        if self._has_progress:
+            self._save()
+
+    def _save(self) -> None:
         self._extras.folder.save(self._target.name, self._saved)
         self._saved_at = time.monotonic()

@@ -102,6 +102,22 @@ def test_a_copy_over_a_run_stops_and_loses_nothing(tmp_path, penult, stuck, stat
     assert open_run(old).activations(1)[0, 0] == 2 and sorted(os.listdir(tmp_path)) == ["new.zarr", "old.h5"]
 
 
+def test_a_second_interrupt_lets_the_command_tidy_up(tmp_path):
+    tidying = """
+def tidying():
+    try:
+        in_python()
+    finally:
+        signal.raise_signal(signal.SIGINT)
+        open({!r}, "w").close()
+""".format(str(tmp_path / "tidied"))
+    source = record(tmp_path / "run.zarr", 1.0)
+    with started(tidying + STUCK_WHILE_SEALING.format("tidying()"), "convert", source, tmp_path / "a.h5") as process:
+        process.stdout.readline()
+        assert interrupted(process) == 130
+    assert (tmp_path / "tidied").exists()
+
+
 def test_a_read_from_a_server_that_never_answers_stops():
     with socket.create_server(("127.0.0.1", 0)) as server:
         server.settimeout(60)
