@@ -22,7 +22,7 @@ from .model.weights import require_recordable, unwrap, weights_fingerprint
 from .options import CaptureOptions, check_options
 from .plan import Plan
 from .probes.held import HeldProbe
-from .scoring.classifier_signs import predicts_classes
+from .scoring.classifier_signs import leans_to_classes
 from .scoring.losses import function_name
 from .scoring.undeclared import judged_samples
 from .step_recording import StepRecording, step_bytes
@@ -166,7 +166,7 @@ class Engine:
         """A run that began before the training did has its task already."""
         tap = self._plan.wiring.head_tap if self._plan else None
         reason = self.doubts.pop(tap.reader or "", None) if tap else None
-        if reason and (scores := self.assumed_class_scores(model)) and not predicts_classes(*scores):
+        if reason and (scores := self.assumed_class_scores(model)) and not leans_to_classes(*scores):
             self._warn_once(
                 f"The run scores the model's output as classes, but {reason}, and it does not predict the labels. If "
                 "it is an encoder's projection, record a new run with task='none'."

@@ -14,7 +14,7 @@ from .model.bare_linear import BARE_LINEAR, BareLinear
 from .model.heads import check_head
 from .model.inputs import Feeder
 from .model.layers import Tap, Watcher
-from .model.linear import Weights, linear_weights, widened
+from .model.linear import LinearWeights, linear_weights, widened
 from .model.nested import leaf_at
 from .model.tracing import named_modules
 from .probes.batching import InOrder
@@ -55,11 +55,11 @@ class ForwardPass:
         self._model, self._wiring = model, wiring
         self._stand_in = BareLinear(wiring.bare_head_number)
         self._modules = named_modules(model) | {BARE_LINEAR: self._stand_in}
-        self._weights: dict[str, Weights] = {}
+        self._weights: dict[str, LinearWeights] = {}
         self._link: str | None = None
         self.head_holds = wiring.head_tap is not None
 
-    def weights(self, tap: Tap) -> Weights:
+    def weights(self, tap: Tap) -> LinearWeights:
         assert tap.reader is not None
         if tap.reader not in self._weights:
             self._weights[tap.reader] = linear_weights(self._modules[tap.reader])

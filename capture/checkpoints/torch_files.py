@@ -47,7 +47,7 @@ class _Storage(NamedTuple):
     size: int  # in bytes
 
 
-class _Archive:
+class _Storages:
     """Where the storages of one file lie."""
 
     def __init__(self, path: Path, content: bytes | None) -> None:
@@ -74,7 +74,7 @@ class _Archive:
 
 @dataclass(frozen=True)
 class FileTensor(StoredTensor):
-    archive: _Archive
+    archive: _Storages
     storage: _Storage
     dtype: torch.dtype
     start: int  # this and the strides count elements
@@ -129,7 +129,7 @@ class FileTensor(StoredTensor):
 
 
 class _TorchUnpickler(InertUnpickler):
-    def __init__(self, file: IO[bytes], archive: _Archive) -> None:
+    def __init__(self, file: IO[bytes], archive: _Storages) -> None:
         def tensor(storage: Any, start: int, shape: Any, strides: Any, *_: Any) -> FileTensor:
             return FileTensor(archive, storage, storage.dtype, start, tuple(shape), tuple(strides))
 
@@ -171,7 +171,7 @@ def read_torch_file(path: Path, content: bytes | None = None) -> Any:
 
     `content` is the part of the file that `torch.save` wrote, where that is not all of it.
     """
-    archive = _Archive(path, content)
+    archive = _Storages(path, content)
     with archive.open() as file:
         start = file.read(32)
         file.seek(0)
@@ -186,7 +186,7 @@ def read_torch_file(path: Path, content: bytes | None = None) -> Any:
     raise ValueError("it does not start as a PyTorch file does" if start else "it is empty")
 
 
-def _read_zip(file: IO[bytes], archive: _Archive) -> Any:
+def _read_zip(file: IO[bytes], archive: _Storages) -> Any:
     with zipfile.ZipFile(file) as zipped:
         members = {member.filename.partition("/")[2]: member for member in zipped.infolist()}
     if "constants.pkl" in members:
@@ -214,7 +214,7 @@ def _read_zip(file: IO[bytes], archive: _Archive) -> Any:
     return _TorchUnpickler(io.BytesIO(read("data.pkl")), archive).load()
 
 
-def _read_legacy(file: IO[bytes], archive: _Archive) -> Any:
+def _read_legacy(file: IO[bytes], archive: _Storages) -> Any:
     """Five pickles: three of preamble, the object, and the order in which the storages follow, each after its size."""
     for _ in range(3):
         InertUnpickler(file).load()

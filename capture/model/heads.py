@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from ...common.errors import InputError
-from .linear import Weights
-from .nested import Path, floats_in, leaf_at
+from .linear import LinearWeights
+from .nested import KeyPath, floats_in, leaf_at
 from .pooling import Axes, Marks, pool, rows_of
 from .tracing import ModuleCall, Side, Trace
 
@@ -33,7 +33,7 @@ _CHECKED_ROWS = 64
 class Output:
     """The model's prediction, among whatever else it returns."""
 
-    path: Path
+    path: KeyPath
     axes: Axes
     positions: int
     width: int
@@ -78,7 +78,7 @@ def arranged(call: ModuleCall, side: Side, samples: int) -> torch.Tensor | None:
 def find_head(trace: Trace, marks: Marks, least_width: int | None) -> HeadCall | None:
     """`least_width` is the number of outputs that the labels need, which tells a prediction from features."""
     outputs = list(outputs_of(trace))
-    heads: dict[Path, tuple[int, HeadCall]] = {}  # with their widths, from the last call to the first
+    heads: dict[KeyPath, tuple[int, HeadCall]] = {}  # with their widths, from the last call to the first
     for call in (call for call in reversed(trace.calls) if call.linear and "input" in call.tensors):
         for output, values in outputs:
             if output.path not in heads and (head := _matching(trace, call, output, values, marks)):
@@ -168,7 +168,7 @@ def link_between(computed: torch.Tensor, given: torch.Tensor, allowed: torch.Ten
     return None
 
 
-def check_head(weights: Weights, rows: torch.Tensor, outputs: torch.Tensor, precision: torch.dtype) -> str | None:
+def check_head(weights: LinearWeights, rows: torch.Tensor, outputs: torch.Tensor, precision: torch.dtype) -> str | None:
     """The link through which the stored activations and head give the model's own output, or None if they do not."""
     every = -(-len(rows) // _CHECKED_ROWS)
     rows, outputs = rows[::every], outputs[::every]

@@ -11,7 +11,7 @@ from torch import nn
 from ...common.errors import InputError
 from .declared import Declared
 from .isolation import device_of
-from .nested import Path, floats_in, leaf_at, leaves, map_leaves
+from .nested import KeyPath, floats_in, leaf_at, leaves, map_leaves
 from .padding import LENGTH_NAMES, Padding
 from .weights import unwrap
 
@@ -33,9 +33,9 @@ class Feeder:
         self._names = [each.name for each in named]
         self._required = sum(each.default is each.empty for each in named)
         self._takes_any_keyword = any(each.kind is each.VAR_KEYWORD for each in parameters)
-        self._positional: list[Path] = []  # where in a batch each argument is
-        self._keywords: dict[str, Path] = {}
-        self.label_path: Path | None = None
+        self._positional: list[KeyPath] = []  # where in a batch each argument is
+        self._keywords: dict[str, KeyPath] = {}
+        self.label_path: KeyPath | None = None
         self._label_keyword: str | None = None  # of an optional parameter that takes them
         self.passes_labels = False  # to that parameter
         self._assign(batch)
@@ -54,7 +54,7 @@ class Feeder:
         names = {path: "" if name in _NOTE_KEYS else name for path, name in names.items()}
         self.padding = Padding(model, declared, inputs, names, self._main_path, self.labels(batch))
         self._lengths = [path for path, name in names.items() if name in LENGTH_NAMES]
-        self._left_on_cpu: list[Path] = []
+        self._left_on_cpu: list[KeyPath] = []
 
     def _assign(self, batch: Any) -> None:
         """Say which parts of a batch are the model's arguments, and which is the labels."""
@@ -65,7 +65,7 @@ class Feeder:
         else:
             self._positional.append(())
 
-    def _assign_mapping(self, batch: Mapping[str, Any], at: Path) -> None:
+    def _assign_mapping(self, batch: Mapping[str, Any], at: KeyPath) -> None:
         label_key = next((key for key in LABEL_KEYS if key in batch and key not in self._names[: self._required]), None)
         if label_key:
             self.label_path = (*at, label_key)
@@ -103,11 +103,11 @@ class Feeder:
             last = self._forward and getattr(leaf_at(batch, (rest[0],)), "ndim", 0) > 1
             self.label_path = (rest[-1 if last else 0],)
 
-    def feeds(self, path: Path) -> bool:
+    def feeds(self, path: KeyPath) -> bool:
         """Whether the model is given this part of a batch."""
         return any(path[: len(top)] == top for top in (*self._positional, *self._all_keywords().values()))
 
-    def _all_keywords(self) -> dict[str, Path]:
+    def _all_keywords(self) -> dict[str, KeyPath]:
         if self.passes_labels and self._label_keyword and self.label_path:
             return self._keywords | {self._label_keyword: self.label_path}
         return self._keywords
@@ -211,7 +211,7 @@ def _callable_part(model: nn.Module) -> nn.Module:
     return unwrap(networks[0])
 
 
-def _is_label(parameter: str, batch: Any, path: Path) -> bool:
+def _is_label(parameter: str, batch: Any, path: KeyPath) -> bool:
     """A parameter `y` or `target` may as well be a second input, or a decoder's."""
     value = leaf_at(batch, path)
     is_vague = parameter in ("y", "target")

@@ -14,7 +14,7 @@ from ...common.errors import InputError
 from ...store import DEFAULT_LAYER, Layer
 from .bare_linear import BARE_LINEAR
 from .heads import HeadCall, arranged, outputs_of
-from .nested import Path, leaf_at
+from .nested import KeyPath, leaf_at
 from .pooling import EACH_POSITION, Axes, Marks, rows_of
 from .tracing import ModuleCall, Side, Trace, first_tensor
 from .weights import plain_name
@@ -36,7 +36,7 @@ class Tap:
     pooling: str | None
     reader: str | None = None  # the linear layer that reads these values
     last: bool = False
-    path: Path | None = None  # in what the model returns, for a tap on that
+    path: KeyPath | None = None  # in what the model returns, for a tap on that
 
     def rows(self, tensor: torch.Tensor, marks: Marks) -> torch.Tensor:
         return rows_of(tensor, self.axes, self.pooling, marks, self.last)

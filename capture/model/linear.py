@@ -10,7 +10,7 @@ from .bare_linear import BareLinear
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
 
-class Weights(NamedTuple):
+class LinearWeights(NamedTuple):
     weight: torch.Tensor
     bias: torch.Tensor | None
 
@@ -46,7 +46,7 @@ def linear_unit_axis(module: nn.Module) -> int | None:
     return -1 if base is not None and linear_unit_axis(base) == -1 else None
 
 
-def linear_weights(module: nn.Module) -> Weights:
+def linear_weights(module: nn.Module) -> LinearWeights:
     """What the module computes now, in float32 or wider."""
     if (base := _adapted(module)) is not None:
         stored = linear_weights(base).weight
@@ -54,8 +54,8 @@ def linear_weights(module: nn.Module) -> Weights:
         with torch.autocast(stored.device.type, enabled=False):
             basis = torch.eye(stored.shape[1] + 1, stored.shape[1], dtype=dtype, device=stored.device)
             responses = widened(module(basis))  # the last row of the basis is zero, and gives the bias
-        return Weights((responses[:-1] - responses[-1]).T, responses[-1])
+        return LinearWeights((responses[:-1] - responses[-1]).T, responses[-1])
     weight: torch.Tensor = module.weight  # type: ignore[assignment]
     bias = getattr(module, "bias", None)
     weight = weight.T if _is_transposed(module) else weight.flatten(1)
-    return Weights(widened(weight), None if bias is None else widened(bias))
+    return LinearWeights(widened(weight), None if bias is None else widened(bias))

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-Path = tuple[Any, ...]
+KeyPath = tuple[Any, ...]  # the keys and indices that lead to a leaf
 
 
 def _children(value: Any) -> Mapping[Any, Any] | None:
@@ -17,7 +17,7 @@ def _children(value: Any) -> Mapping[Any, Any] | None:
     return vars(value) if dataclasses.is_dataclass(value) and not isinstance(value, type) else None
 
 
-def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+def leaves(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
     """Everything that is no container, with the keys that lead to it."""
     children = _children(value)
     if children is None:
@@ -27,7 +27,7 @@ def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
             yield from leaves(child, (*path, key))
 
 
-def floats_in(value: Any) -> dict[Path, torch.Tensor]:
+def floats_in(value: Any) -> dict[KeyPath, torch.Tensor]:
     """The floating-point tensors, by their paths."""
     return {path: leaf for path, leaf in leaves(value) if torch.is_tensor(leaf) and leaf.is_floating_point()}
 
@@ -46,7 +46,7 @@ def map_leaves(function: Callable[..., Any], value: Any, *others: Any) -> Any:
     return type(value)(**mapped)
 
 
-def leaf_at(value: Any, path: Path) -> Any:
+def leaf_at(value: Any, path: KeyPath) -> Any:
     """What a path of `leaves` leads to."""
     for key in path:
         children: Any = _children(value)

@@ -9,7 +9,7 @@ from torch import nn
 
 from ...store import IGNORED_LABEL
 from .declared import Declared
-from .nested import Path, leaf_at
+from .nested import KeyPath, leaf_at
 
 LENGTH_NAMES = ("lengths", "lens", "seq_lens", "seq_lengths")
 _DECODER_NAME = re.compile(r"(tgt|trg|target|dec|decoder)(_|$)")
@@ -26,9 +26,9 @@ class Padding:
         self,
         model: nn.Module,
         declared: Declared,
-        inputs: Mapping[Path, torch.Tensor],
-        names: Mapping[Path, str],
-        main: Path | None,
+        inputs: Mapping[KeyPath, torch.Tensor],
+        names: Mapping[KeyPath, str],
+        main: KeyPath | None,
         labels: Any,
     ) -> None:
         self._declared, self._inputs, self._main = declared, inputs, main
@@ -51,7 +51,7 @@ class Padding:
         self._input_mask = self._find(main, {path: name for path, name in names.items() if path not in for_decoder})
         self._decoder_mask = self._find(self._decoder, for_decoder)
 
-    def _find(self, sequence: Path | None, names: Mapping[Path, str]) -> Mask | None:
+    def _find(self, sequence: KeyPath | None, names: Mapping[KeyPath, str]) -> Mask | None:
         """From a mask, else from lengths, else from the padding token."""
         if sequence is None or self._inputs[sequence].ndim not in (2, 3):
             return None

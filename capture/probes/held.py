@@ -14,7 +14,7 @@ import xxhash
 from ...common.errors import InputError
 from ...store import StorageError
 from ..model.isolation import seeded
-from ..model.nested import Path, leaves, map_leaves
+from ..model.nested import KeyPath, leaves, map_leaves
 from ..model.weights import tensor_bytes
 from .collating import UNFILLED
 from .datasets import Chunk, Origin, choose_samples
@@ -48,7 +48,7 @@ class ProbeSamples(ABC):
 class HeldProbe(ProbeSamples):
     def __init__(self, name: str, data: Any, max_samples: int | None, seed: int) -> None:
         self.name = name
-        self._digests: dict[Path, Any] = {}
+        self._digests: dict[KeyPath, Any] = {}
         self._held_bytes = 0
         try:
             with seeded(seed, owners=[data]), torch.inference_mode(False), tempfile.TemporaryFile() as file:

@@ -36,7 +36,10 @@ _SOURCES = (
     ".parquet or .txt file"
 )
 _UNNAMED = "Each --data needs a name of its own, as in --data train=A --data val=B."
-_PREPARED = "give --data a function whose samples are what the model gets in validation"
+_UNPREPARED = (
+    "The training changes its batches in {}, which a replay does not run: --data must be a function whose samples are "
+    "what the model gets in validation."
+)
 
 ByProbe = dict[str | None, Any]  # the name None leaves the naming to the engine
 
@@ -96,6 +99,10 @@ def load_probes(
             added["tokenizer"] = texts.tokenizer
     settings = {name: value for name, value in given.texts._asdict().items() if value}
     probes, options = found.get(None, found), options | added
+    if _is_data_module(probes):
+        probes = _loaders_of(probes, model)
+    elif hook := transfer_hook(model):
+        _notes.warning(_UNPREPARED.format(hook))
     if finds_loss and checkpoint.framework == "lightning" and hasattr(model, "validation_step"):
         options = _with_validation_loss(model, probes, options)
     return LoadedProbes(probes, options, {**(images.settings if images else {}), **settings})
@@ -153,14 +160,14 @@ def _named(source: Any) -> tuple[str | None, Any]:
 def _open(source: Any, checkpoint: Checkpoint, read_texts: Callable[[Path], TextFile]) -> ByProbe:
     if isinstance(source, str) and is_reference(source) and not os.path.exists(source):
         source = resolve(source, "--data")
-    if isinstance(source, type) and _is_data_module(source):
-        source = instance_of(source, checkpoint.data_arguments, "--data")
-    if callable(source) and (isinstance(source, type) or not hasattr(source, "__getitem__")):
+    if _is_data_module(source):
+        if isinstance(source, type):  # a LightningModule may hold its own loaders
+            saved = checkpoint.arguments if issubclass(source, nn.Module) else checkpoint.data_arguments
+            source = instance_of(source, saved, "--data")
+    elif callable(source) and (isinstance(source, type) or not hasattr(source, "__getitem__")):
         source = call_with_folder(source, checkpoint.folder, "The --data function")
         if source is None:
             raise InputError("The --data function returned nothing: return a data set, a loader or a dict of them.")
-    if _is_data_module(source):
-        source = _loaders_of(source)
     if not isinstance(source, str | os.PathLike):
         return {None: source}
     path = Path(os.path.expanduser(source))
@@ -184,12 +191,11 @@ def _is_data_module(source: Any) -> bool:
     return all(hasattr(source, hook) for hook in ("prepare_data", "setup", "train_dataloader", "val_dataloader"))
 
 
-def _loaders_of(module: Any) -> dict[str, Any]:
+def _loaders_of(module: Any, model: nn.Module) -> dict[str, Any]:
     """A Lightning data module's data for training and validation."""
-    name = type(module).__name__
-    if hook := transfer_hook(module):
-        raise InputError(f"{name} changes its batches in {hook}, which a replay does not run: {_PREPARED}.")
-    with running(f"Setting up {name}"):
+    if hook := transfer_hook(module, model):
+        raise InputError(_UNPREPARED.format(hook))
+    with running(f"Setting up {type(module).__name__}"):
         module.prepare_data()
         module.setup("fit")
         held_out = validation_probes(module.val_dataloader()) if overrides(module, "val_dataloader") else {}
@@ -198,10 +204,6 @@ def _loaders_of(module: Any) -> dict[str, Any]:
 
 def _with_validation_loss(model: nn.Module, probes: Any, options: Any) -> Any:
     """A LightningModule's own code says which loss its log holds."""
-    if hook := transfer_hook(model):
-        _notes.warning(
-            "%s changes its batches in %s, which a replay does not run: %s.", type(model).__name__, hook, _PREPARED
-        )
     data = named_probes(probes)[0]
     name = min(data, key=lambda name: role_from_name(name) != "validation")
     with running("Reading the data"):

@@ -60,6 +60,20 @@ def predicts_classes(outputs: np.ndarray, labels: np.ndarray) -> bool:
     return False
 
 
+def leans_to_classes(outputs: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether the label's output ranks above the middle, by four standard errors.
+
+    With many classes, that shows long before the highest output is often right.
+    """
+    outputs, labels = outputs[labels >= 0], labels[labels >= 0]
+    if len(labels) < 2 or labels.max() >= outputs.shape[1]:
+        return False
+    centred = outputs - outputs.mean(0)
+    ranks = (centred < centred[np.arange(len(labels)), labels, None]).sum(1) / (outputs.shape[1] - 1)
+    deviation = math.sqrt((outputs.shape[1] + 1) / (outputs.shape[1] - 1) / 12)  # of a rank that is drawn at random
+    return bool(ranks.mean() > 0.5 + 4 * deviation / math.sqrt(len(labels))) and not _only_separates(outputs, labels)
+
+
 def became_an_embedding(first: np.ndarray, last: np.ndarray, labels: np.ndarray) -> bool:
     """Whether training changed the outputs, which now tell the classes apart without naming them.
 

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from ..model.linear import Weights
+from ..model.linear import LinearWeights
 
 _VALUES_AT_A_TIME = 2**20
 
@@ -13,17 +13,17 @@ class HeadTotals:
         self._rows = 0
         self._unit_squares = self._output_squares = np.zeros(())
 
-    def add(self, head: Weights, rows: torch.Tensor, outputs: torch.Tensor | None) -> None:
+    def add(self, head: LinearWeights, rows: torch.Tensor, outputs: torch.Tensor | None) -> None:
         """`outputs` are the head's, if they are at hand in full precision."""
         if outputs is None:
-            outputs = Weights(head.weight, None)(rows)
+            outputs = LinearWeights(head.weight, None)(rows)
         elif head.bias is not None:
             outputs = outputs - head.bias
         self._rows += len(rows)
         self._unit_squares = self._unit_squares + _column_squares(rows)
         self._output_squares = self._output_squares + _column_squares(outputs)
 
-    def result(self, head: Weights) -> np.ndarray:
+    def result(self, head: LinearWeights) -> np.ndarray:
         """For each output, `S sum_i w_i E[a_i^2]` with `S = sum_i w_i`, for `|w|` and for `w`; and `E[o^2]`."""
         mean_squares = torch.from_numpy(self._unit_squares / self._rows)
         members = []

@@ -15,7 +15,7 @@ from ..model.inputs import Feeder
 from ..options import CaptureOptions
 from ..probes.held import HeldProbe
 from .choice import Evidence
-from .classifier_signs import CLASSES, predicts_classes
+from .classifier_signs import CLASSES, leans_to_classes, predicts_classes
 from .losses import LossFunction, tried_loss
 from .rows import RowRule
 
@@ -51,7 +51,7 @@ def undeclared_task(
 
     is_logits = output.path[-1:] == ("logits",) or seen.link in ("softmax", "log_softmax")
     if not (loss_fn or is_logits or names_each_output(seen.declared.class_names)):
-        why = None
+        why, is_enough = None, predicts_classes
         if not names_each_output(options.get("class_names"), *(probe.origin.class_names for probe in probes)):
             parts = (rule.of(feeder, chunk).labels for probe, feeder in probes.items() for chunk in probe.batches())
             why = _why_no_prediction(seen, rule, (part for part in parts if part is not None))
@@ -60,7 +60,8 @@ def undeclared_task(
             why = doubts.get(seen.head.call.name)
             if not why:
                 return Reading(assumes_classes=True)
-        if why and predicts_classes(*_outputs_and_labels(model, seen, rule, traced)):
+            is_enough = leans_to_classes
+        if why and is_enough(*_outputs_and_labels(model, seen, rule, traced)):
             return Reading(CLASSES)
         if why:
             return Reading(

@@ -75,3 +75,15 @@ def test_a_run_that_began_before_the_training_says_when_its_task_is_in_doubt(run
         for epoch in epochs(model, loss, 0.01):
             recorder.capture(epoch)
     assert caplog.text.count("record a new run with task='none'") == (loss is contrastive)
+
+
+def test_a_classifier_of_many_classes_is_scored_early_though_its_loss_has_no_softmax(run_path):
+    y = torch.arange(2000) % 500
+    x, model = torch.randn(500, 16)[y] + 2 * torch.randn(2000, 16), nn.Linear(16, 500)
+    optimizer = torch.optim.Adam(model.parameters(), 0.02)
+    with Recorder(nn.Sequential(model), run_path, (x, y)) as recorder:
+        for _ in range(9):
+            optimizer.zero_grad()
+            F.binary_cross_entropy_with_logits(model(x), F.one_hot(y).float(), pos_weight=torch.tensor(99.0)).backward()
+            optimizer.step()
+        assert recorder.capture(1)["train_accuracy"] < 0.1
