@@ -37,8 +37,8 @@ SHAPES = {
     "usual": Shape(8, 1, 2000, 250),
     "rows": Shape(4, 1, 125_000, 8),
     "units": Shape(4, 1, 125, 8000),
-    "classes": Shape(4, 1, 20_000, 50, 5000),
-    "steps": Shape(1000, 1, 125, 32),
+    "classes": Shape(4, 1, 10_000, 100, 5000),
+    "steps": Shape(500, 1, 250, 32),
     "layers": Shape(4, 50, 400, 50),
 }
 # Each with what follows the run.

@@ -76,7 +76,11 @@ def _show_version(asked: bool) -> None:
 def _options(
     version: bool = typer.Option(False, "--version", callback=_show_version, help="Print the version and exit."),
 ) -> None:
-    """Find when a network began to overfit, which checkpoint to keep, and how its representation changed."""
+    """Find which checkpoint to keep, which samples are at fault, and how a network's representation changed.
+
+    A run stores a network's activations at each step (checkpoint) of a training, on fixed sets of samples called
+    probes, with series such as the loss. Make one with replay or import, or start with `penult demo`.
+    """
 
 
 def main(arguments: list[str] | None = None) -> None:

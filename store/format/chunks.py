@@ -64,7 +64,7 @@ def decode(data: Any, array: Array, index: int, codec: Codec) -> np.ndarray:
     size = array.chunk_rows * array.row_bytes
     try:
         data = _decompress(data, size, codec) if codec else data
-    except (zstandard.ZstdError, isal_zlib.error) as error:
+    except (zstandard.ZstdError, isal_zlib.error) as error:  # type: ignore[misc]  # a wrong stub
         raise ValueError("cannot be decompressed") from error
     if len(data) != size:
         raise ValueError(f"holds {len(data):,} bytes instead of {size:,}")
