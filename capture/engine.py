@@ -213,10 +213,19 @@ class Engine:
         self._large_head = _LargeHead(digest, step, fingerprint) if digest else earlier
         if fault and plan.wiring.output:
             self._warn_once(f"so metrics that need one are absent: {fault}.", opening=f"Step {step} has no head, ")
+        self._warn_if_not_finite(writer.run, step, plan)
         if is_first:
             self.annotate(model, writer)
         self._described_in = before.id
         return _computed_scores(writer.run, step, plan)
+
+    def _warn_if_not_finite(self, run: Run, step: int, plan: Plan) -> None:
+        for name, probe in plan.probes.items():
+            if not all(run.is_finite(step, name, tap.name) for tap in plan.wiring.taps):
+                inputs = (probe.feeder.main_input(chunk.batch) for chunk in probe.held.chunks())
+                is_data = any(each is not None and not each.isfinite().all() for each in inputs)
+                cause = f"so do the inputs of probe {name!r}" if is_data else "the training seems to have diverged"
+                self._warn_once(f"NaN or infinity: {cause}.", opening=f"The activations of step {step} hold ")
 
     def annotate(self, model: nn.Module, writer: RunWriter) -> None:
         """Store the previews and metadata that the run lacks. `record` does this too."""

@@ -236,10 +236,9 @@ def replay(
 def _with_hindsight(engine: Engine, archive: Archive, network: nn.Module, last: int, earlier: Run | None) -> nn.Module:
     """Only a trained model shows whether an output as wide as the classes predicts them. Returns the loaded model."""
     if earlier and earlier.probes:
-        if not any(task_of(probe).has_loss for probe in earlier.probes.values()) and engine.assumed_class_scores(
-            network
-        ):
-            engine.doubt_head("the run holds it as none")
+        is_scored = any(task_of(probe).has_loss for probe in earlier.probes.values())
+        if not is_scored and engine.assumed_class_scores(network):
+            engine.doubt_head("the run's earlier steps are not scored")
         return network
     first = engine.assumed_class_scores(network)
     if not first or predicts_classes(*first):

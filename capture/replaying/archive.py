@@ -87,10 +87,8 @@ class Archive:
                 attach_log(writer, logs, framework="lightning" if first.framework == "lightning" else None)
             except InputError as error:
                 _notes.warning(printable(f"The log was not attached; `penult log` can do that. {error}"))
-        series = writer.run.series_info
-        if declared := {
-            name: facts for name, facts in first.declared.items() if name in series and not series[name].monitored
-        }:
+        unmarked = {name for name, series in writer.run.series_info.items() if not series.monitored}
+        if declared := {name: facts for name, facts in first.declared.items() if name in unmarked}:
             declare_series(writer, declared)
 
     def close(self) -> None:

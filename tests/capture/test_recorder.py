@@ -214,3 +214,13 @@ def test_overwrite_keeps_the_old_run_until_a_step_is_captured(run_path, mlp, dat
     with suppress(ZeroDivisionError), Recorder(mlp(1), run_path, data, overwrite=True) as recorder:
         recorder.log(0, ratio=1 / (not fails))
     assert open_run(run_path).steps == [1]
+
+
+def test_activations_that_are_not_finite_are_traced_to_the_data_or_the_weights(record, mlp, data, caplog):
+    record(mlp(), data)
+    assert "NaN" not in caplog.text
+    record(mlp(), (data[0].index_fill(1, torch.tensor(2), torch.nan), data[1]))
+    assert "step 1 hold NaN or infinity: so do the inputs of probe 'train'" in caplog.text
+    (model := mlp())[0].weight.data.fill_(torch.nan)
+    record(model, data)
+    assert caplog.text.count("seems to have diverged") == 1
