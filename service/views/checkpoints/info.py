@@ -4,7 +4,7 @@ import msgspec
 import numpy as np
 
 from ....analyze.embedding import METHODS
-from ....store import Run, overview
+from ....store import HELD_OUT_ROLES, Run, overview
 from ..plain import Data, Progress
 from ..registry import view
 from ..report_scope import ReportScope
@@ -14,7 +14,7 @@ from ..steps import MAX_STEPS
 from .transfer import is_encoder
 
 _MOST_SERIES_POINTS = 2_000  # beside those at the run's own steps
-_ROLES = ("train", "validation", "test")
+_ROLES = ("train", *HELD_OUT_ROLES)
 
 
 @view(lane="light", in_report=lambda scope: [{}])

@@ -196,6 +196,6 @@ def test_private_tokens_are_not_listed_and_the_page_says_how_to_list_them(tmp_pa
             writer.add(step, values, weight=np.eye(3), labels=np.arange(20) % 3, task="next-token")
     page = visit(write_report(tmp_path / "run.zarr", tmp_path / "a.html", methods="pca"))
     expect(page.locator("#samples .message")).to_contain_text("--keep-ids")
-    expect(page.locator("#samples tbody tr:visible, #sample:visible")).to_have_count(0)
+    expect(page.locator("#samples tbody tr:visible, #samples input:visible, #sample:visible")).to_have_count(0)
     page = visit(write_report(tmp_path / "run.zarr", tmp_path / "b.html", methods="pca", keep_ids=True))
     expect(page.locator("#samples tbody tr:visible")).to_have_count(10)

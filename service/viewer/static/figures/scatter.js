@@ -235,7 +235,7 @@ export class Scatter {
           ]),
         ),
       Escape: () => this.#setZoom(null),
-    }[event.key];
+    }[event.key === "S" ? "s" : event.key];
     if (!act || event.altKey || event.ctrlKey || event.metaKey) return;
     event.preventDefault();
     act();

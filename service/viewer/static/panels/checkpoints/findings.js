@@ -62,14 +62,18 @@ function suspectLabels(page) {
 async function copies(page) {
   const found = page.probe && (await answerOrNull("duplicates", { run: page.name }));
   if (!found) return [];
-  const leaks = found.leaks.map(({ probe, rows, loss, loss_without: without }) => ({
-    headline: `${plural(rows, "sample")} of ${probe} also in the training data`,
-    detail:
-      number(without, 3) !== number(loss, 3) &&
-      `Without them its loss is ${number(without, 3)}, and not ${number(loss, 3)}.`,
-    probe,
-    state: { "is.duplicate": "leak" },
-  }));
+  const leaks = found.leaks.map(({ probe, rows, loss, loss_without: without }) => {
+    const areIdentical = found.rows.every((pair) => pair.identical || !pair.leak || pair.probe !== probe);
+    const near = areIdentical ? "" : ", or nearly so";
+    return {
+      headline: `${plural(rows, "sample")} of ${probe} also in the training data${near}`,
+      detail:
+        number(without, 3) !== number(loss, 3) &&
+        `Without them its loss is ${number(without, 3)}, and not ${number(loss, 3)}.`,
+      probe,
+      state: { "is.duplicate": "leak" },
+    };
+  });
   const conflicts = found.rows.filter((pair) => pair.labels_differ && !pair.leak);
   const conflict = conflicts.length && {
     headline: `${plural(conflicts.length, "copy", "copies")} with another label than the original`,

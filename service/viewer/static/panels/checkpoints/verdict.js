@@ -43,7 +43,7 @@ export function verdictPanel(page) {
       figure("About as good", first < last ? `${first} – ${last}` : "no other"),
       figure("Confidence", capital(verdict.confidence)),
       known(verdict.temperature) && figure("Temperature", number(verdict.temperature, 3)),
-      known(verdict.regret) && figure("Test score off its best", excess(verdict.regret)),
+      known(verdict.regret) && figure("Worse than the best test score by", excess(verdict.regret)),
     ];
     const votes = Object.entries(verdict.votes).map(([name, step]) => `${name} ${step}`);
     const details = [

@@ -51,7 +51,7 @@ function correlationColumns(baseline) {
       title: "95% interval",
       cell: (row) => interval(row, baseline),
       optional: true,
-      hint: "The band is the baseline's reach",
+      hint: "The step number alone correlates as strongly as the shaded band reaches",
     },
     column(
       "r of changes",
@@ -60,7 +60,7 @@ function correlationColumns(baseline) {
     ),
     column("p", (row) => pValue(row.p_adjusted), "Allows for trend, autocorrelation and the number of signals", false),
     column("Chooses", (row) => row.chosen ?? NOTHING, "The step that this signal alone would keep"),
-    column("Regret", (row) => excess(row.regret), "How far the target is off its best at that step"),
+    column("Regret", (row) => excess(row.regret), "How much worse the tracked score is at that step than at its best"),
   ];
 }
 

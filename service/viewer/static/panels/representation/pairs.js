@@ -81,7 +81,7 @@ export function pairsPanel(page) {
     const areDistinct = new Set(answer.classes.map((label) => theme.colour(label))).size === answer.classes.length;
     pairs = { ...answer, colours: areDistinct ? answer.classes : [...answer.classes.keys()] };
     card.element.dataset.step = pairs.step;
-    const what = `A PCA of each two classes at ${shownStep(page, pairs.step, page.step, "at hand")}, and of each alone on the diagonal.`;
+    const what = `A PCA of each two classes at ${shownStep(page, pairs.step, page.step, "available")}, and of each alone on the diagonal.`;
     card.caption.textContent = `${what} Where colours mix, the layer hardly tells them apart. ${pairs.selection ?? ""}`;
     setChildren(card.foot, notesList(pairs.notes));
     draw();

@@ -75,7 +75,7 @@ export function confusionPanel(page) {
         classes.map((prediction) => cell(label, prediction, most)),
       );
     const among = total > classes.length ? ` Of ${count(total)} classes, these are the most confused.` : "";
-    card.caption.textContent = `Labels down the side and predictions along the top, at ${shownStep(page, step, page.step, "at hand")}.${among} ${samples.notes.join(" ")}`;
+    card.caption.textContent = `Labels down the side and predictions along the top, at ${shownStep(page, step, page.step, "available")}.${among} ${samples.notes.join(" ")}`;
     setChildren(card.body, h("div.scroll", h("table.matrix", h("thead", head), h("tbody", classes.map(line)))));
   }
 

@@ -62,7 +62,8 @@ export function shownSample(page) {
 export function listPanel(page) {
   const sorts = new Picker("Sort", (sort) => page.set({ sort, from: null }));
   const layouts = new Picker("Layout", (layout) => page.set({ layout, from: null }));
-  const controls = [searchBox(page, "q", "Search the samples"), sorts.element, layouts.element];
+  const search = searchBox(page, "q", "Search the samples");
+  const controls = [search, sorts.element, layouts.element];
   const shows = () => [page.probe, `${page.stepUnit} ${page.step}`, page.selection && "selected"];
   const card = new Card(page, "samples", "Samples", {
     controls,
@@ -129,8 +130,9 @@ export function listPanel(page) {
 
   function draw(samples, listed, opened) {
     if (!samples) return;
-    card.explain(isEmpty(page) ? WITHHELD : null);
-    if (isEmpty(page)) return;
+    search.hidden = isEmpty(page);
+    card.explain(search.hidden ? WITHHELD : null);
+    if (search.hidden) return;
     const sort = chosenSort(page);
     offerSorts(sort);
     const layout = layouts.offer(

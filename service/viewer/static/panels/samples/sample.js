@@ -107,7 +107,7 @@ export function samplePanel(page) {
       const rows = found.rows[source.live ? 0 : index];
       const shown = [...samples.membersOf({ rows })].filter((place) => place >= 0);
       const label = (place) => cellText(page.columns.get("label"), place);
-      const title = h("h3", `Its nearest neighbours at ${shownStep(page, step, wanted, "at hand")}`);
+      const title = h("h3", `Its nearest neighbours at ${shownStep(page, step, wanted, "available")}`);
       setChildren(
         neighbours,
         title,
