@@ -33,7 +33,12 @@ def why_unscored(run: Run, probe: str) -> str | None:
         return "it has no labels"
     if not task_of(record).has_loss:
         return "its model is an encoder, whose outputs are not scored against labels"
-    return None if _scored_steps(run, probe) else "no step holds its scores, or the model's last layer to compute them"
+    if _scored_steps(run, probe):
+        return None
+    held = run.steps_with(probe) if run.layers else []
+    if held and not any(run.is_finite(step, probe) for step in held):
+        return "its activations hold NaN or infinity at every step"
+    return "no step holds its scores, or the model's last layer to compute them"
 
 
 def _scored_steps(run: Run, probe: str) -> list[int]:

@@ -132,6 +132,8 @@ def best_step(
     choice, state, since = judge(history, question)
     if len(broken := history.all_steps.difference(history.steps)):
         history.notes.append(f"Steps with NaN or infinity were left out: {listed(map(str, broken))}.".replace("'", ""))
+    if choice.trend == "worse" and choice.step == history.updated_steps[0]:
+        history.notes.append("The best step may lie before the first recorded one: record earlier, or more often.")
     chosen_by = run.series_info.get(signal or maximize or minimize or "")
     if choice.confidence != "none" and (using == "test" or (chosen_by and chosen_by.role == "test")):
         history.notes.append("Test data made this choice, so the test score at this step is no longer unbiased.")

@@ -104,8 +104,6 @@ def _from_estimates(history: TrainingHistory, probe: str, kind: Kind) -> Choice 
         history.notes.append(
             f"The estimate has not been checked on over {_LARGEST_MEASURED:,} training samples, and may turn too early."
         )
-    if choice.step == table.index[0] and choice.trend == "worse":
-        history.notes.append("The best step may lie before the first recorded one: record earlier, or more often.")
     advice = None if choice.confidence == "high" else _HOLD_OUT
     votes = {"leave-one-out estimate": choice.step}
     return replace(choice, probe=probe, estimated=True, accuracy=accuracy, advice=advice, votes=votes)

@@ -159,3 +159,9 @@ def test_the_command(planted, penult):
     listed = pd.read_csv(io.StringIO(penult("samples", planted.path, "--suspect", "--format", "csv").out))
     assert set(listed["sample_id"]) == set(np.flatnonzero(table["suspect"])) and listed["text"][0].startswith("'=")
     assert "no column 'los'" in penult("samples", planted.path, "--sort", "los").err
+
+
+def test_a_run_of_nothing_but_nan_is_refused_for_that_reason(tmp_path):
+    path = write_outputs(tmp_path / "run.zarr", np.full((2, 6, 3), np.nan), np.arange(6) % 3, "single-label")
+    with pytest.raises(InputError, match="NaN or infinity at every step"):
+        samples(path)

@@ -114,3 +114,12 @@ def test_the_tokens_of_a_sample_count_as_one(with_logits):
     totals, weights = row_values(run, 1, "val", "loss", temperature=2)
     assert totals == pytest.approx(losses.reshape(3, 4).sum(axis=1)[[1, 2, 0]]) and list(weights) == [3, 4, 4]
     assert row_values(run, 1, "val", "accuracy")[0].sum() == (logits.argmax(axis=1) == labels).sum()
+
+
+@pytest.mark.parametrize(("losses", "is_noted"), [((1, 2, 3, 4), True), ((2, 1, 3, 4), False)])
+def test_a_run_that_overfits_from_its_first_step_may_have_been_better_before(tmp_path, losses, is_noted):
+    with create_run(tmp_path / "run.zarr") as writer:
+        for step, loss in enumerate(losses, 1):
+            writer.add(step, np.eye(3) * step)
+            writer.log(step, val_loss=loss)
+    assert any("before the first recorded" in note for note in best_step(tmp_path / "run.zarr").notes) == is_noted
