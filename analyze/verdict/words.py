@@ -43,8 +43,8 @@ def summary(run: Run, choice: Choice, state: State, since: int | None, on_test_d
         doubtful = choice.confidence == "low" and state not in ("diverged", "collapsed")
         first, last = choice.good_steps
         others = f": the best step may lie anywhere from {first} to {last}" if first < last else ""
-        if first < last and choice.confidence == "high" and not choice.estimated:
-            others = f", and steps from {first} to {last} are about as good"
+        if first < last and choice.confidence == "high":
+            others = f", and steps from {first} to {last} {'may be' if choice.estimated else 'are'} about as good"
         lines = [
             [f"Keep {named}."],
             [choice.reason, f"{'It seems that the' if doubtful else 'The'} run {how}."],

@@ -36,8 +36,8 @@ def command(
     data: Annotated[
         list[str],
         _option(
-            "A table of texts, a folder of images, an .npz file, or a function as file.py:load. Repeat it for several "
-            "probes, as in --data train=a.csv --data val=b.csv.",
+            "A table of texts, a folder of images, an .npz file, or a function or Lightning data module as "
+            "file.py:name. Repeat it for several probes, as in --data train=a.csv --data val=b.csv.",
             "[PROBE=]SOURCE",
         ),
     ],
