@@ -97,6 +97,10 @@ def keeping_products() -> Iterator[None]:
                 _kept.clear()
 
 
+def is_keeping_products() -> bool:
+    return _keepers > 0
+
+
 def _once(what: str, rows: np.ndarray, compute: Callable[[], np.ndarray]) -> np.ndarray:
     product = _Product(compute, 8 * len(rows) ** 2)
     if _keepers:

@@ -14,7 +14,7 @@ from .. import cache as result_cache
 from ..blocks import spans
 from ..measure.absent import Absent
 from ..measure.probe_layer import DIVERGED
-from ..wide_rows import is_wide
+from ..wide_rows import is_keeping_products, is_wide
 from .hsic import UNDEFINED, cka_of, representation
 
 _VALUES_A_GROUP = 2**26  # two groups are in memory at a time
@@ -35,13 +35,16 @@ class CkaGrid:
         self._rows, self._skip_damaged, self._cache = rows, skip_damaged, cache
         self.reasons: dict[str, str] = {}  # why there are no values, by place
         self.damaged: list[Member] = []
+        self._narrow = False
 
     def compute(
         self, down: list[Member], across: list[Member], progress: Callable[[int, int], None] | None = None
     ) -> np.ndarray:
         symmetric = _digests(down) == _digests(across)
         count, widths = len(self._rows), {member.activations.shape[1] for member in down + across}
-        widest = max((count if is_wide((count, width)) else width for width in widths), default=1)
+        is_one_group = count * max(widths, default=1) * max(len(down), len(across)) <= _VALUES_A_GROUP
+        self._narrow = is_keeping_products() or not is_one_group
+        widest = max((count if self._narrow and is_wide((count, each)) else each for each in widths), default=1)
         size = min(_MOST_A_GROUP, max(1, _VALUES_A_GROUP // (count * widest)))
         groups = [spans(len(side), size) for side in (down, across)]
         blocks: list[Any] = [*combinations_with_replacement(groups[0], 2)] if symmetric else [*product(*groups)]
@@ -80,7 +83,7 @@ class CkaGrid:
 
     def _load(self, member: Member) -> np.ndarray | str:
         try:
-            return representation(member.activations[self._rows]) if member.finite else DIVERGED
+            return representation(member.activations[self._rows], self._narrow) if member.finite else DIVERGED
         except Absent as reason:
             return str(reason)
         except DamagedRunError as damage:

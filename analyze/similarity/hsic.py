@@ -18,19 +18,23 @@ _TILE_VALUES = 2**23
 _OUTLIER, _MOST_OUTLIERS = 100, 256
 
 
-def representation(rows: np.ndarray) -> np.ndarray:
-    """Rows as `cka_of` takes them. With few rows the debiasing cancels much, so those keep double precision."""
+def representation(rows: np.ndarray, narrow: bool = False) -> np.ndarray:
+    """Rows as `cka_of` takes them. With few rows the debiasing cancels much, so those keep double precision.
+
+    To `narrow` few, wide rows costs as much as two comparisons, and makes every further one nearly free.
+    """
+    narrow = narrow and is_wide(rows.shape)
     if len(rows) < FEWEST_ROWS:
         raise Absent(f"there are fewer than {FEWEST_ROWS} rows")
     precision = np.float64 if rows.size <= _DOUBLE_UP_TO_VALUES or len(rows) < 512 else np.float32
-    values = centred(narrowed(rows) if is_wide(rows.shape) else rows, precision)
+    values = centred(narrowed(rows) if narrow else rows, precision)
     norms = np.vecdot(values, values)
     if not norms.any():
         raise Absent("every unit is constant")
     if norms.max() > _OUTLIER * np.median(norms):  # the mean has carried the outlier into every other row
         values = np.subtract(rows, np.median(rows, axis=0), dtype=np.float64)
         values /= np.abs(values).max()
-        if is_wide(rows.shape):
+        if narrow:
             values = rows_with_products(values @ values.T)
     return values
 

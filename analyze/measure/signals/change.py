@@ -13,9 +13,9 @@ from ..summary import StepSummary
 @metric("previous", scale_free=True)
 def cka(step: StepSummary) -> float:
     """Debiased linear CKA with the previous step: 1 where the representation only turned or was rescaled."""
-    own, previous_rows = representation(step.rows), step.previous_rows
+    own, previous_rows = representation(step.rows, narrow=True), step.previous_rows
     try:
-        previous = representation(previous_rows)
+        previous = representation(previous_rows, narrow=True)
     except Absent as reason:
         raise Absent(f"at the previous step, {reason}") from None
     if np.isnan(value := cka_of([own], [previous])[0, 0]):

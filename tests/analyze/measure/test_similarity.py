@@ -129,3 +129,16 @@ def test_what_cannot_be_compared_is_refused(record, monkeypatch):
     monkeypatch.setattr(similarity, "MOST_PAIRS", 8)
     with pytest.raises(InputError, match="3 steps by 3 is past the limit"):
         cka_matrix(record())
+
+
+@pytest.mark.parametrize("values_a_group", [2**26, 2_000])
+def test_few_rows_of_very_many_units_in_one_group_or_several(tmp_path, monkeypatch, values_a_group):
+    monkeypatch.setattr(cka_grid, "_VALUES_A_GROUP", values_a_group)
+    random = np.random.default_rng(0)
+    signal = random.normal(size=(30, 4)) @ random.normal(size=(4, 2_100))
+    steps = [np.maximum(signal + noise * random.normal(size=signal.shape), 0) for noise in (1, 5, 20)]
+    with create_run(tmp_path / "run.zarr") as writer:
+        for step, values in enumerate(steps):
+            writer.add(step, values)
+    wanted = [[definitions.cka(one, other) for other in steps] for one in steps]
+    np.testing.assert_allclose(cka_matrix(tmp_path / "run.zarr"), wanted, rtol=1e-7)
