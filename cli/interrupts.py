@@ -32,7 +32,9 @@ def watch_for_interrupts() -> None:
         [sys.executable, "-I", "-S", script, str(os.getpid()), show_cursor + _STOPPED],
         stdin=received,
         stdout=subprocess.PIPE,
+        # Out of the reach of the terminal's Ctrl-C, on POSIX and on Windows.
         start_new_session=True,
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
     )
     assert watchdog.stdout
     orders = watchdog.stdout.fileno()

@@ -5,18 +5,16 @@ the number of each signal that the command receives, and ends when the command d
 """
 
 import os
-import signal
 import sys
 import time
 
 _SECONDS_TO_TIDY_UP = 1.1
 _SECONDS_TO_EXIT = 0.4
-_KILL = 9  # Windows has no name for it
+_SIGINT, _SIGKILL = 2, 9  # importing `signal` would take as long as the rest of this script
 
 
 def _watch(command: int, last_words: str) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Windows sends it to all that share the console
-    while (received := os.read(0, 1)) != bytes([signal.SIGINT]):
+    while (received := os.read(0, 1)) != bytes([_SIGINT]):
         if not received:
             return
     for seconds in (_SECONDS_TO_TIDY_UP, _SECONDS_TO_EXIT):
@@ -26,7 +24,7 @@ def _watch(command: int, last_words: str) -> None:
         except OSError:
             return  # it is gone
     os.write(2, last_words.encode())
-    os.kill(command, _KILL)
+    os.kill(command, _SIGKILL)
 
 
 if __name__ == "__main__":
