@@ -21,6 +21,7 @@ import numpy as np
 
 from benchmarks.tables import show
 from penult.cli.main import main as penult
+from penult.common.threads import one_blas_thread
 from penult.store import create_run
 
 
@@ -132,7 +133,8 @@ def main() -> None:
     for side in shapes.keys() & Shape._fields:
         shapes[side] = shapes[side]._replace(**{side: getattr(shapes[side], side) // options.shrink})
     time_commands(work, Shape(6, 2, 300, 20))  # pays for imports and compiling
-    times = {name: time_commands(work, shape) for name, shape in shapes.items()}
+    with one_blas_thread():  # BLAS's idle threads spin, which would count as work
+        times = {name: time_commands(work, shape) for name, shape in shapes.items()}
     if options.each:
         show({"CPU-seconds": each} | {name: times[name][each] for name in times} for each in COMMANDS)
     else:
