@@ -22,6 +22,9 @@ NEEDS: dict[str, tuple[str, ...]] = {
     "classes": (),
     "class_moments": ("classes",),
     "labelled_covariance": ("classes", "covariance", "spectrum"),
+    # Like the spectrum, these two come from the rows where those are fewer than the units.
+    "unit_pairs": ("spectrum",),
+    "within_classes": ("classes", "class_moments", "spectrum"),
     "previous": ("rows",),
     "reference": ("head",),
 }

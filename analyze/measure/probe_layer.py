@@ -116,7 +116,7 @@ class ProbeLayer:
             return DIVERGED
         if "reference" in needs and self.reference is None:
             return "no reference step was named (--reference, or reference= in Python)"
-        if self.gathers_covariance(needs) and self.units > MOST_COVARIANCE_UNITS:
+        if (self.gathers_covariance(needs) or "unit_pairs" in needs) and self.units > MOST_COVARIANCE_UNITS:
             return f"the layer has {self.units:,} units, and the limit for a covariance is {MOST_COVARIANCE_UNITS:,}"
         if "classes" in needs and isinstance(self._classes, str):
             return self._classes

@@ -60,7 +60,8 @@ class StepScan:
         many_outputs = "output_squares" in self.needs and 2 * self._outputs > units and units <= MOST_COVARIANCE_UNITS
         self._covariance = probe_layer.gathers_covariance(self.needs) or many_outputs
         self._holds_rows = "rows" in self.needs or ("spectrum" in self.needs and probe_layer.is_wide)
-        self._labelled_apart = "labelled_covariance" in self.needs and probe_layer.classes.some_unlabelled
+        within = "within_classes" in self.needs and not probe_layer.is_wide
+        self._labelled_apart = (within or "labelled_covariance" in self.needs) and probe_layer.classes.some_unlabelled
         rows, size = probe_layer.rows, self.activations.chunk_rows
         chunks = list(range(self.activations.chunk_count)) if rows is None else np.unique(rows // size).tolist()
         self.parts = [chunks[span] for span in spans(len(chunks), _CHUNKS_A_PART)]

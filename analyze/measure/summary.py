@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import combinations_with_replacement
 from typing import TypeVar
 
 import numpy as np
@@ -20,6 +21,7 @@ from .scan import StepScan, Totals
 
 Shared = TypeVar("Shared", np.ndarray, Head, Moments, ClassMoments)
 _VALUES_AT_A_TIME = 2**21
+_UNITS_A_STRIP, _UNITS_A_TILE = 128, 384
 
 
 class OtherStepDamaged(Absent):
@@ -45,6 +47,7 @@ class StepSummary:
 
     - "spectrum": `eigenvalues`. With few rows it is cheap, however many units there are.
     - "covariance": `covariance`, and the spectrum.
+    - "unit_pairs": `absolute_correlations`.
     - "zeros": `zeros`.
     - "head": `head`, with its `weight` and `bias`.
     - "output_squares": `output_squares` and `member_squares`.
@@ -52,6 +55,7 @@ class StepSummary:
     - "rows": `rows`.
     - "classes": `class_numbers`, and with "rows" also `labels`.
     - "class_moments": `class_moments`, with each class's `counts`, `means` and `variances`.
+    - "within_classes": `within_class_variances`.
     - "labelled_covariance": `labelled_moments`.
     - "classifier": `classifier.predict(rows)` and `classifier.margins(rows, labels)`.
     - "previous": `previous_rows`, and with "head" also `previous_head`.
@@ -192,6 +196,40 @@ class StepSummary:
             raise Absent("every class has the same mean")
         values, vectors = values[kept], vectors[:, kept].T
         return values / len(offsets), vectors @ offsets / np.sqrt(values)[:, None] if few_classes else vectors
+
+    @property
+    def within_class_variances(self) -> np.ndarray:
+        """Along each of `class_axes`, the mean squared distance of a row from its class's mean."""
+        self._needs("within_classes")
+        axes, classes = self.class_axes[1], self.class_moments
+        if not self._probe_layer.is_wide:
+            # Along each axis, the scatter within classes is what their means leave of the total.
+            labelled = self._totals.labelled or self.moments
+            of_means = classes.counts @ ((classes.means - labelled.mean) @ axes.T) ** 2
+            return np.maximum(np.vecdot(axes @ labelled.scatter, axes) - of_means, 0) / labelled.count
+        of_row = self._probe_layer.classes.of_row
+        places = np.flatnonzero(of_row >= 0)
+        blocks = (places[span] for span in spans(len(places), 1 + _VALUES_AT_A_TIME // 8 // axes.shape[1]))
+        along = np.concatenate([(self._held_rows[each] - classes.means[of_row[each]]) @ axes.T for each in blocks])
+        return np.mean(along**2, axis=0)
+
+    @property
+    def absolute_correlations(self) -> float:
+        """Their sum over all ordered pairs of units that are not constant, each unit with itself included."""
+        self._needs("unit_pairs")
+        moments = self.moments
+        scale = np.divide(
+            1, np.sqrt(moments.count * moments.variance), out=np.zeros(len(moments.mean)), where=moments.variance > 0
+        )
+        if not self._probe_layer.is_wide:
+            strips = spans(len(scale), _UNITS_A_STRIP)
+            return sum(scale[strip] @ np.abs(moments.scatter[strip]) @ scale for strip in strips)
+        live, total = np.flatnonzero(scale), 0.0
+        units = (self._held_rows.T[live] - moments.mean[live, None]) * scale[live, None]
+        for down, across in combinations_with_replacement(spans(len(units), _UNITS_A_TILE), 2):
+            tile = units[down] @ units[across].T
+            total += np.abs(tile, out=tile).sum() * (1 if down == across else 2)
+        return total
 
     @property
     def labelled_moments(self) -> Moments:

@@ -27,15 +27,11 @@ def _require_classmates(step: StepSummary) -> None:
         raise Absent("no class has two rows")
 
 
-@metric("class_moments", "labelled_covariance", better="lower")
+@metric("within_classes", better="lower")
 def nc1(step: StepSummary) -> float:
     """Variability collapse: the covariance within classes, measured against that between them."""
     _require_classmates(step)
-    (between, axes), classes, labelled = step.class_axes, step.class_moments, step.labelled_moments
-    # Along each axis, the scatter within classes is what their means leave of the total.
-    of_means = classes.counts @ ((classes.means - labelled.mean) @ axes.T) ** 2
-    within = np.maximum(np.vecdot(axes @ labelled.scatter, axes) - of_means, 0) / labelled.count
-    return np.sum(within / between) / len(classes.counts)
+    return np.sum(step.within_class_variances / step.class_axes[0]) / len(step.class_numbers)
 
 
 @metric("class_moments", better="lower", scale_free=True)

@@ -2,12 +2,9 @@
 
 import numpy as np
 
-from ...blocks import spans
 from ..absent import Absent
 from ..metric import metric
 from ..summary import StepSummary
-
-_UNITS_AT_A_TIME = 128
 
 
 @metric(better="lower")
@@ -28,17 +25,14 @@ def sparsity(step: StepSummary) -> float:
     return step.zeros.mean()
 
 
-@metric("covariance", better="lower", scale_free=True)
+@metric("unit_pairs", better="lower", scale_free=True)
 def unit_correlation(step: StepSummary) -> float:
     """The mean absolute correlation between units that are not constant."""
     step.require_spread()
-    scatter, live = step.moments.scatter, step.moments.variance > 0
-    count = np.count_nonzero(live)
+    count = np.count_nonzero(step.moments.variance)
     if count < 2:
         raise Absent("only one unit is not constant")
-    scale = np.where(live, 1 / np.sqrt(scatter.diagonal()), 0)
-    total = sum(scale[strip] @ np.abs(scatter[strip]) @ scale for strip in spans(len(scale), _UNITS_AT_A_TIME))
-    return np.clip((total - count) / (count * (count - 1)), 0, 1)
+    return np.clip((step.absolute_correlations - count) / (count * (count - 1)), 0, 1)
 
 
 def unit_selectivity(step: StepSummary) -> np.ndarray:

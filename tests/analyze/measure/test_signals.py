@@ -1,5 +1,6 @@
 """Every signal against its definition, on a trained network and on shapes whose answer is known."""
 
+import tracemalloc
 from itertools import permutations
 
 import numpy as np
@@ -115,6 +116,22 @@ def test_cdnv_over_many_classes_of_unequal_sizes(measure, monkeypatch, nearest):
     spread = [values[labels == label].var(axis=0).sum() for label in range(70)]
     pairs = [(spread[i] + spread[j]) / 2 / np.sum((centres[i] - centres[j]) ** 2) for i in range(70) for j in range(i)]
     assert measure(values, "cdnv", labels=labels)["cdnv"] == pytest.approx(np.mean(pairs), rel=1e-6)
+
+
+def test_few_rows_give_nc1_and_unit_correlation_without_a_covariance(measure):
+    random = np.random.default_rng(0)
+    labels, weight = np.where(np.arange(30) % 7, np.arange(30) % 3, -100), random.normal(size=(3, 1_000))
+    values = np.maximum(weight[labels % 3] + random.normal(size=(30, 1_000)), 0)
+    values[:, 5] = 2
+    correlations = np.corrcoef(values[:, np.ptp(values, axis=0) > 0].T)
+    wanted = {"unit_correlation": np.abs(correlations[np.triu_indices(len(correlations), 1)]).mean()}
+    wanted["nc1"] = definitions.supervised(values, labels, weight, np.zeros(3))["nc1"]
+    measure(values[:, :50], wanted, labels=labels)  # so that no import is counted
+    tracemalloc.start()
+    found = measure(values, wanted, labels=labels)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found == pytest.approx(wanted, rel=1e-7) and peak < 8 * 1_000**2
 
 
 def test_few_rows_give_a_spectrum_without_a_covariance(measure, monkeypatch):
