@@ -10,14 +10,14 @@ from ...common.errors import InputError
 from ...common.threads import on_threads, one_blas_thread
 from ..cache import cached
 from ..wide_rows import row_products
-from .geometry.eigen import largest_of_operator
+from .geometry.eigen import Eigenpairs, largest_of_operator
 from .geometry.principal import pad_columns, principal_axes, project
 from .results import ClassPairs, Panel
 from .rows import Rows
 from .source import Samples, StepMatrices
 
 _DEFAULT_CLASSES, _MOST_CLASSES = 10, 32
-_MOST_GRAM_ROWS = 4_096
+_MOST_GRAM_ROWS, _MOST_SOLVED_WHOLE = 4_096, 320
 
 
 def class_pairs(
@@ -53,6 +53,8 @@ def class_pairs(
     else:
         shown = _class_numbers(classes, numbers.tolist(), samples)
 
+    import scipy.linalg  # noqa: F401 (now, so that its BLAS is held to one thread too)
+
     rows = source.rows(step)
     rows.require_variation()
     pairs = list(combinations_with_replacement(shown, 2))
@@ -79,18 +81,38 @@ def _panels(rows: Rows, classes: np.ndarray, pairs: list[tuple[int, int]]) -> li
 
 def _from_rows(data: np.ndarray) -> tuple[np.ndarray, float]:
     """The first two principal components, and the total variance."""
-    rows = Rows(data)
-    axes = principal_axes(rows, 2)
-    return project(rows, axes.vectors, axes.mean), axes.total_variance
+    if data.shape[1] > _MOST_SOLVED_WHOLE:
+        rows = Rows(data)
+        axes = principal_axes(rows, 2)
+        return project(rows, axes.vectors, axes.mean), axes.total_variance
+    centred = np.subtract(data, data[0], dtype=np.float64)
+    centred -= centred.mean(axis=0)
+    scatter = centred.T @ centred
+    vectors = _largest_two(scatter)[1]
+    vectors = vectors * np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(vectors.shape[1])])
+    return centred @ vectors, scatter.trace() / len(data)
 
 
 def _from_gram(gram: np.ndarray) -> tuple[np.ndarray, float]:
     rounding = 1e-13 * gram.trace()
     gram -= gram.mean(axis=0)
     gram -= gram.mean(axis=1, keepdims=True)
-    values, vectors = largest_of_operator(lambda block: gram @ block, len(gram), 2)
+    values, vectors = _largest_two(gram)
     lengths = np.sqrt(np.where(values > rounding, values, 0))
     return vectors * np.copysign(lengths, (vectors**3).sum(axis=0)), gram.trace() / len(gram)
+
+
+def _largest_two(matrix: np.ndarray) -> Eigenpairs:
+    """A small matrix is solved whole, since iterating takes long where the second axis is one of many alike."""
+    from scipy.linalg import eigh
+
+    size, scale = len(matrix), matrix.trace() or 1
+    if 2 <= size <= _MOST_SOLVED_WHOLE:
+        values, vectors = eigh((matrix / scale).astype(np.float32), subset_by_index=(size - 2, size - 1), driver="evx")
+        # LAPACK may find none among equal values, and its error on the first axis would show in a small second one.
+        if len(values) == 2 and values[0] > 1e-3 * values[1]:
+            return scale * values[::-1].astype(float), vectors[:, ::-1].astype(float)
+    return largest_of_operator(lambda block: matrix @ block, size, 2)
 
 
 def _class_numbers(wanted: Sequence[int | str], present: list[int], samples: Samples) -> list[int]:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist, pdist
 
-from penult.analyze import embed, wide_rows
+from penult.analyze import class_pairs, embed, wide_rows
 from penult.analyze.embedding.rows import Rows
 from penult.analyze.wide_rows import keeping_products, narrowed, row_products
 
@@ -44,3 +44,9 @@ def test_an_embedding_finds_and_scores_the_true_neighbours():
     picture = embed(rows, "mds")
     shown = np.argsort(cdist(picture.coords, picture.coords))[:, 1:16]
     assert picture.quality.recall == pytest.approx((shown[:, :, None] == true[:, None]).any(axis=2).mean())
+
+
+@pytest.mark.parametrize("count", [64, 200])
+def test_a_class_of_equally_distant_rows_has_a_panel(count):
+    panel = class_pairs(np.eye(count), labels=np.zeros(count, int)).panels[0, 0]
+    np.testing.assert_allclose(panel.coords.T @ panel.coords, np.eye(2), atol=1e-5)
