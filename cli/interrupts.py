@@ -14,6 +14,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ..common.files import delete_temporary_files
+
 _STOPPED = "Stopped. What is stored is kept: repeat the command to go on.\n"
 _STATUS = 128 + signal.SIGINT
 _SHOW_CURSOR = "\x1b[?25h\n"  # which a progress bar hides
@@ -42,7 +44,9 @@ def watch_for_interrupts() -> None:
     def exit_when_told() -> None:
         if os.read(orders, 1):
             os.write(2, (show_cursor + _STOPPED * (not _said_stopped.is_set())).encode())
-            atexit._run_exitfuncs()  # deletes temporary files
+            # No other exit handler may run: one could close a run that the command is still writing.
+            delete_temporary_files()
+            dismiss()
             os._exit(_STATUS)
 
     @atexit.register

@@ -1,6 +1,5 @@
 """The one way to replace a file: the old one stays whole until the new one is, and the new one is as private."""
 
-import atexit
 import errno
 import os
 import shutil
@@ -9,8 +8,8 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 StrPath = str | os.PathLike[str]
 
@@ -20,16 +19,35 @@ DRAFT_PREFIX = ".penult-draft-"
 _IN_USE = (5, 32)
 _IN_USE_SECONDS = 10.0
 
+_temporary_paths: set[str] = set()
+
+
+class ScratchFolder(TemporaryDirectory[str]):
+    def __init__(self) -> None:
+        super().__init__(prefix="penult-", ignore_cleanup_errors=True)
+        _temporary_paths.add(self.name)
+
+    def cleanup(self) -> None:
+        super().cleanup()
+        _temporary_paths.discard(self.name)
+
 
 @contextmanager
 def temporary(path: Path) -> Iterator[Path]:
-    """Deletes the file when the block ends, or when the program exits inside it, as a command may after Ctrl-C."""
-    delete = atexit.register(partial(path.unlink, missing_ok=True))
+    """Deletes the file when the block ends."""
+    _temporary_paths.add(str(path))
     try:
         yield path
     finally:
-        atexit.unregister(delete)
-        delete()
+        path.unlink(missing_ok=True)
+        _temporary_paths.discard(str(path))
+
+
+def delete_temporary_files() -> None:
+    """Every `temporary` file and `ScratchFolder`, for a program that must exit before their blocks have ended."""
+    for path in _temporary_paths.copy():
+        with suppress(OSError):
+            (shutil.rmtree if os.path.isdir(path) else os.unlink)(path)
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 import asyncio
 import mimetypes
 from collections.abc import Sequence
-from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import quote
 
@@ -13,6 +12,7 @@ from fastapi import HTTPException
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import FileResponse, Response
 
+from ...common.files import ScratchFolder
 from ...store import Address
 from ..views.registry import Lane
 from .catalogue import Catalogue
@@ -29,7 +29,7 @@ class Dispatcher:
         self.catalogue = Catalogue(root)
         self.jobs = Jobs(workers, queue_size, warm)
         # For answers that are too large to hold in memory.
-        self.scratch = TemporaryDirectory(prefix="penult-", ignore_cleanup_errors=True)
+        self.scratch = ScratchFolder()
 
     def close(self) -> None:
         self.jobs.close()

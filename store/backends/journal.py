@@ -10,13 +10,13 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from ...common.errors import PenultError
+from ...common.files import ScratchFolder
 from ..errors import ConflictError, DamagedRunError, NotARunError, RunNotFoundError
 from ..format.contents import Contents, arrays_in
 from ..format.manifest import HEAD_KEY, Manifest
@@ -124,7 +124,7 @@ class Journal:
         self._delete_drafts()
         if header.job and target.format == "hdf5" and is_remote(target.location):
             # Parts in the bucket would travel up, down to be sealed, and up again.
-            scratch = self._held.enter_context(TemporaryDirectory(prefix="penult-"))
+            scratch = self._held.enter_context(ScratchFolder())
             self.container = target.draft_in(LocalFiles(Path(scratch)))
         elif header.replaces:
             self.container = target.draft_in(Subfolder(target.root, draft_key(header)))

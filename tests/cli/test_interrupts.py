@@ -118,6 +118,22 @@ def tidying():
     assert (tmp_path / "tidied").exists()
 
 
+def test_a_command_that_is_ended_deletes_its_scratch_folders_and_closes_no_run(tmp_path, monkeypatch):
+    """A Recorder closes its run when the program exits, which is not safe beside a thread that is writing to it."""
+    holding = f"""
+import atexit, os
+from penult.common.files import ScratchFolder
+folder = ScratchFolder()
+atexit.register(os.mkdir, {str(tmp_path / "closed")!r})
+"""
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    stuck = holding + STUCK_WHILE_SEALING.format("in_a_library(ctypes.CDLL)")
+    with started(stuck, "convert", record(tmp_path / "run.zarr", 1.0), tmp_path / "a.h5") as process:
+        process.stdout.readline()
+        assert list(tmp_path.glob("penult-*")) and interrupted(process) == 130
+    assert sorted(os.listdir(tmp_path)) == ["a.h5.parts", "run.zarr"]
+
+
 def test_a_read_from_a_server_that_never_answers_stops():
     with socket.create_server(("127.0.0.1", 0)) as server:
         server.settimeout(60)

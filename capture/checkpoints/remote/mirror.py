@@ -11,10 +11,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import groupby
 from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryFile
 from typing import IO, Any, ClassVar, NamedTuple
 
 from ....common.errors import InputError
+from ....common.files import ScratchFolder
 from ....common.threads import map_in_order
 from ....store import checksum
 from .listings import REQUESTS_AT_ONCE, RemoteFile, files_under
@@ -90,7 +91,7 @@ class _Spool:
 
 class Mirror:
     def __init__(self) -> None:
-        self._folder = TemporaryDirectory(prefix="penult-")
+        self._folder = ScratchFolder()
         self.root = type("MirroredPath", (MirroredPath,), {"mirror": self})(os.path.realpath(self._folder.name))
         self.files: dict[Path, RemoteFile] = {}
         self._copied: set[Path] = set()

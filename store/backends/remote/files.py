@@ -1,13 +1,13 @@
 """The storage operations of a run, on S3 and, for reading, on web servers."""
 
 import hashlib
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from ....common.errors import InputError
+from ....common.files import ScratchFolder
 from ....common.threads import map_in_order
 from ...format.manifest import HEAD_KEY
 from ...format.schema import MAX_MANIFEST_BYTES
@@ -103,7 +103,7 @@ class RemoteFiles:
     def staged(self, scratch: Files) -> Iterator[Path]:
         assert isinstance(scratch, RemoteFiles) and scratch._lease
         place = self._bucket("written")
-        with tempfile.TemporaryDirectory(prefix="penult-") as folder:
+        with ScratchFolder() as folder:
             local = Path(folder, "run.h5")
             yield local
             # A run's first bytes hold the checksum of the rest.
