@@ -18,10 +18,14 @@ from .public import EXPORTS, PACKAGES, is_public, methods, properties
 
 ROOT = Path(__file__).parents[2]
 
-# Each entry is a page or a pattern of pages.
+_GUIDES_IN_ORDER = (
+    *("record", "replay", "import", "logs", "checkpoint", "audit", "encoder", "sweep", "language-model"),
+    *("representation", "view", "share", "archive"),
+)
+# Each entry is a page, or a pattern for those that are not listed yet.
 CONTENTS = {
     "Start": ["README", "docs/tutorial"],
-    "Guides": ["docs/guides/*"],
+    "Guides": [f"docs/guides/{name}" for name in (*_GUIDES_IN_ORDER, "*")],
     "Commands and API": ["commands", *(f"api/{package.__name__}" for package in PACKAGES)],
     "Reference": ["docs/reference/*"],
     "The project": ["docs/*", "CHANGELOG"],
