@@ -108,6 +108,17 @@ NETWORKS: dict[str, Callable[[_Stack], None]] = {
 }
 
 
+@torch.no_grad()
+def _draw_cut_normal(weight: torch.Tensor, std: float, random: torch.Generator) -> None:
+    """Draws again whatever lies beyond two deviations, as TensorFlow did for the VOVU paper.
+
+    Torch's own `trunc_normal_` gives other numbers for one seed in different releases.
+    """
+    weight.normal_(0, std, generator=random)
+    while (beyond := weight.abs() > 2 * std).any():
+        weight[beyond] = torch.empty_like(weight).normal_(0, std, generator=random)[beyond]
+
+
 def build_network(setting: Setting, shape: tuple[int, ...], classes: int, random: torch.Generator) -> nn.Module:
     """For images of `shape` (channels, height, width). Its weights are drawn from `random`."""
     stack = _Stack(shape, setting)
@@ -116,8 +127,7 @@ def build_network(setting: Setting, shape: tuple[int, ...], classes: int, random
     for layer in stack.layers:
         if isinstance(layer, nn.Linear | nn.Conv2d):
             if std := setting.initial_std:
-                # Cut at two standard deviations, as in TensorFlow, which the VOVU paper used.
-                nn.init.trunc_normal_(layer.weight, std=std, a=-2 * std, b=2 * std, generator=random)
+                _draw_cut_normal(layer.weight, std, random)
             else:
                 nn.init.kaiming_normal_(layer.weight, nonlinearity="relu", generator=random)
             nn.init.zeros_(layer.bias)  # type: ignore[arg-type]

@@ -200,8 +200,10 @@ def test_what_is_not_evident_is_asked(saved, run_over, columns, options, message
 
 def test_a_checkpoint_without_its_tokenizer_needs_one(saved, run_over, tokenizer, tmp_path):
     model, columns = saved(with_tokenizer=False, num_labels=3), {"text": TEXTS, "label": CLASSES}
-    for given in (None, tmp_path / "outputs" / "checkpoint-1"):
-        with pytest.raises(InputError, match="holds no tokenizer: give --tokenizer"):
+    # From a folder without one, Transformers 5 makes a tokenizer that knows no word, and Transformers 4 fails.
+    named = "cannot be loaded .*" if transformers.__version__.startswith("4.") else "holds no tokenizer"
+    for given, problem in ((None, "holds no tokenizer"), (tmp_path / "outputs" / "checkpoint-1", named)):
+        with pytest.raises(InputError, match=f"{problem}: give --tokenizer"):
             run_over(columns, tokenizer=given)
     tokenizer.save_pretrained(tmp_path / "elsewhere")
     run = run_over(columns, tokenizer=tmp_path / "elsewhere")

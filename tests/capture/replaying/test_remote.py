@@ -9,7 +9,7 @@ import boto3
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
-from huggingface_hub import constants
+from huggingface_hub import constants, file_download
 from safetensors.torch import save_file
 
 from penult.capture import replay
@@ -114,9 +114,9 @@ def test_the_branches_of_a_repository_are_its_steps(saved, tokenizer, tmp_path, 
     (data := tmp_path / "val.jsonl").write_text("\n".join(rows))
     with Hub(tmp_path / "outputs").running() as hub:
         monkeypatch.setattr(constants, "ENDPOINT", hub.url)
-        monkeypatch.setattr(
-            constants, "HUGGINGFACE_CO_URL_TEMPLATE", hub.url + "/{repo_id}/resolve/{revision}/{filename}"
-        )
+        template = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
+        for module in (constants, file_download):  # before version 1, the second has a copy of its own
+            monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
