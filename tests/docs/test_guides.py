@@ -51,7 +51,9 @@ def text_trainer(model):
     table = pd.DataFrame({"text": TEXTS, "label": [0, 1, 0, 1]})
     table.to_csv("train.csv", index=False)
     table[::-2].to_json("dev.jsonl", orient="records", lines=True)
-    tokenizer = hf.BertTokenizer({word: number for number, word in enumerate(WORDS)})
+    Path("vocabulary").mkdir(exist_ok=True)
+    Path("vocabulary/vocab.txt").write_text("\n".join(WORDS))
+    tokenizer = hf.BertTokenizerFast.from_pretrained("vocabulary")
     rows = [
         {"input_ids": ids, "labels": ids if model.can_generate() else label}
         for ids, label in zip(tokenizer(TEXTS, padding=True).input_ids, table.label, strict=True)
