@@ -16,13 +16,18 @@ def take(rows: np.ndarray, places: np.ndarray) -> np.ndarray:
 
 def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The place of each distinct row's first copy, and for every row which of those it equals."""
-    numbers: dict[bytes, int] = {}
-    # Adding zero makes -0.0 and 0.0 the same bytes.
-    blocks = (np.add(rows[span], 0.0, order="C") for span in spans(len(rows), 1_024))
-    of_row = np.array(
-        [numbers.setdefault(xxhash.xxh3_128_digest(row), len(numbers)) for block in blocks for row in block]
-    )
-    return np.unique(of_row, return_index=True)[1], of_row
+
+    def bits(places: slice | np.ndarray) -> np.ndarray:
+        values = np.add(rows[places], 0.0, order="C")  # which makes -0.0 and 0.0 the same bytes
+        return values.view(f"u{values.itemsize}")
+
+    # Hashing a row is slow, and only rows that share a quick checksum can be equal.
+    checksums = np.concatenate([bits(span).sum(axis=1, dtype=np.uint64) for span in spans(len(rows), 1_024)])
+    _, group, sizes = np.unique(checksums, return_inverse=True, return_counts=True)
+    doubtful, originals, seen = np.flatnonzero(sizes[group] > 1), np.arange(len(rows)), dict[bytes, int]()
+    for places in (doubtful[span] for span in spans(len(doubtful), 1_024)):
+        originals[places] = list(map(seen.setdefault, map(xxhash.xxh3_128_digest, bits(places)), places.tolist()))
+    return np.unique(originals, return_inverse=True)
 
 
 def centred(rows: np.ndarray, dtype: type | np.dtype = np.float32) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Nearest neighbours by matrix products: exact on small input, within nearby cells on large."""
 
+import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +10,12 @@ from ..common.threads import on_threads
 from .blocks import spans
 
 EXACT_ROWS = 12_000
-_CANDIDATES = 8_192  # rows that each cell is compared with, above EXACT_ROWS
-_CELL_ROWS, _TILE_ROWS = 192, 320
+_CANDIDATES = 8_192  # the most rows that each is compared with, above EXACT_ROWS
+_FOUND_SHARE, _SAMPLED_ROWS, _FEWEST_CELLS = 0.98, 200, 4
+_TILE_ROWS = 320
 _BLOCK_VALUES = 1 << 20  # distances held at once by a thread: about what its cache keeps
 _FAR = 1e30
+_BLURRED = 1e-3  # of a row's squared length: single precision cannot give a shorter squared distance
 
 
 class Neighbours(NamedTuple):
@@ -61,7 +65,7 @@ def _sharpened(found: Neighbours, queries: np.ndarray, targets: np.ndarray, own:
     """Far from the origin, the distances inside a tight cluster cancel to noise in single precision."""
     if queries.dtype == np.float32:
         count = found.indices.shape[1]
-        blurred = found.distances[:, 0] ** 2 < 1e-3 * np.vecdot(queries, queries)
+        blurred = found.distances[:, 0] ** 2 < _BLURRED * np.vecdot(queries, queries)
         if blurred.any():
             found.indices[blurred], found.distances[blurred] = nearest(
                 queries[blurred].astype(float), targets.astype(float), count, None if own is None else own[blurred]
@@ -116,42 +120,79 @@ def _search_tiles(data: np.ndarray, count: int) -> Neighbours:
 
 
 def search_cells(data: np.ndarray, count: int, candidates: int) -> Neighbours:
-    """Split the rows into k-means cells, and compare each cell with the `candidates` rows most likely near it."""
+    """Split the rows into k-means cells, and compare each row with its nearest cells, up to about `candidates` rows."""
     centres = _cell_centres(data)
-    closest = nearest(data, centres, min(16, len(centres))).indices
-    sizes = np.bincount(closest[:, 0], minlength=len(centres))
-    members = np.split(np.argsort(closest[:, 0], kind="stable"), np.cumsum(sizes)[:-1])
-    found = Neighbours(np.empty((len(data), count), np.int32), np.empty((len(data), count), np.float32))
+    closest = nearest(data, centres, _cells_needed(data, centres, count, candidates)).indices
+    members = _rows_by_cell(closest[:, 0], len(centres))
+    # A squared distance's bits, and below them its row. They sort as the distances do, and need no argsort.
+    best = np.full((len(data), count), _keys(np.array(_FAR, np.float32), 0))
 
-    def search(cell: int) -> None:
-        rows = members[cell]
-        # Each row votes for the cells nearest to it. Distance between centres orders the cells with no vote.
-        weights = np.resize(1 / np.arange(1, closest.shape[1] + 1), closest[rows].size)
-        votes = np.bincount(closest[rows].ravel(), weights, len(centres))
-        votes[cell] = np.inf
-        offsets = centres - centres[cell]
-        order = np.lexsort((np.vecdot(offsets, offsets), -votes))
-        enough = np.searchsorted(np.cumsum(sizes[order]), candidates) + 1
-        pool = np.concatenate([members[other] for other in order[:enough]])
-        near = data[pool]
-        near -= centres[cell]
-        indices, found.distances[rows] = nearest(near[: len(rows)], near, count, own=np.arange(len(rows)))
-        found.indices[rows] = pool[indices]
+    def compare(askers: list[np.ndarray], cells: slice) -> None:
+        for rows, others, centre in zip(askers[cells], members[cells], centres[cells], strict=True):
+            for span in spans(len(rows) if len(others) else 0, 1 + _BLOCK_VALUES // (1 + len(others))):
+                keys = np.hstack([best[rows[span]], _keys(_squared_apart(data, rows[span], others, centre), others)])
+                keys.partition(count - 1)
+                best[rows[span]] = keys[:, :count]
 
-    on_threads(search, np.flatnonzero(sizes).tolist())
+    for rank in closest.T:  # in one round, no two cells share a row
+        on_threads(partial(compare, _rows_by_cell(rank, len(centres))), spans(len(centres), 16))
+    best.sort()
+    found = Neighbours(best.astype(np.int32), np.empty(best.shape, np.float32))
+    for span in spans(len(data), 4_096):
+        found.distances[span] = np.sqrt((best[span] >> 32).astype(np.int32).view(np.float32))
+    if len(short := np.flatnonzero(found.distances[:, -1] ** 2 > _FAR / 2)):  # their cells were too small
+        found.indices[short], found.distances[short] = nearest(data[short], data, count, own=short)
     return found
 
 
-def _cell_centres(data: np.ndarray) -> np.ndarray:
-    from scipy.sparse import csr_array
+def _keys(squared: np.ndarray, rows: np.ndarray | int) -> np.ndarray:
+    return np.left_shift(squared.astype(np.float32, copy=False).view(np.int32), 32, dtype=np.int64) | rows
 
-    # Past 2,048 cells, finding each row's cell would cost more than the search that follows.
-    cells = min(max(2, len(data) // _CELL_ROWS), 2_048)
-    sample = data[np.random.default_rng(0).permutation(len(data))[: 48 * cells]]
+
+def _squared_apart(data: np.ndarray, rows: np.ndarray, others: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """From some rows to others near `centre`, both in rising order. A row is far from itself."""
+    queries, targets = data[rows] - centre, data[others] - centre
+    sizes = np.vecdot(queries, queries)
+    squared = queries @ targets.T
+    squared *= -2
+    squared += np.vecdot(targets, targets)
+    squared += sizes[:, None]
+    places = others.searchsorted(rows).clip(max=len(others) - 1)
+    own = np.flatnonzero(others[places] == rows)
+    squared[own, places[own]] = _FAR
+    if squared.dtype == np.float32 and (blurred := squared.min(axis=1) <= _BLURRED * sizes).any():
+        squared[blurred] = _squared_apart(data, rows[blurred], others, centre.astype(float))
+    return squared if squared.dtype == np.float32 else squared.clip(min=1e-30)
+
+
+def _rows_by_cell(cell_of: np.ndarray, cells: int) -> list[np.ndarray]:
+    order = cell_of.astype(np.uint16).argsort(kind="stable")
+    return np.split(order, np.bincount(cell_of, minlength=cells).cumsum()[:-1])
+
+
+def _cells_needed(data: np.ndarray, centres: np.ndarray, count: int, candidates: int) -> int:
+    """How many cells hold enough of the true neighbours, for a sample of rows that is searched exactly."""
+    most = min(len(centres), max(16, candidates * len(centres) // len(data)))
+    sample = np.random.default_rng(1).permutation(len(data))[:_SAMPLED_ROWS]
+    queries = -2 * data[sample]
+
+    def closest_in(span: slice) -> np.ndarray:
+        squared = queries @ data[span].T + np.vecdot(data[span], data[span]) + np.vecdot(queries, queries)[:, None] / 4
+        keys = _keys(squared.clip(min=0), np.arange(span.start, span.stop))
+        return np.partition(keys, min(count, keys.shape[1] - 1))[:, : count + 1].copy()
+
+    true = np.sort(np.hstack(on_threads(closest_in, spans(len(data), 4_096))))[:, 1 : count + 1].astype(np.int32)
+    cell_of = nearest(data[true.ravel()], centres, 1).indices.reshape(*true.shape, 1)
+    shares = (cell_of == nearest(data[sample], centres, most).indices[:, None]).mean(axis=(0, 1)).cumsum()
+    return min(most, max(_FEWEST_CELLS, int(np.searchsorted(shares, _FOUND_SHARE)) + 1))
+
+
+def _cell_centres(data: np.ndarray) -> np.ndarray:
+    # With more cells, finding each row's would cost more than the search that follows.
+    cells = 2 * math.isqrt(len(data))
+    sample = data[np.random.default_rng(0).permutation(len(data))[: 32 * cells]]
     centres = sample[:cells]
-    for _ in range(5):
-        cell_of = nearest(sample, centres, 1).indices[:, 0]
-        membership = csr_array((np.ones(len(sample), data.dtype), (cell_of, np.arange(len(sample)))))
-        sizes = membership.sum(axis=1)
-        centres = (membership @ sample)[sizes > 0] / sizes[sizes > 0, None]
+    for _ in range(4):
+        members = _rows_by_cell(nearest(sample, centres, 1).indices[:, 0], len(centres))
+        centres = np.array([sample[rows].mean(axis=0) for rows in members if len(rows)])
     return centres
