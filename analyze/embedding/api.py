@@ -32,7 +32,7 @@ def embed(
     layer: str | None = None,
     labels: Any = None,
     dims: int | None = None,
-    metric: Distance = "euclidean",
+    distance: Distance = "euclidean",
     seed: int = 0,
     max_rows: int | None = None,
     quality: bool = True,
@@ -43,25 +43,28 @@ def embed(
 
     Args:
         run: A run, its address, or an array whose first axis is the rows.
-        method: A name in `METHODS`, "densmap", "supervised-umap", or any estimator with `fit_transform`.
+        method: A name in `METHODS`, "densmap", "supervised-umap", or any estimator with `fit_transform`. A copy of an
+            estimator is fitted, with `n_components` set to `dims` and, if it has none, `random_state` to `seed`. It
+            gets the labels only if its scikit-learn tags require them, and its results are not cached.
         step: By default the last.
         probe: A probe, or several to embed together. By default the training probe.
         place: Further probes, whose rows are put into the picture without moving it.
         layer: By default the last hidden layer.
         labels: One for each row, in place of the run's.
         dims: 2 or 3. By default 2, or an estimator's `n_components`.
-        metric: "euclidean" or "cosine".
-        seed: The same seed gives the same picture.
+        distance: "euclidean", or "cosine", which is usual for transformers and encoders.
+        seed: The same seed gives the same picture, on any number of threads.
         max_rows: Embed a random sample of so many rows of each probe.
         quality: Score the picture's recall and trustworthiness.
         progress: Called with the work done and the total.
         **parameters: The method's own, such as `perplexity`.
 
     Example:
-        >>> picture = embed("run.zarr", "tsne", probe=["train", "test"], metric="cosine")
-        >>> picture.coords, picture.quality.recall, picture.table()
+        >>> picture = embed("run.zarr", "tsne", probe=["train", "test"], distance="cosine")
+        >>> picture.coords.shape, picture.quality.recall > 0.5
+        ((450, 2), True)
     """
-    source = StepMatrices(run, probe, layer, labels, max_rows, is_sequence=False, placed=place, metric=metric)
+    source = StepMatrices(run, probe, layer, labels, max_rows, is_sequence=False, placed=place, distance=distance)
     recipe = _recipe(method, source, dims, seed, parameters)
     step, report = source.single_step(step), _reporter(progress, 0, 1)
     embedding = _embedding(source, recipe, recipe.frame(source.rows(step), None, report), step, quality)
@@ -79,7 +82,7 @@ def trajectory(
     layer: str | None = None,
     labels: Any = None,
     dims: int | None = None,
-    metric: Distance = "euclidean",
+    distance: Distance = "euclidean",
     seed: int = 0,
     max_rows: int | None = None,
     quality: bool = True,
@@ -93,13 +96,15 @@ def trajectory(
     Args:
         run: A run, its address, or one array for each step.
         steps: Step numbers, or a slice of the list of all. By default all.
-        method, probe, place, layer, labels, dims, metric, seed, max_rows, quality, progress: As for `embed`.
+        method, probe, place, layer, labels, dims, distance, seed, max_rows, quality, progress: As for `embed`.
+        **parameters: The method's own.
 
     Example:
-        >>> film = trajectory("run.zarr", "tsne")
-        >>> film.steps, film.coords  # steps x rows x 2
+        >>> film = trajectory("run.zarr", "isomap", steps=[1, 6, 12])
+        >>> film.steps, film.coords.shape
+        ([1, 6, 12], (3, 300, 2))
     """
-    source = StepMatrices(run, probe, layer, labels, max_rows, is_sequence=True, placed=place, metric=metric)
+    source = StepMatrices(run, probe, layer, labels, max_rows, is_sequence=True, placed=place, distance=distance)
     recipe = _recipe(method, source, dims, seed, parameters)
     wanted = source.several_steps(steps)
     frames: list[Embedding] = []
@@ -164,7 +169,7 @@ def _embedding(source: StepMatrices, recipe: Recipe, frame: Frame, step: int | N
         method=recipe.method.name,
         title=recipe.method.title,
         step=step,
-        parameters=frame.parameters | {"metric": source.metric},
+        parameters=frame.parameters | {"distance": source.distance},
         quality=frame_quality(frame, quick=recipe.method.streams) if quality else None,
         notes=[*source.notes, *frame.notes],
         _source=source,

@@ -4,7 +4,7 @@ import numpy as np
 
 from ...common.threads import one_blas_thread
 from ..nearest import nearest
-from .geometry.graph import calibrated_weights
+from .geometry.graph import calibrate
 from .geometry.principal import project
 from .rows import Rows
 
@@ -23,7 +23,7 @@ def place_rows(new: Rows, rows: Rows, coords: np.ndarray, projection: np.ndarray
     indices, distances = nearest(queries, points.data, min(_NEIGHBOURS, len(points)))
     around = coords[points.first_rows[indices]].astype(float)
     # In many dimensions all neighbours are about equally far, so weights fall with the gap to the nearest too.
-    by_gap = calibrated_weights(distances - distances[:, :1], lambda weights, _: weights.sum(axis=1), _WORTH)
+    by_gap = calibrate(distances - distances[:, :1], lambda weights, _: weights.sum(axis=1), _WORTH)
     weights = by_gap * distances.astype(float) ** -2
     # Their weighted geometric median, by Weiszfeld's iteration. A mean would fall into the gap between two clusters.
     pulls, least = weights, 1e-9 * (np.ptp(coords) or 1)

@@ -14,9 +14,20 @@ METHODS: dict[str, Method] = {}
 
 
 def method(name: str, title: str, *, streams: bool = False, needs_labels: bool = False) -> Callable[[Fit], Fit]:
-    """Register `fit(job, *, parameters...)`.
+    """Decorates `fit(job, *, parameters...)`, to make it a method. Its docstring's first line is its summary.
 
-    It lays out `job.points`, the distinct rows in memory, or if it `streams`, all of `job.rows`.
+    Input checks, identical rows, caching, scoring and alignment are done for it. From `job` it can take:
+
+    - `points.data`: the distinct rows in memory, shifted and scaled. It returns one position for each.
+    - `neighbours(n)`, `subsample(...)`, `random()`: the nearest neighbours, a recorded choice of rows, a generator.
+    - `start()`, `change`: in a trajectory, the previous positions, and how much has changed since.
+    - `parameters`, `notes`, `progress(share)`: what the user is told.
+
+    Args:
+        name: What users type.
+        title: What figures print.
+        streams: It reads all of `job.rows` a block at a time, and returns a position for each.
+        needs_labels: It reads `job.classes`.
     """
 
     def register(fit: Fit) -> Fit:

@@ -17,11 +17,31 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Embedding(Samples):
-    """What `embed` returns: the `coords` of each row, with its id and label, and how far to believe the picture."""
+    """What `embed` returns: where each row is in the picture, and how far to believe it.
 
-    coords: np.ndarray  # rows x dims, float32
+    Attributes:
+        coords: Rows x dims, as float32.
+        method, title: The method's name, and that name as a figure prints it.
+        step: The step that is shown, or None for a plain array.
+        parameters: The method's, with every default as it was settled.
+        quality: `recall` is the share of a row's 15 nearest neighbours that are also its nearest in the picture.
+            `trustworthiness` is 1, less a penalty for neighbours in the picture that are far off in the data.
+        notes: What else you should know, such as that only a sample of the rows was embedded.
+        rows, sample_ids, positions: Each row's number in its probe, its sample and, for tokens, its position there.
+        labels, class_names: Each row's class number (-100 for none) or single target, and the classes' names.
+        probe, probes, layer: What was embedded. `probes` gives each row's, if there are several.
+
+    Example:
+        >>> picture = embed("run.zarr", "pca")
+        >>> picture.coords.shape
+        (300, 2)
+        >>> list(picture.table().columns[-2:])
+        ['x', 'y']
+    """
+
+    coords: np.ndarray
     method: str
-    title: str  # the method's
+    title: str
     step: int | None
     parameters: dict[str, Any]
     quality: Quality | None
@@ -40,7 +60,8 @@ class Embedding(Samples):
             rows: An array of rows as wide as the embedded ones.
 
         Example:
-            >>> embed(train, "tsne").place(test)
+            >>> embed(activations[:80], "isomap").place(activations[80:]).shape
+            (20, 2)
         """
         fitted = self._source.rows(self.step)
         new = self._source.new_rows(rows, fitted.shape[1])
@@ -51,23 +72,40 @@ class Embedding(Samples):
         return _table(self, slice(None), self.coords)
 
     def arrays(self) -> dict[str, Any]:
+        """Internal: what an .npz file holds beside the samples."""
         scores = self.quality._asdict() if self.quality else {}
         return {"coords": self.coords, "step": self.step, "method": self.method, "probes": self.probes, **scores}
 
     def description(self) -> dict[str, Any]:
+        """Internal: what a file says about how it was made."""
         quality = self.quality and self.quality._asdict()
         return {"step": self.step, "parameters": self.parameters, "quality": quality, "notes": self.notes}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Trajectory(Samples):
-    """What `trajectory` returns: an `Embedding` for each step, and their `coords` in one array."""
+    """What `trajectory` returns: one aligned picture for each step.
 
-    coords: np.ndarray  # steps x rows x dims, float32
+    Attributes:
+        coords: Steps x rows x dims, as float32.
+        steps: The steps that are shown.
+        frames: An `Embedding` for each. Among its parameters, `change` is the share of neighbours that are new since
+            the frame before, and `strength_kept` is how much of the best axes a turned view shows.
+        method, title, notes, rows, sample_ids, positions, labels, class_names, probe, probes, layer: As in `Embedding`.
+
+    Example:
+        >>> film = trajectory("run.zarr", "pca", steps=[1, 6, 12])
+        >>> film.coords.shape
+        (3, 300, 2)
+        >>> len(film.table())
+        900
+    """
+
+    coords: np.ndarray
     method: str
-    title: str  # the method's
+    title: str
     steps: list[int]
-    frames: list[Embedding]  # each with its own parameters and quality
+    frames: list[Embedding]
     notes: list[str]
 
     def __repr__(self) -> str:
@@ -83,17 +121,20 @@ class Trajectory(Samples):
         return [frame.quality for frame in self.frames]
 
     def table(self) -> pd.DataFrame:
+        """One line for each step and row."""
         import pandas as pd
 
         tables = [frame.table() for frame in self.frames]
         return pd.concat(tables, keys=self.steps, names=["step", None]).reset_index(0).reset_index(drop=True)
 
     def arrays(self) -> dict[str, Any]:
+        """Internal: what an .npz file holds beside the samples."""
         scored = [quality for quality in self.quality if quality]
         scores = dict(zip(Quality._fields, zip(*scored, strict=True), strict=False))
         return {"coords": self.coords, "steps": self.steps, "method": self.method, "probes": self.probes, **scores}
 
     def description(self) -> dict[str, Any]:
+        """Internal: what a file says about how it was made."""
         return {"frames": [frame.description() for frame in self.frames], "notes": self.notes}
 
 
@@ -132,6 +173,7 @@ class ClassPairs(Samples):
         return {"coords": coords, "pairs": pairs, "members": members, "probes": self.probes, "step": self.step}
 
     def description(self) -> dict[str, Any]:
+        """Internal: what a file says about how it was made."""
         return {"step": self.step, "classes": self.shown_classes, "notes": self.notes}
 
 

@@ -39,11 +39,13 @@ class Samples(Displayed):
         return self.labels if self.labels is not None and self.labels.dtype.kind == "i" else None
 
     def required_classes(self, user: str) -> np.ndarray:
+        """Internal: the classes, or an error that names the `user` who needs them."""
         if self.classes is None or self.classes.max() < 0:
             raise InputError(f"{user} needs a class for each row, and these rows have none: give labels.")
         return self.classes
 
     def class_name(self, number: int) -> str:
+        """Internal: how a figure prints the class `number`."""
         if number < 0:
             return "no label"
         return self.class_names[number] if self.class_names and number < len(self.class_names) else str(number)
@@ -64,11 +66,11 @@ class StepMatrices:
         max_rows: int | None,
         is_sequence: bool,
         placed: str | Sequence[str] | None = None,
-        metric: Distance = "euclidean",
+        distance: Distance = "euclidean",
     ) -> None:
-        if metric not in get_args(Distance):
-            raise InputError(f"metric must be {' or '.join(get_args(Distance))}, not {metric!r}.")
-        self.metric, self._is_sequence = metric, is_sequence
+        if distance not in get_args(Distance):
+            raise InputError(f"distance must be {' or '.join(get_args(Distance))}, not {distance!r}.")
+        self.distance, self._is_sequence = distance, is_sequence
         self._fitted, self.placed = ([each] if isinstance(each, str) else list(each or ()) for each in (probe, placed))
         self.run = run = open_run(data) if isinstance(data, Run | str | os.PathLike) else None
         if run:
@@ -162,11 +164,11 @@ class StepMatrices:
         else:
             name, arrays = f"Step {step}" if self._is_sequence else "The array", [self._arrays[step or 0]]
         chosen = [self._chosen[probe] for probe in probes]
-        return Rows(*arrays, chosen=chosen, name=name, unit_length=self.metric == "cosine")
+        return Rows(*arrays, chosen=chosen, name=name, unit_length=self.distance == "cosine")
 
     def new_rows(self, values: Any, width: int) -> Rows:
         """Other rows, seen as these are."""
-        rows = Rows(_checked_array(values, "Placing", fewest_rows=1), unit_length=self.metric == "cosine")
+        rows = Rows(_checked_array(values, "Placing", fewest_rows=1), unit_length=self.distance == "cosine")
         if rows.shape[1] != width:
             raise InputError(f"The picture is of rows with {width:,} values, and the new ones have {rows.shape[1]:,}.")
         return rows

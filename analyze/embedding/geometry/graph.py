@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ....common.threads import on_threads
 from ...blocks import spans
 from ...nearest import as_queries, as_targets
 from ..job import Job
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 _LINK_CANDIDATES = 3_000
+_CALIBRATED_AT_ONCE = 1 << 16  # values, which stay in the cache
 
 
 def sparse_rows(indices: np.ndarray, values: ArrayLike, columns: int | None = None) -> csr_array:
@@ -63,15 +65,20 @@ def joining_links(job: Job, data: np.ndarray, indices: np.ndarray) -> csr_array:
     return links.maximum(links.T)
 
 
-def calibrated_weights(
-    gaps: np.ndarray, measure: Callable[[np.ndarray, np.ndarray], np.ndarray], target: float
-) -> np.ndarray:
-    """exp(-gaps / width), each row's width chosen to bring `measure(weights, exponents)`, which rises, to `target`."""
-    gaps = gaps / gaps.mean(axis=1, keepdims=True).clip(min=1e-30)
-    log_sharpness, step = np.zeros((len(gaps), 1), np.float32), 8.0
-    for _ in range(16):  # bisection
-        exponents = np.minimum(gaps * np.exp(log_sharpness), 40)  # smaller weights would be slow subnormals later
-        weights = np.exp(-exponents)
-        log_sharpness[:, 0] += np.where(measure(weights, exponents) > target, step, -step)
-        step /= 2
-    return weights
+def calibrate(gaps: np.ndarray, measure: Callable[[np.ndarray, np.ndarray], np.ndarray], target: float) -> np.ndarray:
+    """Turn `gaps`, in place, into the weights exp(-gaps / width).
+
+    Each row's width brings `measure(weights, exponents)`, which rises with it, to `target`.
+    """
+
+    def settle(span: slice) -> None:
+        scaled = gaps[span] / gaps[span].mean(axis=1, keepdims=True).clip(min=1e-30)
+        log_sharpness, step = np.zeros((len(scaled), 1), np.float32), np.float32(8)
+        for _ in range(16):  # bisection
+            exponents = np.minimum(scaled * np.exp(log_sharpness), 40)  # smaller weights would be slow subnormals
+            np.exp(-exponents, out=gaps[span])
+            log_sharpness[:, 0] += np.where(measure(gaps[span], exponents) > target, step, -step)
+            step /= 2
+
+    on_threads(settle, spans(len(gaps), 1 + _CALIBRATED_AT_ONCE // gaps.shape[1]))
+    return gaps

@@ -1,6 +1,7 @@
 """A matrix's distinct rows, in memory, with their neighbours."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -9,7 +10,8 @@ from ...cache import cached
 from ...lazy_property import lazy_property
 from ...nearest import Neighbours, find_neighbours, nearest
 
-SHARED_NEIGHBOURS = 90  # t-SNE's default needs the most; the other methods take the first few
+_SHARED_NEIGHBOURS = 15  # every method's default but t-SNE's is this or fewer
+_MOST_CACHED = 1 << 24  # neighbours in all. Writing more would take several times their memory
 
 
 class Points:
@@ -34,8 +36,9 @@ class Points:
 
     def neighbours(self, count: int) -> Neighbours:
         """Found once for a matrix, whichever methods ask."""
-        shared = min(max(count, SHARED_NEIGHBOURS), len(self) - 1)
-        found = cached(("neighbours", self._digest, shared), lambda: find_neighbours(self._searched, shared))
+        shared = min(max(count, _SHARED_NEIGHBOURS), len(self) - 1)
+        search = partial(find_neighbours, self._searched, shared)
+        found = cached(("neighbours", self._digest, shared), search, shared * len(self) <= _MOST_CACHED)
         return Neighbours(*(part[:, :count] for part in found))
 
     @lazy_property

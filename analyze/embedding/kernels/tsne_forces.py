@@ -1,156 +1,144 @@
-"""The t-SNE gradient: Barnes-Hut over a balanced k-d tree, walked once for each leaf and not for each point.
+"""The t-SNE gradient, with q = 1 / (1 + d^2). Repulsion is by Barnes-Hut, with one walk for a branch of leaves."""
 
-Points always have three coordinates; a flat picture keeps the third at zero. Node 1 is the root, and node i has
-the children 2i and 2i + 1. Of the `width` nodes on a level, the j-th holds order[j n // width : (j + 1) n // width].
-"""
+from typing import NamedTuple
 
 import numpy as np
 
 from ...compiled import kernel
-
-# Columns of the table of nodes. CENTRE, LOW and HIGH each start three columns.
-CENTRE, LOW, HIGH, MASS, SQUARED_SIZE, NODE_COLUMNS = 0, 3, 6, 9, 10, 11
-
-
-@kernel(error_model="numpy")
-def split(points: np.ndarray, order: np.ndarray, keys: np.ndarray, leaves: int) -> None:
-    """Rearrange `order` so that every node is cut at the median of its widest axis. `keys` is scratch space."""
-    width = 1
-    while width < leaves:
-        for node in range(width):
-            start, stop = node * len(order) // width, (node + 1) * len(order) // width
-            middle = (2 * node + 1) * len(order) // (2 * width)
-            widest, widest_extent = 0, np.float32(0)
-            for axis in range(3):
-                low = high = points[order[start], axis]
-                for place in range(start, stop, 1 + (stop - start) // 64):
-                    value = points[order[place], axis]
-                    low, high = min(low, value), max(high, value)
-                if high - low > widest_extent:
-                    widest, widest_extent = axis, high - low
-            for place in range(start, stop):
-                keys[place] = points[order[place], widest]
-            first, last = start, stop - 1
-            while first < last:  # Hoare's selection
-                pivot, left, right = keys[middle], first, last
-                while left <= right:
-                    while keys[left] < pivot:
-                        left += 1
-                    while keys[right] > pivot:
-                        right -= 1
-                    if left <= right:
-                        keys[left], keys[right] = keys[right], keys[left]
-                        order[left], order[right] = order[right], order[left]
-                        left, right = left + 1, right - 1
-                if right < middle:
-                    first = left
-                if left > middle:
-                    last = right
-        width *= 2
+from .edges import Edges, follow
+from .lanes import WIDTH, Axes, load, repeat, squared_length, store
+from .tree import Shape
 
 
-@kernel(error_model="numpy")
-def summarise(points: np.ndarray, order: np.ndarray, nodes: np.ndarray) -> None:
-    """Fill in each node's centre of mass and bounding box, from the leaves up."""
-    leaves = len(nodes) // 2
-    for node in range(len(nodes) - 1, 0, -1):
-        start, stop = (node - leaves) * len(order) // leaves, (node - leaves + 1) * len(order) // leaves
-        left, right = 2 * node, 2 * node + 1
-        mass = np.float32(stop - start) if node >= leaves else nodes[left, MASS] + nodes[right, MASS]
-        squared_size = np.float32(0)
-        for axis in range(3):
-            if node >= leaves:
+class Bodies(NamedTuple):
+    """The tree's nodes, and after them the points in its order. Any of them can act as one mass."""
+
+    centres: Axes
+    masses: np.ndarray
+    lows: Axes  # of the nodes' bounding boxes
+    highs: Axes
+    squared_sizes: np.ndarray
+
+
+@kernel(error_model="numpy", fastmath=True)
+def summarise(points: Axes, order: np.ndarray, shape: Shape, bodies: Bodies) -> None:
+    """Fill in `bodies` from the leaves up."""
+    nodes, masses = len(shape.leaves), bodies.masses
+    bodies.squared_sizes[:] = 0
+    for axis in range(len(points)):
+        values, centres, lows, highs = points[axis], bodies.centres[axis], bodies.lows[axis], bodies.highs[axis]
+        for node in range(nodes - 1, -1, -1):
+            if shape.leaves[node] == 1:
+                start = WIDTH * shape.first_leaf[node]
                 total = np.float32(0)
-                low = high = points[order[start], axis]
-                for place in range(start, stop):
-                    value = points[order[place], axis]
+                low = high = values[order[start]]
+                for place in range(start, min(start + WIDTH, len(order))):
+                    value = centres[nodes + place] = values[order[place]]
                     total, low, high = total + value, min(low, value), max(high, value)
             else:
-                total = nodes[left, axis] * nodes[left, MASS] + nodes[right, axis] * nodes[right, MASS]
-                low = min(nodes[left, LOW + axis], nodes[right, LOW + axis])
-                high = max(nodes[left, HIGH + axis], nodes[right, HIGH + axis])
-            nodes[node, CENTRE + axis], nodes[node, LOW + axis], nodes[node, HIGH + axis] = total / mass, low, high
-            squared_size += (high - low) * (high - low)
-        nodes[node, MASS], nodes[node, SQUARED_SIZE] = mass, squared_size
+                left, right = node + 1, node + 2 * shape.leaves[node + 1]
+                total = centres[left] * masses[left] + centres[right] * masses[right]
+                low, high = min(lows[left], lows[right]), max(highs[left], highs[right])
+            centres[node], lows[node], highs[node] = total / masses[node], low, high
+            bodies.squared_sizes[node] += (high - low) * (high - low)
+
+
+@kernel(error_model="numpy", fastmath=True, inline="always")
+def _is_far(bodies: Bodies, node: int, target: int, squared_angle: float) -> bool:
+    """Whether `node` may act on all of `target` as one mass."""
+    # The kernel is flat within a unit of distance, so a box well under that size never needs opening.
+    gap = np.float32(1)
+    for axis in range(len(bodies.centres)):
+        centre = bodies.centres[axis][node]
+        outside = centre - min(max(centre, bodies.lows[axis][target]), bodies.highs[axis][target])
+        gap += outside * outside
+    return bodies.squared_sizes[node] < squared_angle * gap
 
 
 @kernel(error_model="numpy", fastmath=True)
 def repel(
-    points: np.ndarray,
-    order: np.ndarray,
-    nodes: np.ndarray,
-    first_leaf: int,
-    last_leaf: int,
+    bodies: Bodies,
+    shape: Shape,
+    branches: np.ndarray,
     angle: float,
-    sources: np.ndarray,
-    forces: np.ndarray,
+    scratch: np.ndarray,
+    forces: Axes,
+    totals: np.ndarray,
 ) -> None:
-    """For the points of these leaves, write sum q^2 (y_i - y_j) and then sum q to `forces`, where q = 1 / (1 + d^2).
+    """Write sum q^2 (y_i - y_j) and sum q for the points of these branches, in the tree's order.
 
-    `sources` is scratch space, 4 x n, for the coordinates and masses of everything that acts on one leaf.
+    `scratch` has two rows as long as `bodies`.
     """
-    leaves = len(nodes) // 2
-    zero, one, squared_angle = np.float32(0), np.float32(1), np.float32(angle * angle)
-    for leaf in range(first_leaf, last_leaf):
-        own, node, count = leaves + leaf, 1, 0
-        while node:
-            # The kernel is flat within a unit of distance, so a box well under that size never needs opening.
-            gap = one
-            for axis in range(3):
-                centre = nodes[node, CENTRE + axis]
-                outside = centre - min(max(centre, nodes[own, LOW + axis]), nodes[own, HIGH + axis])
-                gap += outside * outside
-            if nodes[node, SQUARED_SIZE] < squared_angle * gap:
-                for axis in range(3):
-                    sources[axis, count] = nodes[node, CENTRE + axis]
-                sources[3, count] = nodes[node, MASS]
-                count += 1
-            elif node < leaves:
-                node *= 2
-                continue
+    nodes, squared_angle, sources, near = len(shape.leaves), np.float32(angle * angle), scratch[0], scratch[1]
+    for branch in branches:
+        node = far_count = near_count = 0
+        while node < nodes:
+            if _is_far(bodies, node, branch, squared_angle):
+                sources[far_count] = node
+                far_count += 1
+                node += 2 * shape.leaves[node] - 1
             else:
-                start = (node - leaves) * len(order) // leaves
-                for place in range(start, start + int(nodes[node, MASS])):
-                    for axis in range(3):
-                        sources[axis, count] = points[order[place], axis]
-                    sources[3, count] = one
-                    count += 1
-            while node & 1:  # climb to the next subtree on the right; past the root, node is 0
-                node >>= 1
-            node += node > 0
-        for place in range(leaf * len(order) // leaves, (leaf + 1) * len(order) // leaves):
-            point = order[place]
-            x, y, z = points[point, 0], points[point, 1], points[point, 2]
-            force_x = force_y = force_z = total = zero
-            for source in range(count):
-                dx, dy, dz = x - sources[0, source], y - sources[1, source], z - sources[2, source]
-                similarity = one / (one + dx * dx + dy * dy + dz * dz)
-                weighted = sources[3, source] * similarity
+                near[near_count] = node
+                near_count += shape.leaves[node] == 1
+                node += 1
+        for leaf in range(branch, branch + 2 * shape.leaves[branch] - 1):
+            if shape.leaves[leaf] > 1:
+                continue
+            count = far_count
+            for index in range(near_count):  # with no branch, which would be mispredicted
+                node = near[index]
+                is_far = _is_far(bodies, node, leaf, squared_angle)
+                first = node if is_far else nodes + WIDTH * shape.first_leaf[node]
+                for lane in range(WIDTH):
+                    sources[np.uint64(count + lane)] = first + lane
+                count += 1 if is_far else WIDTH
+            start = WIDTH * shape.first_leaf[leaf]
+            here = load(bodies.centres, nodes + start)
+            force = 0 * here
+            total = squared_length(force)
+            for index in range(count):
+                offset = here - repeat(bodies.centres, sources[index])
+                similarity = 1 / (1 + squared_length(offset))
+                weighted = repeat(bodies.masses, sources[index]) * similarity
                 total += weighted
-                weighted *= similarity
-                force_x, force_y, force_z = force_x + weighted * dx, force_y + weighted * dy, force_z + weighted * dz
-            forces[point, 0], forces[point, 1], forces[point, 2] = force_x, force_y, force_z
-            forces[point, 3] = total - one  # less the point's similarity to itself
+                force += weighted * similarity * offset
+            store(forces, start, force)
+            store(totals, start, total - 1)  # less each point's similarity to itself
 
 
 @kernel(error_model="numpy", fastmath=True)
-def attract(
-    points: np.ndarray,
-    starts: np.ndarray,
-    others: np.ndarray,
-    affinities: np.ndarray,
-    first: int,
-    last: int,
-    forces: np.ndarray,
-) -> None:
-    """Write sum p q (y_i - y_j) for these points, given P in compressed rows with unsigned indices."""
-    zero, one = np.float32(0), np.float32(1)
-    for point in range(first, last):
-        x, y, z = points[point, 0], points[point, 1], points[point, 2]
-        force_x = force_y = force_z = zero
-        for edge in range(starts[point], starts[point + 1]):
-            other = others[edge]
-            dx, dy, dz = x - points[other, 0], y - points[other, 1], z - points[other, 2]
-            pull = affinities[edge] / (one + dx * dx + dy * dy + dz * dz)
-            force_x, force_y, force_z = force_x + pull * dx, force_y + pull * dy, force_z + pull * dz
-        forces[point, 0], forces[point, 1], forces[point, 2] = force_x, force_y, force_z
+def attract(points: Axes, edges: Edges, first_block: int, last_block: int, forces: Axes) -> None:
+    """Write sum p q (y_i - y_j) for the points of these blocks."""
+    for block in range(first_block, last_block):
+        here = load(points, WIDTH * block)
+        force = 0 * here
+        for edge in range(edges.starts[block], edges.starts[block + 1], WIDTH):
+            there, affinity = follow(edges, edge, points)
+            offset = here - there
+            force += affinity / (1 + squared_length(offset)) * offset
+        store(forces, WIDTH * block, force)
+
+
+@kernel(error_model="numpy", fastmath=True)
+def advance(points: np.ndarray, gradient: np.ndarray, velocity: np.ndarray, gains: np.ndarray, rate: float) -> None:
+    """One step of descent with momentum. A coordinate's gain grows for as long as it keeps its direction."""
+    momentum, longest = np.float32(0.8), np.float32(5)
+    for each in range(len(points)):
+        is_onward = velocity[each] * gradient[each] < 0
+        gain = gains[each] + np.float32(0.2) if is_onward else np.float32(0.8) * gains[each] + np.float32(0.01)
+        step = min(max(momentum * velocity[each] - np.float32(rate) * gain * gradient[each], -longest), longest)
+        gains[each], velocity[each] = gain, step
+        points[each] += step
+
+
+@kernel(error_model="numpy", fastmath=True)
+def combine(gradient: Axes, exaggeration: float, repulsion: Axes, totals: np.ndarray, order: np.ndarray) -> None:
+    """Turn the attraction in `gradient` into a quarter of the gradient."""
+    total = 0.0
+    for place in range(len(order)):
+        total += totals[place]
+    scale = np.float32(1 / max(total, 1e-12))
+    for axis in range(len(gradient)):
+        forces, pushes = gradient[axis], repulsion[axis]
+        for place, point in enumerate(order):
+            forces[point] = np.float32(exaggeration) * forces[point] - scale * pushes[place]

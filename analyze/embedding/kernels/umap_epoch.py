@@ -1,69 +1,78 @@
-"""One epoch of UMAP's stochastic gradient descent."""
+"""One epoch of UMAP's descent: every edge pulls, a random sample of points pushes, and Adam takes the step."""
+
+import math
 
 import numpy as np
 
+from ....common.threads import Spread, thread_count
 from ...compiled import kernel
+from .edges import Edges, follow
+from .lanes import WIDTH, Axes, load, repeat, rough_power, squared_length, store
 
-NEGATIVE_SAMPLES = 5
-_DROPPED_BITS = 17  # a squared distance's other bits, its exponent and six of its mantissa, index the tables
+_NEGATIVE_SAMPLES = 5  # for each unit of an edge's weight in UMAP, which sets the repulsion's strength
+_DRAWS = 32  # points from which that repulsion is estimated
+_MEAN_DECAY, _SQUARE_DECAY = 0.5, 0.98
+_POINTS_PER_THREAD = 4_000  # with fewer, waking a thread costs more than it saves
 
 
-def force_tables(a: float, b: float) -> tuple[np.ndarray, np.ndarray]:
-    """Attraction and repulsion by squared distance, which spare the kernel a power for every pair."""
-    bits = (np.arange(0x7F800000 >> _DROPPED_BITS, dtype=np.int32) << _DROPPED_BITS) + (1 << _DROPPED_BITS - 1)
-    squared = bits.view(np.float32).astype(float).clip(1e-12, 1e12)
-    similarity = 1 / (1 + a * squared**b)
-    attraction, repulsion = -2 * a * b * squared ** (b - 1) * similarity, 2 * b * similarity / (0.001 + squared)
-    return attraction.astype(np.float32), repulsion.astype(np.float32)
+class Descent:
+    """Moves `points` under the similarity 1 / (1 + a d^2b)."""
+
+    def __init__(self, edges: Edges, points: np.ndarray, a: float, b: float) -> None:
+        self.points, self._spare, self._epochs = points, np.empty_like(points), 0
+        degrees = np.add.reduceat(edges.weights.reshape(-1, WIDTH), edges.starts[:-1] // WIDTH).ravel()
+        # One mean square for all of a point's axes, so that a step does not depend on how the picture is turned.
+        self._fixed = edges, degrees, a, b, tuple(np.zeros_like(points)), np.zeros_like(degrees)
+        self._shares = edges.shares(min(thread_count(), max(1, len(degrees) // _POINTS_PER_THREAD)))
+
+    def epoch(self, rate: float, seed: int, spread: Spread) -> None:
+        self._epochs += 1
+        rate *= math.sqrt(1 - _SQUARE_DECAY**self._epochs) / (1 - _MEAN_DECAY**self._epochs)
+        points, moved = tuple(self.points), tuple(self._spare)
+        spread(lambda blocks: _move(points, moved, *blocks, rate, seed, *self._fixed), self._shares)
+        self.points, self._spare = self._spare, self.points
 
 
 @kernel(error_model="numpy", fastmath=True)
-def move(
-    points: np.ndarray,
-    starts: np.ndarray,
-    others: np.ndarray,
-    weights: np.ndarray,
-    attraction: np.ndarray,
-    repulsion: np.ndarray,
-    epoch: int,
+def _move(
+    points: Axes,
+    moved: Axes,
+    first_block: int,
+    last_block: int,
     rate: float,
     seed: int,
+    edges: Edges,
+    degrees: np.ndarray,
+    a: float,
+    b: float,
+    means: Axes,
+    squares: np.ndarray,
 ) -> None:
-    """Move `points` in place. Each has three coordinates; a flat picture keeps one at zero.
-
-    Every force acts equally and oppositely on both its ends, which is why this runs on one thread. With one-sided
-    forces, clusters propel themselves, and over a trajectory they wander although the data stands still.
-    """
-    zero, limit, step, half_step = np.float32(0), np.float32(4), np.float32(rate), np.float32(rate / 2)
-    state = np.uint64(seed + epoch) * np.uint64(0x9E3779B97F4A7C15)
-    state ^= state >> np.uint64(29)
-    for point in range(len(points)):
-        x, y, z = points[point, 0], points[point, 1], points[point, 2]
-        for edge in range(starts[point], starts[point + 1]):
-            # An edge of weight w comes up in a share w of the epochs.
-            if int(weights[edge] * (epoch + 1)) == int(weights[edge] * epoch):
-                continue
-            other = others[edge]
-            dx, dy, dz = x - points[other, 0], y - points[other, 1], z - points[other, 2]
-            pull = step * attraction[np.float32(dx * dx + dy * dy + dz * dz).view(np.uint32) >> _DROPPED_BITS]
-            x, y, z = x + pull * dx, y + pull * dy, z + pull * dz
-            points[other, 0] -= pull * dx
-            points[other, 1] -= pull * dy
-            points[other, 2] -= pull * dz
-            push_x = push_y = push_z = zero
-            for _ in range(NEGATIVE_SAMPLES):
-                state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-                stranger = ((state >> np.uint64(32)) * np.uint64(len(points))) >> np.uint64(32)
-                if stranger == np.uint64(point):
-                    continue
-                dx, dy, dz = x - points[stranger, 0], y - points[stranger, 1], z - points[stranger, 2]
-                push = repulsion[np.float32(dx * dx + dy * dy + dz * dz).view(np.uint32) >> _DROPPED_BITS]
-                dx = half_step * min(max(push * dx, -limit), limit)
-                dy = half_step * min(max(push * dy, -limit), limit)
-                dz = half_step * min(max(push * dz, -limit), limit)
-                push_x, push_y, push_z = push_x + dx, push_y + dy, push_z + dz
-                points[stranger, 0] -= dx
-                points[stranger, 1] -= dy
-                points[stranger, 2] -= dz
-            x, y, z = x + push_x, y + push_y, z + push_z
-        points[point, 0], points[point, 1], points[point, 2] = x, y, z
+    """No block reads what another writes, so the result is the same on any number of threads."""
+    count = np.uint64(len(edges.numbers))
+    for block in range(first_block, last_block):
+        start = WIDTH * block
+        here, own_degree = load(points, start), load(degrees, start)
+        pull = push = 0 * here
+        for edge in range(edges.starts[block], edges.starts[block + 1], WIDTH):
+            there, weight = follow(edges, edge, points)
+            offset = there - here
+            squared = squared_length(offset) + 1e-12
+            raised = a * rough_power(squared, b)
+            pull += weight * raised / (squared * (1 + raised)) * offset
+        state = np.uint64(seed + block) * np.uint64(0x9E3779B97F4A7C15)
+        state ^= state >> np.uint64(29)
+        for _ in range(_DRAWS):
+            state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+            stranger = ((state >> np.uint64(32)) * count) >> np.uint64(32)
+            offset = here - repeat(points, stranger)
+            squared = squared_length(offset) + 1e-12
+            # Both ends' degrees count. With one's alone, clusters would propel themselves along a trajectory.
+            degree = own_degree + repeat(degrees, stranger)
+            push += degree / ((0.001 + squared) * (1 + a * rough_power(squared, b))) * offset
+        force = 4 * pull + _NEGATIVE_SAMPLES / _DRAWS * push  # over b, which Adam would cancel
+        mean = _MEAN_DECAY * load(means, start) + (1 - _MEAN_DECAY) * force
+        square = _SQUARE_DECAY * load(squares, start) + (1 - _SQUARE_DECAY) * squared_length(force)
+        store(means, start, mean)
+        store(squares, start, square)
+        store(moved, start, here + rate * rough_power(square + 1e-8, -0.5) * mean)

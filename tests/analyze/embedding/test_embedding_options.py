@@ -36,10 +36,10 @@ def test_cosine_distance_ignores_each_rows_length(method, digits, write_run):
     stretched = digits[0] * np.random.default_rng(0).lognormal(0, 2, (300, 1)).astype(np.float32)
     stretched_run = write_run([stretched])
     embed(stretched_run, method)  # whose cached result must not be taken
-    found = embed(stretched_run, method, metric="cosine")
-    assert procrustes(found.coords, embed(digits[0], method, metric="cosine").coords)[2] < 1e-6
+    found = embed(stretched_run, method, distance="cosine")
+    assert procrustes(found.coords, embed(digits[0], method, distance="cosine").coords)[2] < 1e-6
     wanted = trustworthiness(stretched, found.coords, n_neighbors=15, metric="cosine")
-    assert found.quality.trustworthiness == pytest.approx(wanted, abs=1e-3) and found.parameters["metric"] == "cosine"
+    assert found.quality.trustworthiness == pytest.approx(wanted, abs=1e-3) and found.parameters["distance"] == "cosine"
 
 
 def test_several_probes_share_one_picture(two_probes, drifting, penult, tmp_path):
@@ -112,7 +112,7 @@ def test_an_estimator_on_the_command_line(penult, write_run, drifting, tmp_path)
         (Isomap, {}, "an object with fit_transform"),
         (PCA(10), {}, "dims must be"),
         (Isomap(n_neighbors=-1), {}, "Isomap failed with"),
-        ("pca", {"metric": "manhattan"}, "euclidean or cosine"),
+        ("pca", {"distance": "manhattan"}, "euclidean or cosine"),
         ("pca", {"place": "train"}, "named twice"),
     ],
 )

@@ -18,12 +18,14 @@ from sklearn.datasets import load_digits, make_swiss_roll
 from sklearn.manifold._t_sne import _joint_probabilities_nn, _kl_divergence
 
 from penult.analyze import embed
-from penult.analyze.embedding.methods.tsne import Gradient, joint_probabilities
+from penult.analyze.embedding.kernels.tsne_gradient import Gradient
+from penult.analyze.embedding.methods.tsne import joint_probabilities
 from penult.analyze.embedding.methods.umap import fuzzy_graph, similarity_curve
 from penult.analyze.embedding.quality import score
 from penult.analyze.embedding.rows import Rows
 from penult.analyze.nearest import find_neighbours, search_cells
 from penult.common.threads import kept_threads
+from tests.analyze.embedding.test_embedding_kernels import as_matrix
 
 
 def assert_same_axes(ours, theirs, tolerance):
@@ -113,14 +115,13 @@ def test_tsne_affinities_and_gradient(digits, dims, angle, tolerance):
     data = digits[0]
     graph = neighbors.kneighbors_graph(data, 90, mode="distance").power(2)
     theirs = _joint_probabilities_nn(graph, 30, 0).toarray()
-    ours = joint_probabilities(find_neighbours(data, 90), 30)
-    np.testing.assert_allclose(ours.toarray(), theirs, atol=2e-3 * theirs.max())
+    coords = np.random.default_rng(0).normal(0, 8, (300, dims)).astype(np.float32)
+    ours = joint_probabilities(find_neighbours(data, 90), 30, coords)
+    np.testing.assert_allclose(as_matrix(ours), theirs, atol=2e-3 * theirs.max())
 
-    points = np.zeros((300, 3), np.float32)
-    points[:, :dims] = np.random.default_rng(0).normal(0, 8, (300, dims))
-    exact = _kl_divergence(points[:, :dims].astype(float).ravel(), squareform(theirs), 1, 300, dims)[1]
+    exact = _kl_divergence(coords.astype(float).ravel(), squareform(theirs), 1, 300, dims)[1]
     with kept_threads() as spread:
-        gradient = 4 * Gradient(ours, points, angle)(1, spread)[:, :dims]
+        gradient = 4 * Gradient(ours, ours.points(coords), angle)(1, spread).T[ours.numbers]
     assert np.linalg.norm(gradient.ravel() - exact) < tolerance * np.linalg.norm(exact)
 
 
@@ -142,7 +143,7 @@ numpy.savez("theirs.npz", graph=model.graph_.toarray(), coords=model.embedding_,
         [sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"NUMBA_DISABLE_JIT": "1"}, check=True
     )
     theirs = np.load(tmp_path / "theirs.npz")
-    np.testing.assert_allclose(fuzzy_graph(find_neighbours(data, 14)).toarray(), theirs["graph"], atol=0.011)
+    np.testing.assert_allclose(as_matrix(fuzzy_graph(find_neighbours(data, 14), data)), theirs["graph"], atol=0.011)
     assert similarity_curve(0.1) == pytest.approx(theirs["curve"], rel=1e-4)
     assert embed(data, "umap", iterations=100).quality.recall > 0.97 * recall(data, theirs["coords"])
 
@@ -187,3 +188,15 @@ def test_any_number_of_parts_is_joined(parts, seed, method):
     graph = neighbors.kneighbors_graph(data.reshape(-1, 5), 4 if method == "spectral" else 5)
     assert result.parameters["graph_parts"] == connected_components(graph)[0] >= parts
     assert np.isfinite(result.coords).all()
+
+
+@given(st.integers(20, 600), st.integers(1, 20), st.integers(1, 19), st.sampled_from([0, 1e4]), st.integers(0, 99))
+def test_cells_give_true_distances_to_distinct_other_rows(rows, columns, count, gap, seed):
+    random = np.random.default_rng(seed)
+    data = (random.normal(size=(rows, columns)) + gap * random.integers(2, size=(rows, 1))).astype(np.float32)
+    data[1] = data[0] + np.float32(1e-3)
+    distances = cdist(data, data) + np.diag([np.inf] * rows)
+    found = search_cells(data, count, candidates=rows)
+    np.testing.assert_allclose(found.distances, np.take_along_axis(distances, found.indices, 1), rtol=1e-3, atol=2e-3)
+    assert (np.diff(found.distances) >= 0).all() and (np.diff(np.sort(found.indices)) > 0).all()
+    assert np.mean(found.distances <= np.sort(distances)[:, count - 1, None] * 1.001 + 2e-3) > 0.9

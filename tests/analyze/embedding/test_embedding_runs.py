@@ -59,10 +59,12 @@ def test_linear_methods_stream(run_path, monkeypatch):
 
 def test_neighbours_are_found_once(digits, monkeypatch):
     searches, search = [], points.find_neighbours
-    monkeypatch.setattr(points, "find_neighbours", lambda *arguments: searches.append(1) or search(*arguments))
-    for seed, name in enumerate(["umap", "tsne", "isomap", "lle", "modified-lle", "spectral"]):
+    monkeypatch.setattr(
+        points, "find_neighbours", lambda *arguments: searches.append(arguments[1]) or search(*arguments)
+    )
+    for seed, name in enumerate(["umap", "tsne", "isomap", "lle", "modified-lle", "spectral", "tsne"]):
         embed(digits[0], name, seed=seed)
-    assert len(searches) == 1
+    assert searches == [15, 90]
 
 
 def test_forms_of_plain_arrays(tmp_path):
