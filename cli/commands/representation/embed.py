@@ -122,7 +122,7 @@ def command(
     if pairs:
         result = class_pairs(data, step, classes=classes, **options)
     else:
-        options |= {"place": place, "dims": dims, "metric": distance, "seed": seed, "quality": quality, **parameters}
+        options |= {"place": place, "dims": dims, "distance": distance, "seed": seed, "quality": quality, **parameters}
         with progress(f"Embedding by {method}") as report:
             if all_steps:
                 held = StepMatrices(data, probe, layer, None, None, is_sequence=True, placed=place).steps
