@@ -24,12 +24,16 @@ _GUIDES_IN_ORDER = (
 )
 # Each entry is a page, or a pattern for those that are not listed yet.
 CONTENTS = {
-    "Start": ["README", "docs/tutorial"],
-    "Guides": [f"docs/guides/{name}" for name in (*_GUIDES_IN_ORDER, "*")],
-    "Commands and API": ["commands", *(f"api/{package.__name__}" for package in PACKAGES)],
-    "Reference": ["docs/reference/*"],
-    "The project": ["docs/*", "CHANGELOG"],
+    "Start": ["README.md", "docs/tutorial.md"],
+    "Guides": [f"docs/guides/{name}.md" for name in (*_GUIDES_IN_ORDER, "*")],
+    "Commands and API": ["commands.md", *(f"api/{package.__name__}.rst" for package in PACKAGES)],
+    "Reference": ["docs/reference/*.md"],
+    "The project": ["docs/*.md", "CHANGELOG.md"],
 }
+_ABOUT_EXAMPLES = (
+    "The examples run as tests. They take for granted Penult's names, `np`, `pd`, `torch`, and small stand-ins for "
+    "your own model and files, such as `run.zarr`: 12 epochs of a classifier of digits."
+)
 SPHINX_SETTINGS = {
     "project": "Penult",
     "extensions": ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"],
@@ -50,12 +54,14 @@ SPHINX_SETTINGS = {
 }
 
 
-def index_page() -> str:
-    trees = (
-        "\n".join(["```{toctree}", f":caption: {title}", ":glob:", ":maxdepth: 1", *pages, "```"])
-        for title, pages in CONTENTS.items()
-    )
-    return "\n\n".join(["# Penult", *trees])
+def index_page(folder: Path) -> str:
+    parts, listed = ["# Penult"], set()
+    for title, patterns in CONTENTS.items():
+        found = (path for pattern in patterns for path in sorted(folder.glob(pattern)))
+        names = dict.fromkeys(path.relative_to(folder).as_posix() for path in found if path not in listed)
+        listed |= {folder / name for name in names}
+        parts.append("\n".join(["```{toctree}", f":caption: {title}", ":maxdepth: 1", *names, "```"]))
+    return "\n\n".join(parts) + "\n"
 
 
 def commands_page() -> str:
@@ -72,7 +78,7 @@ def commands_page() -> str:
 
 def api_page(package: ModuleType) -> str:
     title = package.__name__
-    parts = [f"{title}\n{'=' * len(title)}", f".. automodule:: {title}"]
+    parts = [f"{title}\n{'=' * len(title)}", f".. automodule:: {title}", _ABOUT_EXAMPLES]
     things = {name: thing for name, (home, thing) in EXPORTS.items() if home is package and is_public(thing)}
     sections: dict[str, list[str]] = {"Functions": [], "Classes": [], "Errors": []}
     for name, thing in sorted(things.items()):
@@ -95,11 +101,12 @@ def write_sources(folder: Path) -> None:
     shutil.copytree(ROOT / "docs", folder / "docs", ignore=shutil.ignore_patterns("site"))
     for name in ("README.md", "CHANGELOG.md", "LICENSE"):
         shutil.copy(ROOT / name, folder)
-    pages = {"index.md": index_page(), "commands.md": commands_page()}
+    pages = {"commands.md": commands_page()}
     pages |= {f"api/{package.__name__}.rst": api_page(package) for package in PACKAGES}
     (folder / "api").mkdir()
     for name, text in pages.items():
         (folder / name).write_text(text + "\n", encoding="utf-8")
+    (folder / "index.md").write_text(index_page(folder), encoding="utf-8")
 
 
 def build(output: Path) -> None:

@@ -23,4 +23,10 @@ def test_the_reference_has_what_users_call_and_no_framework_hooks(tmp_path):
     assert ".. autofunction:: replay" in page
     assert "automethod:: capture" in page.partition("autoclass:: Recorder")[2]
     assert "autoclass:: LightningRecorder" in page and "on_train" not in page
-    assert (tmp_path / "docs/studies.md").exists()
+
+
+def test_the_contents_list_every_page_once(tmp_path):
+    write_sources(tmp_path)
+    listed = re.findall(r"(?m)^\S+\.(?:md|rst)$", (tmp_path / "index.md").read_text(encoding="utf-8"))
+    pages = [path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*") if path.suffix in (".md", ".rst")]
+    assert sorted([*listed, "index.md"]) == sorted(pages)
