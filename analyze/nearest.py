@@ -11,7 +11,8 @@ from .blocks import spans
 
 EXACT_ROWS = 12_000
 _CANDIDATES = 8_192  # the most rows that each is compared with, above EXACT_ROWS
-_FOUND_SHARE, _SAMPLED_ROWS, _FEWEST_CELLS = 0.98, 200, 4
+_FOUND_SHARE, _SAMPLED_ROWS = 0.98, 200
+_FEWEST_CELLS, _MOST_CELLS, _SAMPLED_A_CELL = 4, 128, 32
 _TILE_ROWS = 320
 _BLOCK_VALUES = 1 << 20  # distances held at once by a thread: about what its cache keeps
 _FAR = 1e30
@@ -121,8 +122,8 @@ def _search_tiles(data: np.ndarray, count: int) -> Neighbours:
 
 def search_cells(data: np.ndarray, count: int, candidates: int) -> Neighbours:
     """Split the rows into k-means cells, and compare each row with its nearest cells, up to about `candidates` rows."""
-    centres = _cell_centres(data)
-    closest = nearest(data, centres, _cells_needed(data, centres, count, candidates)).indices
+    centres, sizes = _cells(data)
+    closest = nearest(data, centres, _cells_needed(data, centres, sizes, count, candidates)).indices
     members = _rows_by_cell(closest[:, 0], len(centres))
     # A squared distance's bits, and below them its row. They sort as the distances do, and need no argsort.
     best = np.full((len(data), count), _keys(np.array(_FAR, np.float32), 0))
@@ -170,9 +171,8 @@ def _rows_by_cell(cell_of: np.ndarray, cells: int) -> list[np.ndarray]:
     return np.split(order, np.bincount(cell_of, minlength=cells).cumsum()[:-1])
 
 
-def _cells_needed(data: np.ndarray, centres: np.ndarray, count: int, candidates: int) -> int:
+def _cells_needed(data: np.ndarray, centres: np.ndarray, sizes: np.ndarray, count: int, candidates: int) -> int:
     """How many cells hold enough of the true neighbours, for a sample of rows that is searched exactly."""
-    most = min(len(centres), max(16, candidates * len(centres) // len(data)))
     sample = np.random.default_rng(1).permutation(len(data))[:_SAMPLED_ROWS]
     queries = -2 * data[sample]
 
@@ -183,16 +183,22 @@ def _cells_needed(data: np.ndarray, centres: np.ndarray, count: int, candidates:
 
     true = np.sort(np.hstack(on_threads(closest_in, spans(len(data), 4_096))))[:, 1 : count + 1].astype(np.int32)
     cell_of = nearest(data[true.ravel()], centres, 1).indices.reshape(*true.shape, 1)
-    shares = (cell_of == nearest(data[sample], centres, most).indices[:, None]).mean(axis=(0, 1)).cumsum()
-    return min(most, max(_FEWEST_CELLS, int(np.searchsorted(shares, _FOUND_SHARE)) + 1))
+    asked = nearest(data[sample], centres, min(len(centres), _MOST_CELLS)).indices
+    enough = 1 + np.searchsorted((cell_of == asked[:, None]).mean(axis=(0, 1)).cumsum(), _FOUND_SHARE)
+    affordable = np.searchsorted(sizes[asked].mean(axis=0).cumsum(), candidates)
+    return min(asked.shape[1], max(_FEWEST_CELLS, int(min(enough, affordable))))
 
 
-def _cell_centres(data: np.ndarray) -> np.ndarray:
+def _cells(data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Their centres, and about how many rows each holds."""
     # With more cells, finding each row's would cost more than the search that follows.
     cells = 2 * math.isqrt(len(data))
-    sample = data[np.random.default_rng(0).permutation(len(data))[: 32 * cells]]
+    sample = data[np.random.default_rng(0).permutation(len(data))[: _SAMPLED_A_CELL * cells]]
     centres = sample[:cells]
     for _ in range(4):
         members = _rows_by_cell(nearest(sample, centres, 1).indices[:, 0], len(centres))
-        centres = np.array([sample[rows].mean(axis=0) for rows in members if len(rows)])
-    return centres
+        # In many dimensions, a centre near the mean would take most rows. Its parts' centres share them out.
+        parts = [part for rows in members for part in np.array_split(rows, 1 + len(rows) // (3 * _SAMPLED_A_CELL))]
+        parts = [rows for rows in parts if len(rows)]
+        centres = np.array([sample[rows].mean(axis=0) for rows in parts])
+    return centres, np.array([len(rows) for rows in parts]) * len(data) / len(sample)

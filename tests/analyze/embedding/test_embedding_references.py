@@ -17,7 +17,7 @@ from sklearn import decomposition, ensemble, manifold, neighbors
 from sklearn.datasets import load_digits, make_swiss_roll
 from sklearn.manifold._t_sne import _joint_probabilities_nn, _kl_divergence
 
-from penult.analyze import embed
+from penult.analyze import embed, nearest
 from penult.analyze.embedding.kernels.tsne_gradient import Gradient
 from penult.analyze.embedding.methods.tsne import joint_probabilities
 from penult.analyze.embedding.methods.umap import fuzzy_graph, similarity_curve
@@ -200,3 +200,13 @@ def test_cells_give_true_distances_to_distinct_other_rows(rows, columns, count, 
     np.testing.assert_allclose(found.distances, np.take_along_axis(distances, found.indices, 1), rtol=1e-3, atol=2e-3)
     assert (np.diff(found.distances) >= 0).all() and (np.diff(np.sort(found.indices)) > 0).all()
     assert np.mean(found.distances <= np.sort(distances)[:, count - 1, None] * 1.001 + 2e-3) > 0.9
+
+
+def test_rows_of_very_different_lengths_are_not_all_compared(monkeypatch):
+    random, pairs, compare = np.random.default_rng(0), [], nearest._squared_apart
+    data = (random.normal(size=(6_000, 64)) * random.lognormal(size=(6_000, 1))).astype(np.float32)
+    monkeypatch.setattr(
+        nearest, "_squared_apart", lambda *each: pairs.append(each[1].size * each[2].size) or compare(*each)
+    )
+    search_cells(data, 5, candidates=800)
+    assert sum(pairs) < 2 * 800 * len(data)
