@@ -82,7 +82,7 @@ def _rank(indices: np.ndarray, row: int, other: int) -> int:
     found = np.int32(0)
     for rank in range(indices.shape[1]):
         found = np.int32(found + (indices[row, rank] == np.int32(other)) * np.int32(rank + 1))
-    return found - 1
+    return int(found) - 1
 
 
 @kernel
