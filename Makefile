@@ -63,7 +63,7 @@ check: .venv/test.ready
 docs: .venv/docs.ready
 	$(BIN)/python -m docs.site.build build/docs
 
-# Rewrites the figures in docs/benchmarks.md. That page explains CIFAR=, DATA=, RUNS= and ONLY=.
+# Rewrites the figures in docs/benchmarks.md. That page explains CIFAR=, DATA= and ONLY=.
 bench: .venv/bench.ready
 	$(BIN)/python -m benchmarks.run $(BENCH_WORK) $(if $(CIFAR),--cifar '$(CIFAR)') $(if $(DATA),--data '$(DATA)') \
-		$(if $(RUNS),--runs '$(RUNS)') --only '$(ONLY)'
+		--only '$(ONLY)'

@@ -6,6 +6,7 @@ import pkgutil
 import shutil
 import sys
 import tempfile
+import textwrap
 from pathlib import Path
 from types import ModuleType
 
@@ -14,7 +15,7 @@ from typer.testing import CliRunner
 from penult.cli import commands
 from penult.cli.main import build_app
 
-from .public import EXPORTS, PACKAGES, is_public, methods, properties
+from .public import EXPORTS, PACKAGES, docstring, is_public, methods, properties
 
 ROOT = Path(__file__).parents[2]
 
@@ -88,7 +89,9 @@ def api_page(package: ModuleType) -> str:
             sections["Errors"].append(f".. autoexception:: {name}\n   :show-inheritance:")
         else:
             sections["Classes"].append(f".. autoclass:: {name}")
-            sections["Classes"] += [f"   .. autoproperty:: {each}" for each in properties(thing)]
+            # Written out, since autodoc would take all before a docstring's first colon for a type.
+            for member, each in properties(thing).items():
+                sections["Classes"] += [f"   .. py:property:: {member}", textwrap.indent(docstring(each), " " * 6)]
             sections["Classes"] += [f"   .. automethod:: {each}" for each in methods(thing)]
     for heading, entries in sections.items():
         if entries:

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+from penult.analyze.lazy_property import lazy_property
+
 PACKAGES = [importlib.import_module(f"penult.{name}") for name in ("capture", "store", "analyze", "service", "studies")]
 EXPORTS = {name: (package, getattr(package, name)) for package in PACKAGES for name in package.__all__}
 
@@ -25,9 +27,10 @@ def methods(cls: type) -> dict[str, Callable[..., Any]]:
     return {name: each for name, each in _members(cls).items() if is_public(each) and not inspect.isclass(each)}
 
 
-def properties(cls: type) -> list[str]:
-    found = {name: each for name, each in _members(cls).items() if isinstance(each, property | cached_property)}
-    return [name for name, each in found.items() if not docstring(each).startswith("Internal")]
+def properties(cls: type) -> dict[str, Any]:
+    kinds = (property, cached_property, lazy_property)
+    found = {name: each for name, each in _members(cls).items() if isinstance(each, kinds)}
+    return {name: each for name, each in found.items() if not docstring(each).startswith("Internal")}
 
 
 def _is_ours(thing: Any) -> bool:
