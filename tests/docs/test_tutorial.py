@@ -45,8 +45,10 @@ def test_the_tutorial(followed):
     printed = followed[2]
     assert "overfitting" in printed["penult best run.zarr"]
     flagged = pd.read_csv("suspects.csv")
-    assert len(flagged) > 60 and (flagged.sample_id % 8 == 0).mean() > 0.9
-    assert ((flagged.label - flagged.suggested_label) % 10 == 1).mean() > 0.9
+    planted = flagged[flagged.sample_id % 8 == 0]
+    # The training, and so the flags, differ with the processor and the number of threads. Chance is an eighth.
+    assert len(planted) > max(60, 0.8 * len(flagged))
+    assert ((planted.label - planted.suggested_label) % 10 == 1).mean() > 0.9
     before, after = (open_run(name).series("test_loss")[best_step(name).step] for name in ("run.zarr", "cleaned.zarr"))
     assert after < before and compare(["run.zarr", "cleaned.zarr"]).best == "cleaned.zarr"
     assert all(
