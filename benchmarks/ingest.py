@@ -28,10 +28,11 @@ import sys, time
 from pathlib import Path
 source, *targets = map(Path, sys.argv[1:])
 {imports}
+began = time.perf_counter()
 for target in targets:
     start = time.perf_counter()
 {work}
-print(time.perf_counter() - start)
+print(time.perf_counter() - began, time.perf_counter() - start)
 """
 
 
@@ -102,8 +103,9 @@ def race(title: str, contenders: list[Contender], source: Path, start_from: Path
             for target in targets if start_from else ():
                 shutil.copytree(start_from, target)
             process = run_python(_HARNESS.format(imports=imports, work=indent(work, "    ")), source, *targets)
-            seconds = float(process.output.split()[-1])
-            timings[name].append((seconds, process.seconds - 2 * seconds, process.peak_megabytes))
+            both, seconds = map(float, process.output.split()[-2:])
+            start_up = process.seconds - both + max(0, both - 2 * seconds)  # with whatever the first pass had to load
+            timings[name].append((seconds, start_up, process.peak_megabytes))
             if name.startswith("penult"):
                 run = open_run(targets[1])
                 assert run.series("val_loss").loc[run.steps].notna().all() if start_from else run.steps

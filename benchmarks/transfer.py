@@ -15,12 +15,23 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 from torch import nn
 
-from benchmarks.embeddings.data import PROBE_ROWS, cnn, mlp
 from benchmarks.tables import show
 from benchmarks.timing import best_times
 from penult.analyze import transfer
 from penult.store import Run, create_run, open_run
 from penult.studies.data.datasets import fashion_mnist
+
+PROBE_ROWS = 5_000
+
+
+def mlp(width: int) -> nn.Module:
+    return nn.Sequential(nn.Flatten(), nn.Linear(784, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU())
+
+
+def cnn(width: int) -> nn.Module:
+    convolutions = [nn.Conv2d(1, 16, 5, 2, 2), nn.ReLU(), nn.Conv2d(16, 32, 3, 2, 1), nn.ReLU()]
+    return nn.Sequential(*convolutions, nn.Flatten(), nn.Linear(32 * 7 * 7, width), nn.ReLU())
+
 
 NETWORKS = {"MLP": (mlp, 128), "CNN": (cnn, 512)}
 

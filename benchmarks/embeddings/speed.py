@@ -72,6 +72,8 @@ def measure(contender: Contender, folder: Path, file: str, rows: int, warm_rows:
         coords = contender(data, labels)
         times.append(time.perf_counter() - start)
         signal.alarm(0)
+    for worker in multiprocessing.active_children():  # joblib's, which would idle for five minutes
+        worker.terminate()
     return Timing(min(times), start_up, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6, coords)
 
 
