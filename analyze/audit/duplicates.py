@@ -17,7 +17,7 @@ from .vectors import SampleVectors, real_probes, sketch
 
 _WIDTH = 32
 _NEIGHBOURS = 8
-_CANDIDATES = 2_048  # a copy lies close to its original, so few rows need comparing
+_CANDIDATES = 1_024  # a copy lies close to its original, so few rows need comparing
 # As shares of the usual distance to a nearest neighbour.
 _ROUNDING, _NEAR = 0.01, 0.45
 # A dense cluster is no set of copies: a copy is also much nearer than the rest of its neighbours.

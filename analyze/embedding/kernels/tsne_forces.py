@@ -64,12 +64,13 @@ def repel(
     scratch: np.ndarray,
     forces: Axes,
     totals: np.ndarray,
-) -> None:
+) -> int:
     """Write sum q^2 (y_i - y_j) and sum q for the points of these branches, in the tree's order.
 
-    `scratch` has two rows as long as `bodies`.
+    `scratch` has two rows as long as `bodies`. Returns the work: the bodies that were tested or acted, over all leaves.
     """
     nodes, squared_angle, sources, near = len(shape.leaves), np.float32(angle * angle), scratch[0], scratch[1]
+    work = 0
     for branch in branches:
         node = far_count = near_count = 0
         while node < nodes:
@@ -104,6 +105,8 @@ def repel(
                 force += weighted * similarity * offset
             store(forces, start, force)
             store(totals, start, total - 1)  # less each point's similarity to itself
+            work += count + near_count
+    return work
 
 
 @kernel(error_model="numpy", fastmath=True)

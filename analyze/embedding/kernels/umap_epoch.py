@@ -10,7 +10,7 @@ from .edges import Edges, follow
 from .lanes import WIDTH, Axes, load, repeat, rough_power, squared_length, store
 
 _NEGATIVE_SAMPLES = 5  # for each unit of an edge's weight in UMAP, which sets the repulsion's strength
-_DRAWS = 32  # points from which that repulsion is estimated
+_DRAWS = 64  # points from which that repulsion is estimated
 _MEAN_DECAY, _SQUARE_DECAY = 0.5, 0.98
 _POINTS_PER_THREAD = 4_000  # with fewer, waking a thread costs more than it saves
 

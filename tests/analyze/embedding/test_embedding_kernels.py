@@ -11,8 +11,10 @@ from hypothesis import strategies as st
 
 from penult.analyze import embed
 from penult.analyze.compiled import kernel
+from penult.analyze.embedding.kernels import tsne_gradient
 from penult.analyze.embedding.kernels.edges import symmetric_edges
 from penult.analyze.embedding.kernels.lanes import WIDTH, load, rough_power, store
+from penult.common.threads import kept_threads
 
 
 def as_matrix(edges):
@@ -74,3 +76,18 @@ def test_kernels_are_kept_when_neither_the_install_nor_home_is_writable(tmp_path
     outputs = [subprocess.check_output([sys.executable, tmp_path / "job.py"], env=environment, text=True) for _ in "12"]
     assert outputs == ["8 0\n", "8 1\n"]
     assert list(result_cache.rglob("*.nbc"))
+
+
+def test_the_tree_is_built_again_once_the_points_have_mixed(monkeypatch):
+    random, built, split = np.random.default_rng(0), [], tsne_gradient.split
+    monkeypatch.setattr(tsne_gradient, "split", lambda *arguments: built.append(1) or split(*arguments))
+    coords = random.random((6_000, 2)) * 30
+    edges = symmetric_edges(np.roll(np.arange(6_000, dtype="i4"), 1)[:, None], np.ones((6_000, 1), "f4"), 0.0, coords)
+    gradient = tsne_gradient.Gradient(edges, points := edges.points(coords), 0.7)
+    with kept_threads() as spread:
+        for _ in range(20):
+            gradient(1.0, spread)
+        assert len(built) == 1
+        random.shuffle(points, axis=1)
+        gradient(1.0, spread)
+    assert len(built) == 2
