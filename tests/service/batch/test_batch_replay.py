@@ -43,7 +43,7 @@ def test_the_command_passes_options_on_and_skips_unchanged_folders(root, out, pe
     monkeypatch.chdir(tmp_path)
     save_epochs(root / "one", (1, 2, 3))
     np.savez("data.npz", x=X, y=Y)
-    source = f"import sys\nsys.path.append({str(ROOT)!r})\nfrom tests.capture.replaying.archives import Net\n"
+    source = f"import sys\nsys.path.insert(0, {str(ROOT)!r})\nfrom tests.capture.replaying.archives import Net\n"
     (tmp_path / "model.py").write_text(source)
     command = ["batch", "archive", "-o", out, "--workers", 0, "--model", "model.py:Net", "--data", "data.npz", "--"]
     assert penult(*command, "--evry", 2).code == 2
