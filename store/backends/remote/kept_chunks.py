@@ -22,9 +22,14 @@ class KeptChunks:
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (it has no name, so no kill can leave it behind)
         self._spans: dict[tuple[str, str, int], tuple[int, int]] = {}
         self._lock = threading.Lock()
+        self._turns: dict[tuple[str, str, int], threading.Lock] = {}
 
     def get(self, array: Array, index: int, fetch: Callable[[], np.ndarray]) -> np.ndarray:
         key = array.path, array.checksums[index], index
+        with self._turns.setdefault(key, threading.Lock()):  # threads that ask at once would each fetch it
+            return self._get(key, array, fetch)
+
+    def _get(self, key: tuple[str, str, int], array: Array, fetch: Callable[[], np.ndarray]) -> np.ndarray:
         with self._lock:
             if span := self._spans.get(key):
                 self._file.seek(span[0])

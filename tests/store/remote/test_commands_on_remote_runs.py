@@ -76,3 +76,23 @@ def test_recording_replay_and_logs_write_to_s3(bucket, suffix, tmp_path, penult)
         np.testing.assert_allclose(run.activations(1)[:], model[:2](data["train"][0]).detach(), atol=1e-6)
         assert verify(run).whole
     assert run.series("val_loss").to_dict() == {1: 0.25}
+
+
+def test_threads_that_ask_for_one_chunk_at_once_fetch_it_once():
+    import time
+    from concurrent.futures import ThreadPoolExecutor
+    from types import SimpleNamespace
+
+    from penult.store.backends.remote.kept_chunks import KeptChunks
+
+    kept, fetches, rows = KeptChunks(), [], np.ones((2, 3), np.float32)
+    array = SimpleNamespace(path="a", checksums=["0"], dtype="float32", shape=(2, 3))
+
+    def fetch():
+        fetches.append(time.sleep(0.05))
+        return rows
+
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda _: kept.get(array, 0, fetch), range(4)))
+    kept.close()
+    assert len(fetches) == 1 and np.array_equal(found, [rows] * 4)
